@@ -1,0 +1,38 @@
+"""Expected Model Change Maximization: choose which rows to label next, for regression.
+
+Importing this package also repairs modAL where it is broken; see `modal_compat`.
+"""
+
+from emcm_plugin import modal_compat
+from emcm_plugin.committee import bootstrap_committee
+from emcm_plugin.evaluation.compare import compare_strategies
+from emcm_plugin.extractors.hooks import hookimpl
+from emcm_plugin.extractors.registry import register_extractor, unregister_extractor
+from emcm_plugin.strategies.baselines import greedy_sampling, igs_sampling, random_sampling
+from emcm_plugin.strategies.lcmd import lcmd_sampling
+from emcm_plugin.strategies.measures import (
+    committee_variance,
+    expected_model_change,
+    super_features,
+)
+from emcm_plugin.strategies.published import emcm_gbdt_sampling, emcm_linear_sampling, qbc_sampling
+
+__all__ = [
+    "bootstrap_committee",
+    "committee_variance",
+    "compare_strategies",
+    "emcm_gbdt_sampling",
+    "emcm_linear_sampling",
+    "expected_model_change",
+    "greedy_sampling",
+    "hookimpl",
+    "igs_sampling",
+    "lcmd_sampling",
+    "qbc_sampling",
+    "random_sampling",
+    "register_extractor",
+    "super_features",
+    "unregister_extractor",
+]
+
+modal_compat.repair_modal()

@@ -1,0 +1,19 @@
+"""Type aliases shared across the package."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Tables and estimators come from libraries that share no base class.
+Table: TypeAlias = Any
+Estimator: TypeAlias = Any
+Matrix: TypeAlias = Any  # a float64 array or CSR matrix
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Positions: TypeAlias = NDArray[np.integer[Any]]
+Picks: TypeAlias = tuple[Positions, Floats]
+Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+FitParams: TypeAlias = Mapping[str, Any] | None
+Extractor: TypeAlias = Callable[[Table], Any]

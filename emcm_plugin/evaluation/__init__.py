@@ -1,0 +1,1 @@
+"""Replay a labelled table to see what each strategy would have saved."""

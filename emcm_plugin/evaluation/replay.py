@@ -1,0 +1,142 @@
+"""Run one strategy on one split, in a real modAL learner."""
+
+import inspect
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from modAL.models import ActiveLearner, CommitteeRegressor
+from threadpoolctl import threadpool_limits
+
+from emcm_plugin.aliases import Estimator, FitParams, Floats, Positions, Table
+from emcm_plugin.arguments import SEED_LIMIT
+from emcm_plugin.extractors.registry import registered, run_time_plugins
+from emcm_plugin.models.fit_params import member_fit_params, resampled
+from emcm_plugin.models.inputs import widened
+from emcm_plugin.models.learners import labels_like, models_of, predict_mean
+from emcm_plugin.models.refit import blank_copy, limit_threads_in_place, seed_in_place
+from emcm_plugin.tables.containers import take_rows
+
+
+class Split(NamedTuple):
+    """One repeat's rows, and the seed that all strategies share."""
+
+    repeat: int
+    initial: Positions
+    pool: Positions
+    test: Positions
+    seed: int
+
+
+class Replay:
+    """All that the runs of one comparison have in common. It is sent to the workers."""
+
+    def __init__(
+        self,
+        estimator: Estimator,
+        X: Table,
+        y: Floats,
+        batch_size: int,
+        n_rounds: int,
+        fit_params: FitParams,
+    ) -> None:
+        models = models_of(estimator)
+        self.blanks = [blank_copy(model.estimator) for model in models]
+        self.X, self.y = X if models[0].steps else widened(models[0].core, X), y
+        self.batch_size, self.n_rounds = batch_size, n_rounds
+        self.fit_params = member_fit_params(models[0], fit_params, len(y))
+        self.plugins = run_time_plugins()
+
+    def run(self, name: str, strategy: Callable[..., Any], split: Split) -> list[float]:
+        """Return the test RMSE before any query and after each round."""
+        errors: list[float] = []
+        try:
+            with registered(self.plugins), threadpool_limits(1), _seeded_globals(split.seed):
+                for error in self._rounds(_Caller(strategy), split):
+                    errors.append(error)  # its length is the failing round
+        except Exception as failure:
+            raise RuntimeError(
+                f"Strategy {name!r} failed in round {len(errors)} of repeat {split.repeat}: "
+                f"{type(failure).__name__}: {failure}"
+            ) from failure
+        return errors
+
+    def _rounds(self, caller: "_Caller", split: Split) -> Iterator[float]:
+        rng = np.random.default_rng(split.seed)
+        learner = self._learner(caller, rng)
+        labelled, new, pool = split.initial[:0], split.initial, split.pool
+        X_test, y_test = take_rows(self.X, split.test), self.y[split.test]
+        for round_index in range(self.n_rounds + 1):
+            labelled = np.concatenate([labelled, new])
+            fit_params = resampled(self.fit_params, labelled, len(self.y))
+            learner.teach(take_rows(self.X, new), self.y[new], **fit_params)
+            predictions = predict_mean(models_of(learner), X_test, "the test rows")
+            yield float(np.sqrt(np.mean((predictions - labels_like(y_test, predictions)) ** 2)))
+            new = pool[:0]
+            # A strategy that has no n_instances is asked until the batch is full.
+            while round_index < self.n_rounds and len(new) < self.batch_size:
+                picks, _ = learner.query(
+                    take_rows(self.X, pool),
+                    n_instances=self.batch_size - len(new),
+                    random_state=int(rng.integers(SEED_LIMIT)),
+                    fit_params=fit_params or None,
+                )
+                new, pool = np.concatenate([new, pool[picks]]), np.delete(pool, picks)
+
+    def _learner(self, strategy: "_Caller", rng: np.random.Generator) -> Any:
+        learners = []
+        for blank in self.blanks:
+            estimator = blank_copy(blank)
+            seed_in_place(estimator, int(rng.integers(SEED_LIMIT)))
+            limit_threads_in_place(estimator)
+            learners.append(ActiveLearner(estimator, strategy))
+            learners[-1].force_all_finite = False  # the model decides about NaN
+        return learners[0] if len(learners) == 1 else CommitteeRegressor(learners, strategy)
+
+
+class _Caller:
+    """Give a strategy only the arguments that it takes, and check what it returns."""
+
+    def __init__(self, strategy: Callable[..., Any]) -> None:
+        self.strategy = strategy
+        parameters = inspect.signature(strategy).parameters
+        self.takes = set(parameters) - set(getattr(strategy, "keywords", ()))
+        # Other keywords are not offered to **kwargs, which modAL's strategies pass to predict.
+        self.takes_count = "n_instances" in parameters or any(
+            parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()
+        )
+
+    def __call__(
+        self, learner: Any, X_pool: Table, n_instances: int, **offered: Any
+    ) -> tuple[Positions, None]:
+        arguments = {name: value for name, value in offered.items() if name in self.takes}
+        if self.takes_count:
+            arguments["n_instances"] = n_instances
+        result = self.strategy(learner, X_pool, **arguments)
+        # modAL would misread two bare positions as a position and its score.
+        is_pair = isinstance(result, tuple) and len(result) == 2
+        picks = np.ravel(result[0] if is_pair else result)
+        picks = picks if self.takes_count else picks[:n_instances]
+        expected = n_instances if self.takes_count else max(len(picks), 1)
+        is_valid = picks.dtype.kind in "iu" and len(picks) == len(set(picks)) == expected
+        if not is_valid or picks.min() < 0 or picks.max() >= X_pool.shape[0]:
+            raise ValueError(
+                f"it must return {expected} distinct integer positions below {X_pool.shape[0]}, "
+                f"but returned {picks[:20].tolist()}."
+            )
+        return picks, None
+
+
+@contextmanager
+def _seeded_globals(seed: int) -> Iterator[None]:
+    """Make strategies that have no random_state repeatable, and put the state back."""
+    states = np.random.get_state(), random.getstate()
+    np.random.seed(seed)
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        np.random.set_state(states[0])
+        random.setstate(states[1])

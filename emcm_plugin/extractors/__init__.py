@@ -1,0 +1,1 @@
+"""Super features: the hook, its registry, and the built-in plugins."""

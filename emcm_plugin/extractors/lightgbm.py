@@ -1,0 +1,114 @@
+"""Super features of LightGBM's trees, read from the booster's text."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from emcm_plugin.aliases import Estimator, Floats, Positions, Table
+from emcm_plugin.extractors.hooks import hookimpl
+from emcm_plugin.extractors.trees import Forest, Reading, Tree, TreeFeatures
+from emcm_plugin.models.libraries import is_lightgbm
+
+# The bits of a split's decision_type.
+_CATEGORICAL, _DEFAULT_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
+_ZERO_BAND = float(np.float32(1e-35))
+
+
+@hookimpl
+def emcm_feature_extractor(estimator: Estimator) -> TreeFeatures | None:
+    """Serve LightGBM's estimators."""
+    return LightGBMFeatures(estimator) if is_lightgbm(estimator) else None
+
+
+class LightGBMFeatures(TreeFeatures):
+    """gbdt, goss, dart and rf, with constant or linear leaves."""
+
+    def __init__(self, estimator: Estimator) -> None:
+        # The text is several times quicker to get than dump_model(), and has all the digits.
+        text, _, settings = estimator.booster_.model_to_string().partition("\nend of trees")
+        header, *sections = text.split("\nTree=")
+        self.trees = [
+            dict(line.partition("=")[::2] for line in section.splitlines()) for section in sections
+        ]
+        self.has_linear_leaves = any(tree.get("is_linear") == "1" for tree in self.trees)
+        is_averaged = "\naverage_output" in header
+        self.divisor = len(self.trees) if is_averaged else 1
+        # The starting score is folded into every tree of a forest, or a booster's first tree.
+        starts_from_average = "[boost_from_average: 1]" in settings and "\nobjective=" in header
+        is_folded = self.trees[0]["shrinkage"] == "1" or "[boosting: dart]" in settings
+        n_folded = len(self.trees) if is_averaged else int(starts_from_average and is_folded)
+        self.folded = np.zeros(len(self.trees))
+        self.folded[:n_folded] = [_root_value(tree) for tree in self.trees[:n_folded]]
+        tables = [
+            (_field(tree, "leaf_value") - folded) / self.divisor
+            for tree, folded in zip(self.trees, self.folded, strict=True)
+        ]
+        super().__init__(estimator, tables)
+
+    def __call__(self, X: Table) -> Floats:
+        if not self.has_linear_leaves:
+            return super().__call__(X)
+        outputs = [
+            self._predict(X, raw_score=True, start_iteration=index, num_iteration=1)
+            for index in range(len(self.trees))
+        ]
+        return np.asarray((np.column_stack(outputs) - self.folded) / self.divisor)
+
+    def _predict(self, X: Table, **options: Any) -> Any:
+        return sys.modules["lightgbm"].LGBMModel.predict(self.estimator, X, **options)
+
+    def leaves(self, X: Table) -> Positions:
+        return np.asarray(self._predict(X, pred_leaf=True))
+
+    def raw(self, X: Table) -> Floats:
+        # In rf mode the raw score is the sum, although the prediction is the average.
+        return np.asarray(self._predict(X, raw_score=True) / self.divisor)
+
+    def intercept(self, X: Table) -> float:
+        return float(self.folded.sum() / self.divisor)
+
+    def forest(self) -> Forest | None:
+        kinds = [_field(tree, "decision_type", np.intp) for tree in self.trees]
+        used = np.bitwise_or.reduce(np.concatenate(kinds))
+        mixes_missing = used & _ZERO_IS_MISSING and used & _NAN_IS_MISSING
+        if self.has_linear_leaves or used & _CATEGORICAL or mixes_missing:
+            return None
+        trees = [
+            _splits(tree, kind, self.values[start : start + len(kind) + 1, 0])
+            for tree, kind, start in zip(self.trees, kinds, self.starts, strict=True)
+        ]
+        reading = Reading(zero_band=_ZERO_BAND, missing=0.0 if used & _ZERO_IS_MISSING else None)
+        return Forest(trees, reading, divisor=self.divisor)
+
+
+def _field(tree: dict[str, str], name: str, dtype: type = np.float64) -> Any:
+    return np.array(tree[name].split(), dtype=dtype)
+
+
+def _root_value(tree: dict[str, str]) -> float:
+    """Return the weighted mean of the leaves, which for squared error is the starting score."""
+    values = _field(tree, "leaf_value")
+    weights = _field(tree, "leaf_weight") if len(values) > 1 else None
+    return float(np.average(values, weights=weights))
+
+
+def _splits(tree: dict[str, str], kind: Positions, phi: Floats) -> Tree:
+    """Number the leaves after the splits. LightGBM numbers them apart, as ~leaf."""
+    n_splits = len(kind)
+    threshold = _field(tree, "threshold")
+    left, right = (_field(tree, name, np.intp) for name in ("left_child", "right_child"))
+    # A split that knows no missing values reads NaN as zero.
+    nan_goes_left = np.where(
+        kind & (_ZERO_IS_MISSING | _NAN_IS_MISSING), kind & _DEFAULT_LEFT > 0, threshold >= 0
+    )
+    no_split, no_value = np.full(n_splits + 1, -1), np.zeros(n_splits)
+    return Tree(
+        np.concatenate([_field(tree, "split_feature", np.intp), no_split]),
+        np.concatenate([threshold, no_split]),
+        np.concatenate([np.where(left < 0, n_splits + ~left, left), no_split]),
+        np.concatenate([np.where(right < 0, n_splits + ~right, right), no_split]),
+        np.concatenate([nan_goes_left, no_split > 0]),
+        np.concatenate([no_value, _field(tree, "leaf_value")]),
+        np.concatenate([no_value, phi]),
+    )

@@ -1,0 +1,105 @@
+"""What all tree libraries share: value tables, split arrays and the run-time check."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emcm_plugin.aliases import Estimator, Floats, Positions, Table
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Numeric splits as arrays over nodes, with the root first.
+
+    A row goes left when `x <= threshold`. At a leaf, `left` is negative.
+    """
+
+    feature: Positions
+    threshold: Floats
+    left: Positions
+    right: Positions
+    nan_goes_left: NDArray[np.bool_]
+    value: Floats  # what the library adds to its sum at a leaf
+    phi: Floats  # the super feature at a leaf
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a library does to a value before it compares it, in this order."""
+
+    as_float32: bool = False
+    zero_band: float = 0.0  # magnitudes up to this become zero
+    missing: float | None = None  # this value becomes NaN
+    takes_nan: bool = True
+
+
+@dataclass(frozen=True)
+class Forest:
+    """A one-target model that predicts `(start + sum of leaf values) / divisor`."""
+
+    trees: Sequence[Tree]
+    reading: Reading
+    start: float = 0.0
+    divisor: float = 1.0
+    sums_in_float32: bool = False
+
+
+class TreeFeatures(ABC):
+    """Each tree's contribution to the raw prediction, with the intercept left out.
+
+    Attributes
+    ----------
+    targets : array of int
+        The target that each super feature contributes to.
+    """
+
+    rounding = 1e-9  # the library's relative error in a sum of leaf values
+
+    def __init__(
+        self, estimator: Estimator, tables: Sequence[Floats], targets: Sequence[int] | None = None
+    ) -> None:
+        """Take, for each tree, its contributions by leaf index: flat, or a column per target."""
+        self.estimator = estimator
+        self.values = np.concatenate(tables).reshape(sum(map(len, tables)), -1)
+        self.starts = np.cumsum([0, *map(len, tables[:-1])])
+        self.targets = np.array(
+            list(range(self.values.shape[1])) * len(tables) if targets is None else targets
+        )
+
+    @abstractmethod
+    def leaves(self, X: Table) -> NDArray[np.number]:
+        """Return the library's leaf index for each row and tree."""
+
+    @abstractmethod
+    def raw(self, X: Table) -> Floats:
+        """Return the library's prediction before any link function."""
+
+    @abstractmethod
+    def intercept(self, X: Table) -> Floats | float:
+        """Return what the raw prediction holds besides the super features."""
+
+    def forest(self) -> Forest | None:
+        """Return the splits, or None if `Forest` cannot describe this model exactly."""
+        return None
+
+    def __call__(self, X: Table) -> Floats:
+        """Return the super features."""
+        n_rows = X.shape[0]
+        nodes = self.leaves(X).reshape(n_rows, -1).astype(np.intp, order="C") + self.starts
+        return self.values.take(nodes, axis=0).reshape(n_rows, -1)
+
+    def verify(self, X: Table, phi: Floats) -> None:
+        """Refuse super features `phi` of `X` that do not add up to the raw prediction."""
+        raw = np.asarray(self.raw(X), dtype=np.float64).reshape(len(phi), -1)
+        sums = [phi[:, self.targets == target].sum(axis=1) for target in range(raw.shape[1])]
+        error = np.abs(np.column_stack(sums) + self.intercept(X) - raw).max()
+        scale = np.abs(raw).max() + np.abs(phi).sum(axis=1).max()
+        if not error <= self.rounding * np.sqrt(phi.shape[1] + 16) * scale:
+            raise ValueError(
+                f"The super features of {type(self.estimator).__name__} do not add up to its raw "
+                f"prediction (off by {error:.3g}), so this library version or setting is not "
+                "supported. Register an extractor of your own, or use qbc_sampling."
+            )

@@ -1,0 +1,111 @@
+"""Super features of XGBoost's trees, read from the booster's JSON."""
+
+import json
+import sys
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+from emcm_plugin.aliases import Estimator, Floats, Table
+from emcm_plugin.extractors.hooks import hookimpl
+from emcm_plugin.extractors.trees import Forest, Reading, Tree, TreeFeatures
+from emcm_plugin.models.libraries import is_xgboost
+
+_LOG_LINKS = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
+_LOGIT_LINKS = ("reg:logistic", "binary:logistic")
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+@hookimpl
+def emcm_feature_extractor(estimator: Estimator) -> TreeFeatures | None:
+    """Serve XGBoost's tree boosters. The linear plugin serves gblinear."""
+    if is_xgboost(estimator) and estimator.booster != "gblinear":
+        return XGBoostFeatures(estimator)
+    return None
+
+
+class XGBoostFeatures(TreeFeatures):
+    """gbtree, dart and forest mode, with one tree for each target or with vector leaves."""
+
+    rounding = 2e-7
+
+    def __init__(self, estimator: Estimator) -> None:
+        learner = json.loads(estimator.get_booster().save_raw("json"))["learner"]
+        booster = learner["gradient_booster"]
+        model = booster.get("gbtree", booster)["model"]
+        # Early stopping leaves the surplus trees in the booster.
+        last_round = getattr(estimator, "best_iteration", -2)
+        self.trees = model["trees"][: model["iteration_indptr"][last_round + 1]]
+        self.is_dart = "weight_drop" in booster
+        weights = booster.get("weight_drop", [1.0] * len(self.trees))
+        tables = [w * _leaf_values(tree) for w, tree in zip(weights, self.trees, strict=False)]
+        targets = model["tree_info"][: len(tables)] if tables[0].ndim == 1 else None
+        super().__init__(estimator, tables, targets)
+        self.base = _base_margin(learner)
+
+    def leaves(self, X: Table) -> Floats:
+        return np.asarray(self.estimator.apply(_without_infinity(X)))
+
+    def raw(self, X: Table) -> Floats:
+        stock = sys.modules["xgboost"].XGBModel
+        return np.asarray(stock.predict(self.estimator, X, output_margin=True))
+
+    def intercept(self, X: Table) -> Floats:
+        return self.base
+
+    def forest(self) -> Forest | None:
+        if self.is_dart or self.targets.any() or any(any(t["split_type"]) for t in self.trees):
+            return None
+        trees = []
+        for tree in self.trees:
+            conditions = np.array(tree["split_conditions"], dtype=np.float32)
+            values = conditions.astype(np.float64)
+            trees.append(
+                Tree(
+                    np.array(tree["split_indices"]),
+                    # XGBoost goes left when x < t, in float32.
+                    np.nextafter(conditions, np.float32(-np.inf)).astype(np.float64),
+                    np.array(tree["left_children"]),
+                    np.array(tree["right_children"]),
+                    np.array(tree["default_left"], dtype=bool),
+                    values,
+                    values,
+                )
+            )
+        marker = np.float32(np.nan if self.estimator.missing is None else self.estimator.missing)
+        reading = Reading(as_float32=True, missing=None if np.isnan(marker) else float(marker))
+        return Forest(trees, reading, float(self.base[0]), sums_in_float32=True)
+
+
+def _leaf_values(tree: dict[str, Any]) -> Floats:
+    n_targets = int(tree["tree_param"]["size_leaf_vector"])
+    if n_targets <= 1:
+        return np.array(tree["split_conditions"], dtype=np.float32).astype(np.float64)
+    if "leaf_weights" not in tree:  # before XGBoost 3.2
+        return np.array(tree["base_weights"], dtype=np.float64).reshape(-1, n_targets)
+    # At a leaf, the right child's slot holds the row of its weights.
+    rows = np.where(np.array(tree["left_children"]) < 0, tree["right_children"], 0)
+    return np.array(tree["leaf_weights"], dtype=np.float64).reshape(-1, n_targets)[rows]
+
+
+def _base_margin(learner: dict[str, Any]) -> Floats:
+    stored = json.loads(learner["learner_model_param"]["base_score"])
+    score = np.array(stored, dtype=np.float32, ndmin=1).astype(np.float64)
+    objective = learner["objective"]["name"]
+    if objective in _LOG_LINKS:
+        return np.log(score)
+    return np.asarray(special.logit(score)) if objective in _LOGIT_LINKS else score
+
+
+def _without_infinity(X: Table) -> Table:
+    """XGBoost's `predict` takes infinity, but its `apply` does not."""
+    if isinstance(X, pd.DataFrame):
+        X = X.copy(deep=False)
+        for position in np.flatnonzero([dtype.kind == "f" for dtype in X.dtypes]):
+            X.isetitem(position, _without_infinity(X.iloc[:, position].to_numpy(float)))
+        return X
+    if sparse.issparse(X):
+        return sparse.csr_matrix((_without_infinity(X.data), X.indices, X.indptr), X.shape)
+    return np.clip(X.astype(np.float64), -_LARGEST, _LARGEST)

@@ -1,0 +1,1 @@
+"""The user's estimator: what is inside it, what it reads, and how to fit it again."""

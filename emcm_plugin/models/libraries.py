@@ -1,0 +1,39 @@
+"""Recognise estimators, subclasses included, without importing optional libraries."""
+
+from emcm_plugin.aliases import Estimator
+from emcm_plugin.optional import is_instance
+
+
+def is_xgboost(estimator: Estimator) -> bool:
+    """Tell whether this is one of XGBoost's scikit-learn estimators."""
+    return is_instance(estimator, "xgboost", "XGBModel")
+
+
+def is_lightgbm(estimator: Estimator) -> bool:
+    """Tell whether this is one of LightGBM's scikit-learn estimators."""
+    return is_instance(estimator, "lightgbm", "LGBMModel")
+
+
+def is_catboost(estimator: Estimator) -> bool:
+    """Tell whether this is a CatBoost model."""
+    return is_instance(estimator, "catboost", "CatBoost")
+
+
+def is_booster(estimator: Estimator) -> bool:
+    """Tell whether this comes from one of the three boosting libraries."""
+    return is_xgboost(estimator) or is_lightgbm(estimator) or is_catboost(estimator)
+
+
+def has_stock_predict(estimator: Estimator, *packages: str) -> bool:
+    """Tell whether `predict` is still the one that one of `packages` defines."""
+    owner = next((cls for cls in type(estimator).__mro__ if "predict" in vars(cls)), None)
+    return (
+        owner is not None
+        and "predict" not in getattr(estimator, "__dict__", ())
+        and owner.__module__.startswith(tuple(f"{package}." for package in packages))
+    )
+
+
+def is_plain_linear(estimator: Estimator) -> bool:
+    """Tell whether this is one of scikit-learn's linear models, predicting as they do."""
+    return has_stock_predict(estimator, "sklearn.linear_model")

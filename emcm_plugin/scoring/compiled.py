@@ -1,0 +1,107 @@
+"""Decide which models the kernels reproduce exactly, and run the kernels for them."""
+
+import importlib
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
+
+import numpy as np
+
+from emcm_plugin.aliases import Floats, Table
+from emcm_plugin.extractors import lightgbm, sklearn_trees, xgboost
+from emcm_plugin.extractors.features import SuperFeatures
+from emcm_plugin.extractors.linear import LinearFeatures
+from emcm_plugin.extractors.trees import Forest, TreeFeatures
+from emcm_plugin.models.libraries import has_stock_predict, is_plain_linear
+from emcm_plugin.models.model import Model
+from emcm_plugin.scoring.forest_plan import fits_in_bytes, plan_forests
+from emcm_plugin.tables.containers import is_frame, is_numeric, to_floats
+
+# Smaller pools are scored sooner than Numba loads, let alone compiles.
+MIN_ROWS_FOR_TREES = 50_000
+MIN_ROWS_FOR_LINEAR = 200_000
+
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+@cache
+def load_kernels() -> ModuleType | None:
+    """Import the kernels, or return None where Numba is not installed."""
+    try:
+        return importlib.import_module("emcm_plugin.scoring.kernels")
+    except ImportError:
+        return None
+
+
+@dataclass(frozen=True)
+class Line:
+    """A one-target linear model. `bias_feature` is the square of phi's constant."""
+
+    weights: Floats
+    intercept: float
+    bias_feature: float
+
+
+def describe(model: Model, phi: SuperFeatures | None, n_rows: int) -> Forest | Line | None:
+    """Return a model as plain arrays, if a kernel could serve it on a pool of this size."""
+    core, extractor = model.core, None if phi is None else phi.extractor
+    if not model.is_transparent or (phi is not None and not phi.is_built_in):
+        return None
+    if n_rows >= MIN_ROWS_FOR_LINEAR and is_plain_linear(core) and hasattr(core, "coef_"):
+        if not isinstance(core.coef_, np.ndarray) or core.coef_.size != core.n_features_in_:
+            return None
+        has_one = isinstance(extractor, LinearFeatures) and extractor.has_intercept
+        return Line(core.coef_.ravel(), float(np.ravel(core.intercept_)[0]), float(has_one))
+    if n_rows < MIN_ROWS_FOR_TREES or not has_stock_predict(core, "sklearn", "xgboost", "lightgbm"):
+        return None
+    for plugin in (sklearn_trees, xgboost, lightgbm):
+        extractor = extractor or plugin.emcm_feature_extractor(core)
+    forest = extractor.forest() if isinstance(extractor, TreeFeatures) else None
+    return forest if forest is not None and fits_in_bytes(forest) else None
+
+
+def group_key(model: Model, form: Forest | Line) -> Hashable:
+    """Return a key that models share when they can be scored from one copy of their input."""
+    kind = (form.reading, form.sums_in_float32) if isinstance(form, Forest) else None
+    return kind, model.n_columns, *map(id, model.steps)
+
+
+class Kernel:
+    """Predictions of models that share a `group_key`, and the first one's ||phi||^2."""
+
+    def __init__(self, forms: Sequence[Forest | Line], n_columns: int, with_phi: bool) -> None:
+        self.n_columns = n_columns
+        self.lines = [form for form in forms if isinstance(form, Line)]
+        forests = [form for form in forms if isinstance(form, Forest)]
+        if forests:
+            self.plan = plan_forests(forests, with_phi)
+            self.takes_nan = forests[0].reading.takes_nan
+            self.starts = np.array([[forest.start] for forest in forests], self.plan.values.dtype)
+            self.divisors = np.array([[forest.divisor] for forest in forests], np.float64)
+
+    def __call__(self, features: Table) -> tuple[Floats, Floats] | None:
+        """Return both, or None for a block that only the libraries can judge."""
+        kernels = load_kernels()
+        is_dense = isinstance(features, np.ndarray) or is_frame(features)
+        if kernels is None or not is_dense or not is_numeric(features):
+            return None
+        # The kernels check no bounds.
+        if features.shape[1:] != (self.n_columns,):
+            return None
+        X = to_floats(features).view()
+        X.flags.writeable = False  # one compiled version then serves read-only pools too
+        if self.lines:
+            predictions = np.empty((len(self.lines), len(X)))
+            squares = np.full(len(X), self.lines[0].bias_feature)
+            weights = np.array([line.weights for line in self.lines], dtype=np.float64)
+            intercepts = np.array([line.intercept for line in self.lines])
+            kernels.linear(X, weights, intercepts, predictions, squares)
+            return (predictions, squares) if np.isfinite(squares.sum()) else None
+        # Libraries differ on values beyond float32, and some refuse NaN in any column.
+        low, high = (np.fmin, np.fmax) if self.takes_nan else (np.minimum, np.maximum)
+        if not max(-low.reduce(X, axis=None), high.reduce(X, axis=None)) <= _LARGEST:
+            return None
+        sums, squares = np.repeat(self.starts, len(X), axis=1), np.zeros(len(X))
+        kernels.forests(X, *self.plan, sums, squares)
+        return sums / self.divisors, squares

@@ -1,0 +1,92 @@
+"""Predict a block with many models, through a kernel wherever that is exact."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from emcm_plugin.aliases import Floats, Table
+from emcm_plugin.extractors.features import SuperFeatures
+from emcm_plugin.extractors.trees import Forest
+from emcm_plugin.models.model import Model
+from emcm_plugin.scoring import compiled
+
+
+@dataclass
+class _Group:
+    """Models that see the same features. Only the first may have super features."""
+
+    indices: list[int]
+    forms: list[Forest | compiled.Line]
+    kernel: compiled.Kernel | None = None
+
+
+class Ensemble:
+    """Fitted models, of which the leading ones may come with super features."""
+
+    def __init__(
+        self, models: Sequence[Model], phis: Sequence[SuperFeatures], n_rows: int, probe: Table
+    ) -> None:
+        self.models, self.phis = list(models), dict(enumerate(phis))
+        self.groups: list[_Group] = []
+        open_groups: dict[Hashable, _Group] = {}
+        for index, model in enumerate(models):
+            form = compiled.describe(model, self.phis.get(index), n_rows)
+            if form is None or compiled.load_kernels() is None:
+                self.groups.append(_Group([index], []))
+                continue
+            key = compiled.group_key(model, form)
+            if index in self.phis or key not in open_groups:
+                open_groups[key] = _Group([], [])
+                self.groups.append(open_groups[key])
+            open_groups[key].indices.append(index)
+            open_groups[key].forms.append(form)
+        for group in self.groups:
+            if group.forms:
+                group.kernel = self._checked_kernel(group, probe)
+                group.forms = []
+        self.is_compiled = all(group.kernel is not None for group in self.groups)
+
+    def _checked_kernel(self, group: _Group, probe: Table) -> compiled.Kernel | None:
+        """Keep a kernel only if it matches the libraries, which rules out link functions too."""
+        first = group.indices[0]
+        model = self.models[first]
+        kernel = compiled.Kernel(group.forms, model.core.n_features_in_, first in self.phis)
+        found = kernel(model.features(probe))
+        if found is None:
+            return None
+        # Models in a group must agree on the column order, too.
+        if len({tuple(self.models[index].names or ()) for index in group.indices} - {()}) > 1:
+            return None
+        for index, predictions in zip(group.indices, found[0], strict=True):
+            member = self.models[index]
+            expected = np.ravel(member.core.predict(member.features(probe)))
+            if not np.abs(predictions - expected).max() <= 1e-10 * np.abs(expected).max():
+                return None
+        return kernel
+
+    def __call__(self, block: Table) -> tuple[list[Floats], list[Floats]]:
+        """Return each model's (rows, targets) predictions, and each ||phi||^2."""
+        predictions: dict[int, Floats] = {}
+        norms = []
+        for group in self.groups:
+            first = group.indices[0]
+            phi = self.phis.get(first)
+            with self.models[first].reading("the pool"):
+                features = self.models[first].features(block)
+            found = group.kernel(features) if group.kernel else None
+            for place, index in enumerate(group.indices):
+                model = self.models[index]
+                with model.reading("the pool"):
+                    if found is None:
+                        predictions[index] = model.predict(block, None if place else features)
+                    else:
+                        predictions[index] = model.in_label_units(found[0][place][:, None])
+            if phi is not None:
+                norms.append(phi.squared_norms(features) if found is None else found[1][:, None])
+        if len({values.shape for values in predictions.values()}) > 1:
+            raise ValueError(
+                "The committee's members and the model predict different numbers of targets. "
+                "Fit them all to the same labels."
+            )
+        return [predictions[index] for index in range(len(self.models))], norms

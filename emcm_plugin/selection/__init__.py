@@ -1,0 +1,1 @@
+"""From scores or points to positions. Nothing here sees a model."""

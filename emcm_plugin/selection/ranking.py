@@ -1,0 +1,65 @@
+"""Rank scores in a way that does not depend on how the pool was cut into blocks."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emcm_plugin.aliases import Floats, Positions
+
+_DROPPED_BITS = 14  # leaves about 11 decimal digits
+
+
+def settled(scores: Floats) -> Floats:
+    """Round off the last bits, which BLAS lets depend on a row's place in its block."""
+    bits = np.ascontiguousarray(scores, dtype=np.float64).view(np.int64)
+    return ((bits + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS << _DROPPED_BITS).view(np.float64)
+
+
+def tie_keys(positions: Positions, seed: int) -> NDArray[np.uint64]:
+    """Hash positions (with SplitMix64's mixer), so that ties do not go to the first rows."""
+    keys = (positions.astype(np.uint64) + np.uint64(seed)) * np.uint64(0x9E3779B97F4A7C15)
+    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return keys ^ (keys >> np.uint64(31))
+
+
+def top(scores: Floats, positions: Positions, n: int, seed: int) -> Positions:
+    """Return the indices of the `n` highest scores, best first."""
+    contenders = np.arange(len(scores))
+    if n < len(scores):
+        cutoff = np.partition(scores, -n)[-n]
+        contenders = np.flatnonzero(scores >= cutoff - 1e-9 * abs(cutoff))
+    order = np.lexsort((tie_keys(positions[contenders], seed), -settled(scores[contenders])))
+    return contenders[order[:n]]
+
+
+class Batch:
+    """A batch that grows by one candidate at a time. Ties go to the earlier candidate.
+
+    Attributes
+    ----------
+    picks, gains : list
+        The candidates so far, and what each was worth when it was picked.
+    """
+
+    def __init__(self, deferred: NDArray[np.bool_]) -> None:
+        """Take a mask of the candidates to pick only when no other is left."""
+        self.deferred = deferred
+        self.is_open = np.ones(len(deferred), dtype=bool)
+        self.picks: list[int] = []
+        self.gains: list[float] = []
+
+    @property
+    def eligible(self) -> NDArray[np.bool_]:
+        """The candidates that may be picked next."""
+        preferred = self.is_open & ~self.deferred
+        return preferred if preferred.any() else self.is_open
+
+    def add_best(self, gains: Floats) -> int:
+        """Pick the eligible candidate with the largest gain, and return it."""
+        gains = np.where(self.eligible, gains, -np.inf)
+        best = gains.max()
+        pick = int(np.argmax(gains >= best - 1e-9 * abs(best)))
+        self.is_open[pick] = False
+        self.picks.append(pick)
+        self.gains.append(float(best))
+        return pick

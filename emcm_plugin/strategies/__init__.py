@@ -1,0 +1,1 @@
+"""The public strategies and measures, and the steps that they share."""

@@ -1,0 +1,62 @@
+"""LCMD on a committee's predictions."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from emcm_plugin.aliases import Estimator, FitParams, Picks, Seed, Table
+from emcm_plugin.selection.clusters import split_largest_clusters
+from emcm_plugin.selection.ranking import Batch, settled
+from emcm_plugin.strategies.docstrings import documented
+from emcm_plugin.strategies.query import Query
+from emcm_plugin.strategies.scored import KeepRows, convene, scan_with, warn_if_uninformative
+from emcm_plugin.strategies.shortlist import descending, spread
+
+MAX_CLUSTERED_ROWS = 100_000
+
+
+@documented
+def lcmd_sampling(
+    regressor: Estimator,
+    X_pool: Table,
+    n_instances: int = 1,
+    *,
+    X_training: Table | None = None,
+    y_training: Any = None,
+    random_state: Seed = None,
+    n_members: int = 10,
+    n_jobs: int | None = None,
+    fit_params: FitParams = None,
+    committee: Iterable[Estimator] | None = None,
+    progress: bool = False,
+) -> Picks:
+    """Pick by largest cluster, maximum distance (Holzmüller and others, arXiv:2203.09410).
+
+    Labelled and picked rows are cluster centres. Each pick is the farthest row of the cluster with
+    the largest sum of squared distances. Following Kirsch (arXiv:2302.08981), a row's coordinates
+    are the members' predictions minus their mean. Of a pool of more than 100,000 rows, a uniform
+    sample of that size is clustered.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Returns
+    -------
+    {picks}
+    """
+    query = Query(regressor, X_pool, n_instances, X_training, y_training, random_state, progress)
+    members = convene(query, n_members, n_jobs, fit_params, committee, with_phi=False)
+    n_rows = query.pool.n_rows
+    size = min(n_rows, max(MAX_CLUSTERED_ROWS, query.n))
+    sample = query.rng.choice(n_rows, size, replace=False)
+    keep = KeepRows(members.deviations, np.sort(sample))
+    points, extent = scan_with(query, members, keep.visit, keep.merge)
+    if warn_if_uninformative(query, extent):
+        return spread(query)
+    centres = points[:0] if query.X is None else settled(members.deviations(query.X)[0])
+    batch = Batch(deferred=np.zeros(size, dtype=bool))
+    # In the sample's random order, which decides ties.
+    split_largest_clusters(points[np.argsort(np.argsort(sample))], centres, batch, query.n)
+    return sample[batch.picks], descending(np.sqrt(batch.gains))

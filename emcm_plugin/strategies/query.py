@@ -1,0 +1,152 @@
+"""Gather and check everything that one query is given, before any costly work."""
+
+import copy
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from emcm_plugin.aliases import Estimator, Floats, Seed, Table
+from emcm_plugin.arguments import SEED_LIMIT, as_generator, check_count
+from emcm_plugin.models.learners import labelled_rows, models_of, predict_mean, transformed
+from emcm_plugin.models.libraries import is_booster
+from emcm_plugin.models.model import Model
+from emcm_plugin.models.refit import limit_threads_in_place
+from emcm_plugin.pool import open_pool
+from emcm_plugin.pool.base import Result, Scan, stored_width
+from emcm_plugin.tables.cells import first_nonfinite_rows
+from emcm_plugin.tables.containers import is_frame, is_numeric, take_rows, to_pandas
+from emcm_plugin.tables.schema import Schema, check_width, match_columns
+
+_PROBE_ROWS = 16
+
+
+class Query:
+    """The checked inputs of one call.
+
+    Attributes
+    ----------
+    models : list of Model
+        One, or a CommitteeRegressor's learners. None at all if `regressor` is None.
+    X, y : table and array, or None
+        The labelled rows, in the form that the pool's rows are also given.
+    probe : table
+        The pool's first few rows.
+    """
+
+    def __init__(
+        self,
+        regressor: Estimator,
+        X_pool: Any,
+        n_instances: int = 1,
+        X_training: Any = None,
+        y_training: Any = None,
+        random_state: Seed = None,
+        progress: bool = False,
+    ) -> None:
+        self.n = check_count(n_instances, "n_instances")
+        self.rng = as_generator(random_state)
+        self.regressor = regressor
+        self.models = [] if regressor is None else models_of(regressor)
+        self.X, self.y = labelled_rows(regressor, X_training, y_training)
+        self.pool = open_pool(X_pool, progress)
+        if not self.pool.n_rows:
+            raise ValueError("X_pool is empty. Give it at least one row.")
+        if self.n > self.pool.n_rows:
+            raise ValueError(
+                f"n_instances is {self.n}, which exceeds the {self.pool.n_rows} rows in the pool. "
+                "Ask for fewer."
+            )
+        head = self.pool.take(np.arange(min(_PROBE_ROWS, self.pool.n_rows)))
+        self.pool.schema = self._schema(head if self.X is None else take_rows(self.X, slice(1)))
+        if self.X is not None:
+            self.X = self.pool.schema.conform(self.X, "X_training")
+        self.probe = self.pool.schema.conform(head)
+        self.is_fitted = bool(self.models) and all(m.is_fitted(self.probe) for m in self.models)
+
+    def _schema(self, like: Table) -> Schema:
+        """Take the form from the labelled rows, and the column order from the model."""
+        name = "X_pool" if self.X is None else "X_training"
+        if not self.models:
+            return Schema(like)
+        model = self.models[0]
+        names, n_columns = model.names, model.n_columns
+        if names is not None and is_frame(like):
+            return Schema(match_columns(like, names, name))
+        if n_columns is not None:
+            check_width(like, (n_columns,), name)
+        if names is not None and not sparse.issparse(like):
+            if model.steps or not is_booster(model.core):
+                return Schema(to_pandas(like).set_axis(pd.Index(names), axis=1))
+        return Schema(like, names)
+
+    @cached_property
+    def tie_seed(self) -> int:
+        """Drawn on first use, after the committee's seeds."""
+        return int(self.rng.integers(SEED_LIMIT))
+
+    def require_fitted(self) -> None:
+        """Refuse to go on without a fitted model."""
+        if not self.models:
+            raise TypeError("regressor is None. Pass a modAL learner or a fitted estimator.")
+        if not self.is_fitted:
+            raise ValueError(
+                f"{self.models[0].name} is not fitted. This strategy needs a model fitted to "
+                "labelled rows (X_training and y_training). With no labels yet, start with "
+                "emcm_batch_sampling, greedy_sampling or random_sampling."
+            )
+
+    def require_labels(self, alternative: str = "") -> tuple[Table, Floats]:
+        """Return the labelled rows and their labels, or say how to supply them."""
+        if self.X is None or self.y is None:
+            raise ValueError(
+                "This strategy needs the labelled rows that the model was trained on. "
+                f"Pass X_training and y_training{alternative}."
+            )
+        return self.X, self.y
+
+    def check_rows(self) -> None:
+        """Try a fitted model on rows with NaN or infinity, wherever they are in reach."""
+        if not self.is_fitted:
+            return
+        if self.X is not None:
+            suspects = first_nonfinite_rows(self.X)
+            if len(suspects):
+                self.predict(take_rows(self.X, suspects), "labelled rows with NaN or infinity")
+        if self.models[0].steps or not is_numeric(self.probe):
+            self.predict(self.probe)
+        # On Dask this would cost a whole pass, so such rows are refused as they are scored.
+        if not self.pool.is_remote:
+            self.pool.scan(Scan(self._check_block, lambda _: None))
+
+    def _check_block(self, block: Table, offset: int) -> None:
+        suspects = first_nonfinite_rows(block)
+        if len(suspects):
+            what = f"pool rows with NaN or infinity, such as position {offset + suspects[0]}"
+            self.predict(take_rows(block, suspects), what)
+
+    def predict(self, rows: Table, what: str = "the pool") -> Floats:
+        """Return the learner's (rows, targets) predictions, which must be finite."""
+        return predict_mean(self.models, rows, what)
+
+    def features(self, rows: Table) -> Table:
+        """Return what the last step of a fitted pipeline sees, or else the rows themselves."""
+        return transformed(self.models if self.is_fitted else [], rows)
+
+    @property
+    def feature_width(self) -> int:
+        """How many values a row stores once it is through the pipeline."""
+        has_steps = self.is_fitted and self.models[0].steps
+        return stored_width(self.features(self.probe)) if has_steps else 1
+
+    def scan(self, scan: Scan[Result], members: Sequence[Model] = ()) -> Result:
+        """Run a scan that uses the learner's models and these members."""
+        if self.pool.is_remote:
+            # Each Dask task has one core, and the user's models must stay as they are.
+            scan, models = copy.deepcopy((scan, [*self.models, *members]))
+            for model in models:
+                limit_threads_in_place([*model.steps, model.core])
+        return self.pool.scan(scan)

@@ -1,0 +1,1 @@
+"""Rows and labels in any container. Nothing here sees a model."""

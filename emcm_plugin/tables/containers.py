@@ -1,0 +1,132 @@
+"""One way to size, slice and convert every supported container."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from emcm_plugin.aliases import Floats, Matrix, Positions, Table
+from emcm_plugin.optional import is_instance
+
+
+def is_polars(X: Any) -> bool:
+    """Tell whether `X` is a Polars DataFrame."""
+    return is_instance(X, "polars", "DataFrame")
+
+
+def is_frame(X: Any) -> bool:
+    """Tell whether `X` is an in-memory table with named columns."""
+    return isinstance(X, pd.DataFrame) or is_polars(X)
+
+
+def is_dask(X: Any) -> bool:
+    """Tell whether `X` is a Dask collection."""
+    return hasattr(type(X), "__dask_graph__")
+
+
+def as_table(X: Any, name: str) -> Table:
+    """Return `X` as an array, a CSR matrix, or a pandas or Polars object, sharing its data."""
+    if is_frame(X) or isinstance(X, pd.Series):
+        return X
+    if sparse.issparse(X):
+        return sparse.csr_matrix(X)
+    if isinstance(X, np.ma.MaskedArray):
+        return np.ma.filled(X.astype(float), np.nan)
+    if is_dask(X) or is_instance(X, "polars", "LazyFrame"):
+        raise TypeError(f"{name} must be in memory. Call .compute() or .collect() on it first.")
+    if isinstance(X, list | tuple):
+        return _array_from_rows(X, name)
+    # np.asarray would drop the column names of an unknown kind of frame.
+    if not hasattr(X, "__array__") or hasattr(X, "columns") or np.ndim(X) == 0:
+        raise TypeError(
+            f"{name} must be an array, a list of rows, a SciPy sparse matrix, or a pandas or "
+            f"Polars DataFrame, got {type(X).__name__}. Convert it to one of those."
+        )
+    array = np.asarray(X)
+    return pd.DataFrame(array) if array.dtype.names else array
+
+
+def _array_from_rows(rows: Any, name: str) -> Table:
+    try:
+        array = np.asarray(rows)
+    except ValueError as error:
+        raise ValueError(f"The rows of {name} differ in length. Give each the same.") from error
+    # One text cell would otherwise turn every number into text.
+    return np.asarray(rows, dtype=object) if array.dtype.kind in "US" else array
+
+
+def as_labels(y: Any, n_rows: int, name: str) -> Floats:
+    """Return finite float64 labels, flat for one target and (rows, targets) for several."""
+    table = as_table(y, name)
+    try:
+        labels = to_floats(table.toarray() if sparse.issparse(table) else table)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers, as regression needs: {error}") from error
+    if labels.ndim > 2 or len(labels) != n_rows:
+        raise ValueError(
+            f"{name} has shape {labels.shape}, but there are {n_rows} labelled rows. "
+            "Their lengths must match: give one label, or one row of targets, for each."
+        )
+    if not np.isfinite(labels).all():
+        raise ValueError(
+            f"The labels in {name} contain NaN or infinity, first at position "
+            f"{np.argwhere(~np.isfinite(labels))[0, 0]}. Move unlabelled rows to the pool."
+        )
+    return labels[:, 0] if labels.shape[1:] == (1,) else labels
+
+
+def take_rows(X: Table, rows: Positions | slice) -> Table:
+    """Select rows by position, whatever the index."""
+    if isinstance(X, pd.DataFrame | pd.Series):
+        return X.iloc[rows]
+    return X[rows]
+
+
+def copy_of(X: Table) -> Table:
+    """Return a copy that may be written to."""
+    return X if is_polars(X) else X.copy()
+
+
+def to_pandas(X: Table) -> pd.DataFrame:
+    """Return a dense table as a pandas DataFrame, with a fitting dtype for each column."""
+    if isinstance(X, pd.DataFrame):
+        return X
+    if is_polars(X):
+        # Column by column, because Polars' own conversion needs PyArrow.
+        return pd.DataFrame({column.name: _polars_column(column) for column in X})
+    array = np.asarray(X)
+    return pd.DataFrame(array.reshape(len(array), math.prod(array.shape[1:]))).infer_objects()
+
+
+def _polars_column(column: Any) -> Any:
+    if is_instance(column.dtype, "polars", "Enum"):
+        return pd.Categorical(column.to_list(), categories=column.dtype.categories.to_list())
+    if is_instance(column.dtype, "polars", "Categorical"):
+        return pd.Categorical(column.to_list())
+    if is_instance(column.dtype, "polars", "Boolean") and column.null_count():
+        return pd.array(column.to_list(), dtype="boolean")
+    return column.to_numpy()
+
+
+def to_floats(X: Table) -> Matrix:
+    """Return a numeric table as float64 with NaN for missing cells. Sparse stays sparse."""
+    if sparse.issparse(X):
+        return sparse.csr_matrix(X, dtype=np.float64)
+    if isinstance(X, pd.DataFrame) and is_numeric(X):
+        return X.astype(np.float64).to_numpy()
+    array = np.asarray(X)
+    if array.dtype == object:
+        array = np.where(pd.isna(array), np.nan, array)
+    return array.astype(np.float64, copy=False)
+
+
+def is_numeric(X: Table) -> bool:
+    """Tell whether every column holds plain numbers or booleans."""
+    if is_polars(X):
+        return all(
+            dtype.is_numeric() or is_instance(dtype, "polars", "Boolean") for dtype in X.dtypes
+        )
+    dtypes = set(X.dtypes) if isinstance(X, pd.DataFrame) else {X.dtype}
+    return all(dtype.kind in "biuf" for dtype in dtypes)

@@ -1,0 +1,170 @@
+"""Bring rows into the column order, container and dtypes that a model was trained on."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from emcm_plugin.aliases import Table
+from emcm_plugin.tables.containers import is_frame, is_numeric, is_polars, to_floats, to_pandas
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The form that rows must have.
+
+    Attributes
+    ----------
+    like : table
+        A few rows in the wanted form.
+    names : sequence, optional
+        The column order, where it is known.
+    """
+
+    like: Table
+    names: Sequence[Any] | None = None
+
+    def conform(self, X: Table, name: str = "X_pool") -> Table:
+        """Return the rows of `X` in this form, or say why they do not fit."""
+        like = self.like
+        if is_frame(X) and (is_frame(like) or self.names is not None):
+            X = match_columns(X, list(like.columns) if is_frame(like) else self.names, name)
+        check_width(X, like.shape[1:], name)
+        if sparse.issparse(like):
+            rows = sparse.csr_matrix(X if sparse.issparse(X) else to_floats(X), copy=True)
+            rows.sum_duplicates()
+            return rows
+        if sparse.issparse(X):
+            # XGBoost reads an absent entry as missing, but was trained on it as a zero.
+            X = X.toarray()
+        if is_polars(like):
+            return X if is_polars(X) else _to_polars(_like_frame(X, to_pandas(like), name))
+        if isinstance(like, pd.DataFrame):
+            return _like_frame(X, like, name)
+        if isinstance(like, pd.Series):
+            return pd.Series(X)
+        return _like_array(X, like, name)
+
+
+def check_width(X: Table, expected: tuple[int, ...], name: str) -> None:
+    """Refuse a table whose rows do not have the `expected` shape."""
+    found = X.shape[1:]
+    if found == expected:
+        return
+    if len(found) == len(expected) == 1:
+        raise ValueError(
+            f"{name} has {found[0]} columns, but {expected[0]} features are expected. "
+            "Give the pool and the labelled rows the columns that the model was trained on."
+        )
+    raise ValueError(
+        f"{name} has shape {X.shape}, but rows of shape {expected} are expected. A table must be "
+        "2-D: use reshape(-1, 1) for a single column, or reshape(1, -1) for a single row."
+    )
+
+
+def match_columns(X: Table, names: Any, name: str) -> Table:
+    """Put a frame's columns in the order of `names`."""
+    have, want = [_spelling(column) for column in X.columns], [_spelling(n) for n in names]
+    if have == want and len(set(have)) == len(have) or list(X.columns) == list(names):
+        return X
+    if sorted(have) != sorted(want):
+        missing = [str(n) for n in names if _spelling(n) not in have]
+        unexpected = [str(column) for column in X.columns if _spelling(column) not in want]
+        raise ValueError(
+            f"The columns of {name} do not match the training features: missing {missing[:10]}, "
+            f"unexpected {unexpected[:10]}. Select or rename its columns to match."
+        )
+    if len(set(have)) < len(have):
+        raise ValueError(
+            f"{name} repeats a column name, so its columns cannot be matched by name. "
+            "Rename them, or put them in the training order."
+        )
+    order = [have.index(column) for column in want]
+    return X[:, order] if is_polars(X) else X.iloc[:, order]
+
+
+def _spelling(column: Any) -> str:
+    # Boosters store every name as text, and LightGBM turns spaces into underscores.
+    return str(column).replace(" ", "_")
+
+
+def _like_array(X: Table, like: Table, name: str) -> Table:
+    if isinstance(X, np.ndarray) and (is_numeric(X) or not is_numeric(like)):
+        return X
+    if not is_numeric(like):
+        return np.asarray(X, dtype=object)
+    if isinstance(X, pd.DataFrame) and set(X.dtypes) == {like.dtype}:
+        return X.to_numpy()
+    try:
+        return to_floats(X)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{name} holds text where the training rows hold numbers ({error}). "
+            "Encode it as the training rows were encoded."
+        ) from error
+
+
+def _like_frame(X: Table, like: pd.DataFrame, name: str) -> pd.DataFrame:
+    dtypes = list(like.dtypes)
+    if not is_frame(X) and is_numeric(X) and any(dtype == "category" for dtype in dtypes):
+        raise ValueError(
+            f"{name} is an array, so its numbers could be category codes or category values. "
+            "Pass a DataFrame with the training columns."
+        )
+    frame = to_pandas(X).copy(deep=False)
+    frame.columns = like.columns
+    for position, (found, wanted) in enumerate(zip(frame.dtypes, dtypes, strict=True)):
+        # Unordered categories compare equal in any order, yet their codes differ.
+        if found != wanted or wanted == "category":
+            column = frame.iloc[:, position]
+            try:
+                frame.isetitem(position, _like_column(column, wanted))
+            except (TypeError, ValueError) as error:
+                raise ValueError(
+                    f"Column {column.name!r} of {name} has dtype {found}, which does not match "
+                    f"the training rows' {wanted} ({error}). Convert it to that dtype."
+                ) from error
+    return frame
+
+
+def _like_column(column: pd.Series, wanted: Any) -> Any:
+    if wanted == "category":
+        return _with_levels(column, wanted)
+    if wanted.kind in "biuf":
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+            return column
+        numbers = to_floats(column)
+        whole = wanted.kind in "iu" and bool((numbers % 1 == 0).all())
+        return numbers.astype(np.int64) if whole else numbers
+    if wanted == np.dtype(object):
+        return column.astype(object).where(column.notna(), np.nan)
+    if column.dtype.kind in "biuf" and column.notna().any():
+        raise TypeError("it holds numbers")
+    return column.astype(wanted)
+
+
+def _with_levels(column: pd.Series, wanted: pd.CategoricalDtype) -> pd.Categorical:
+    """Keep the training codes, and append levels that are new so that no value is lost."""
+    values = pd.Categorical(column).remove_unused_categories()
+    known, found = wanted.categories, values.categories
+    if len(known) and len(found) and isinstance(known[0], str) != isinstance(found[0], str):
+        raise TypeError("one holds text and the other does not")
+    new = found[~found.isin(known)]
+    return values.set_categories(known.append(new) if len(new) else known, ordered=wanted.ordered)
+
+
+def _to_polars(frame: pd.DataFrame) -> Table:
+    polars = sys.modules["polars"]
+    columns = []
+    for label, column in frame.items():
+        if isinstance(column.dtype, np.dtype) and column.dtype != object:
+            values = column.to_numpy()
+        else:
+            values = column.astype(object).where(column.notna(), None).tolist()
+        dtype = polars.Categorical if column.dtype == "category" else None
+        columns.append(polars.Series(label, values, dtype=dtype, nan_to_null=True))
+    return polars.DataFrame(columns)

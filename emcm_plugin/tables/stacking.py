@@ -1,0 +1,49 @@
+"""Append rows to a table without losing its dtypes."""
+
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from emcm_plugin.aliases import Table
+from emcm_plugin.optional import is_instance
+from emcm_plugin.tables.containers import as_table, is_polars, take_rows
+from emcm_plugin.tables.schema import Schema, check_width
+
+_NAME = "the new data"
+
+
+def stack_rows(blocks: Sequence[Table]) -> Table:
+    """Stack tables in the container and column order of the first."""
+    first = blocks[0]
+    if len(blocks) == 1:
+        return first
+    rest = [as_table(block, _NAME) for block in blocks[1:]]
+    if isinstance(first, pd.Series) or is_instance(first, "polars", "Series"):
+        for block in rest:
+            check_width(block, (), _NAME)
+        if isinstance(first, pd.Series):
+            return pd.concat([first, *(pd.Series(block, name=first.name) for block in rest)])
+        return type(first)(first.name, np.concatenate([first, *rest]))
+    schema = Schema(take_rows(first, slice(1)))
+    parts = [first, *(schema.conform(block, _NAME) for block in rest)]
+    if sparse.issparse(first):
+        return sparse.vstack(parts, format="csr")
+    if is_polars(first):
+        return sys.modules["polars"].concat(parts, how="vertical_relaxed")
+    if isinstance(first, pd.DataFrame):
+        return pd.concat(_share_levels(parts))
+    return np.concatenate(parts)
+
+
+def _share_levels(frames: list[pd.DataFrame]) -> list[pd.DataFrame]:
+    """Give each category column one set of levels; pandas would otherwise turn it into text."""
+    frames = [frame.copy(deep=False) for frame in frames]
+    for position in np.flatnonzero([dtype == "category" for dtype in frames[0].dtypes]):
+        columns = [frame.iloc[:, position].cat for frame in frames]
+        levels = columns[0].categories.append([c.categories for c in columns[1:]]).unique()
+        for frame, column in zip(frames, columns, strict=True):
+            frame.isetitem(position, column.set_categories(levels))
+    return frames

@@ -1,0 +1,72 @@
+"""What the benchmark scripts share: reading tables, saving results and printing them."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+from sklearn.preprocessing import minmax_scale
+
+
+def study_parser(description: str | None, out: str) -> argparse.ArgumentParser:
+    """Return the options of a study that replays tables."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="a folder of CSV files, each with its target last")
+    parser.add_argument("--out", type=Path, default=Path(out), help="where results are kept")
+    parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=-1)
+    return parser
+
+
+def read_table(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Return features scaled to [0, 1], with text one-hot encoded, and the last column."""
+    remedy = "Save it as UTF-8 with commas, decimal points, one header row and no empty cells."
+    try:
+        table = pd.read_csv(path, skipinitialspace=True)
+    except (OSError, ValueError) as error:
+        raise SystemExit(f"Cannot read {path}: {error}. {remedy}") from error
+    has_surplus_cells = not isinstance(table.index, pd.RangeIndex)
+    table = table.dropna(how="all")
+    share_of_numbers = table.apply(pd.to_numeric, errors="coerce").notna().mean()
+    problems = {
+        "it has only one column": table.shape[1] < 2,
+        "its rows are longer than its header": has_surplus_cells,
+        "it has no header row": pd.to_numeric(table.columns, errors="coerce").notna().any(),
+        "a column has no name": table.columns.str.startswith("Unnamed:").any(),
+        "it has empty cells": table.isna().any(axis=None),
+        "its last column is not numeric": share_of_numbers.iloc[-1] < 1,
+        "a column mixes numbers and text": share_of_numbers.between(0, 1, "neither").any(),
+        "a text column has a different value in most rows": (
+            (share_of_numbers == 0) & (table.nunique() > len(table) / 2)
+        ).any(),
+    }
+    for problem, is_found in problems.items():
+        if is_found:
+            raise SystemExit(f"Cannot use {path}: {problem}. {remedy}")
+    X = pd.get_dummies(table.iloc[:, :-1]).astype(float)
+    return minmax_scale(X.to_numpy()), table.iloc[:, -1].to_numpy(float)
+
+
+def resumable(
+    out: Path, name: str, inputs: tuple[object, ...], run: Callable[[], pd.DataFrame]
+) -> pd.DataFrame:
+    """Return the saved result for these inputs, running it first if there is none."""
+    path = out / "curves" / f"{name}-{joblib.hash(inputs)[:8]}.csv"
+    if not path.exists():
+        print(f"Running {name}", flush=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Renamed once whole, so that an interruption leaves no half result.
+        run().to_csv(path.with_suffix(".part"), index=False)
+        path.with_suffix(".part").replace(path)
+    return pd.read_csv(path)
+
+
+def markdown(table: pd.DataFrame) -> str:
+    """Format a table with its index, numbers to three decimals."""
+    table = table.reset_index()
+    cells = table.map(lambda cell: f"{cell:.3f}" if isinstance(cell, float) else str(cell))
+    rows = [list(map(str, table.columns)), ["---"] * table.shape[1], *cells.to_numpy()]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
