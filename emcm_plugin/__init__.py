@@ -9,6 +9,7 @@ from emcm_plugin.evaluation.compare import compare_strategies
 from emcm_plugin.extractors.hooks import hookimpl
 from emcm_plugin.extractors.registry import register_extractor, unregister_extractor
 from emcm_plugin.strategies.baselines import greedy_sampling, igs_sampling, random_sampling
+from emcm_plugin.strategies.batch import emcm_batch_sampling
 from emcm_plugin.strategies.lcmd import lcmd_sampling
 from emcm_plugin.strategies.measures import (
     committee_variance,
@@ -21,6 +22,7 @@ __all__ = [
     "bootstrap_committee",
     "committee_variance",
     "compare_strategies",
+    "emcm_batch_sampling",
     "emcm_gbdt_sampling",
     "emcm_linear_sampling",
     "expected_model_change",

@@ -34,10 +34,12 @@ class LightGBMFeatures(TreeFeatures):
         self.has_linear_leaves = any(tree.get("is_linear") == "1" for tree in self.trees)
         is_averaged = "\naverage_output" in header
         self.divisor = len(self.trees) if is_averaged else 1
-        # The starting score is folded into every tree of a forest, or a booster's first tree.
+        # The starting score is folded into the first tree, which then reports no shrinkage. A
+        # forest has it in every tree, and dart relearns it whenever it drops the first.
         starts_from_average = "[boost_from_average: 1]" in settings and "\nobjective=" in header
-        is_folded = self.trees[0]["shrinkage"] == "1" or "[boosting: dart]" in settings
-        n_folded = len(self.trees) if is_averaged else int(starts_from_average and is_folded)
+        n_folded = int(starts_from_average and self.trees[0]["shrinkage"] == "1")
+        if is_averaged or "[boosting: dart]" in settings:
+            n_folded = len(self.trees)
         self.folded = np.zeros(len(self.trees))
         self.folded[:n_folded] = [_root_value(tree) for tree in self.trees[:n_folded]]
         tables = [

@@ -1,39 +1,54 @@
 """Greedy facility location: bring every row close to a labelled or picked one."""
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy import sparse
 
-from emcm_plugin.aliases import Floats, Matrix
+from emcm_plugin.aliases import Floats, Matrix, Positions
 from emcm_plugin.selection.distances import nearest, squared_distances
 from emcm_plugin.selection.ranking import Batch
 
 MAX_WITNESSES = 1024
+_WITNESSES_AT_ONCE = 128
 
 
-def cover(points: Matrix, centres: Matrix, weights: Floats, batch: Batch, n: int) -> None:
-    """Add `n` picks, each lowering most the weighted sum of distances to the nearest centre.
+def cover(
+    points: Matrix, centres: Matrix, weights: Floats, batch: Batch, n: int, *, favour_far: bool
+) -> None:
+    """Add `n` picks, each lowering most the weighted sum of squared distances to a centre.
 
-    The sum runs over the leading points, the witnesses, so they must be in random order.
+    The sum runs over the leading points, the witnesses, so they must be in random order. With
+    `favour_far`, that saving is multiplied by the candidate's own term in the sum.
     """
     n_witnesses = min(points.shape[0], MAX_WITNESSES)
-    reach = np.sqrt(squared_distances(points[:n_witnesses], points))
+    reach = squared_distances(points[:n_witnesses], points)
     np.fill_diagonal(reach, 0)
-    if centres.shape[0]:
-        gaps = np.sqrt(nearest([points], [centres])[1])
-    else:
-        gaps = np.full(points.shape[0], reach.max())
-    # A candidate that is no witness still covers itself.
-    own_weight = np.where(np.arange(len(gaps)) < n_witnesses, 0.0, weights)
+    has_centres = centres.shape[0] > 0
+    gaps = nearest([points], [centres])[1] if has_centres else np.full(len(weights), reach.max())
+    is_witness = np.arange(len(gaps)) < n_witnesses
 
-    def saved(witnesses: NDArray[np.bool_]) -> Floats:
-        rows = np.flatnonzero(witnesses)
-        return np.asarray(weights[rows] @ np.maximum(gaps[rows, None] - reach[rows], 0))
+    def saved(witnesses: Positions) -> Floats:
+        total = np.zeros(len(gaps))
+        for rows in np.array_split(witnesses, len(witnesses) // _WITNESSES_AT_ONCE + 1):
+            total += weights[rows] @ np.maximum(gaps[rows, None] - reach[rows], 0)
+        return total
 
-    gains = saved(np.ones(n_witnesses, dtype=bool))
+    savings = saved(np.arange(n_witnesses))
     for _ in range(n):
-        pick = batch.add_best(gains + own_weight * gaps)
-        to_pick = np.sqrt(nearest([points], [points[[pick]]])[1])
-        closer = (to_pick < gaps)[:n_witnesses]
-        gains -= saved(closer)
+        own = weights * gaps
+        # A candidate that is no witness still covers itself.
+        gains = np.maximum(savings + np.where(is_witness, 0, own), own)
+        pick = batch.add_best(np.sqrt(gains * own) if favour_far else gains)
+        to_pick = nearest([points], [points[[pick]]])[1]
+        closer = np.flatnonzero((to_pick < gaps) & is_witness)
+        savings -= saved(closer)
         gaps = np.minimum(gaps, to_pick)
-        gains += saved(closer)
+        savings += saved(closer)
+
+
+def balanced(points: Matrix, n_centres: int, mass: Floats) -> Matrix:
+    """Scale points so that the mean squared distance to the leading ones, the centres, is one."""
+    centres = points[: max(n_centres, 1)]
+    typical = mass @ nearest([points], [centres])[1]
+    if not sparse.issparse(points):
+        points = points - centres.mean(axis=0)
+    return points / np.sqrt(typical) if typical > 0 else points * 0

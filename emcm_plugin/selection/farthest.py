@@ -10,8 +10,6 @@ from emcm_plugin.aliases import Floats, Matrix, Picks, Positions, Table
 from emcm_plugin.selection.distances import nearest, stack_points
 from emcm_plugin.selection.ranking import settled, tie_keys, top
 
-MIN_LEADERS = 512
-
 
 class Leaders(NamedTuple):
     """The rows farthest from the centres, farthest first."""

@@ -12,7 +12,7 @@ from emcm_plugin.models.learners import labels_like, predict_mean, transformed
 from emcm_plugin.models.model import Model
 from emcm_plugin.pool.base import Scan, stored_width
 from emcm_plugin.scoring.formulas import Extent
-from emcm_plugin.selection.farthest import MIN_LEADERS, FindLeaders, Leaders, farthest_first
+from emcm_plugin.selection.farthest import FindLeaders, Leaders, farthest_first
 from emcm_plugin.strategies.docstrings import documented
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.strategies.scored import warn_if_constant
@@ -21,6 +21,7 @@ from emcm_plugin.tables.coordinates import Encoder
 from emcm_plugin.tables.stacking import stack_rows
 
 _REFERENCE_ROWS = 1024
+MIN_LEADERS, LEADERS_PER_PICK = 512, 4  # more would only save passes over the pool
 
 
 @documented
@@ -160,5 +161,7 @@ def _scan(query: Query, space: _Space, search: FindLeaders) -> Leaders:
 def _farthest(
     query: Query, space: _Space, centres: list[Matrix], picked: list[int], n: int
 ) -> Picks:
-    search = FindLeaders(space, centres, picked, max(MIN_LEADERS, 4 * n), query.tie_seed)
+    search = FindLeaders(
+        space, centres, picked, max(MIN_LEADERS, LEADERS_PER_PICK * n), query.tie_seed
+    )
     return farthest_first(search, partial(_scan, query, space), query.pool.take, n)

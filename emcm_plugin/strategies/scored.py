@@ -10,7 +10,7 @@ from modAL.models.base import BaseCommittee
 from threadpoolctl import threadpool_limits
 
 from emcm_plugin.aliases import Estimator, FitParams, Floats, Picks, Positions, Table
-from emcm_plugin.arguments import check_n_members
+from emcm_plugin.arguments import SEED_LIMIT, check_n_members
 from emcm_plugin.committee import fit_members
 from emcm_plugin.extractors.features import require_super_features
 from emcm_plugin.models.learners import members_of
@@ -71,6 +71,9 @@ def convene(
     if is_bootstrap:
         fitted = fit_members(models[0], X, y, n_members, query.rng, n_jobs, fit_params)
         members = [Model(member) for member in fitted]
+    else:
+        # Drawn and dropped, so that ties go as if this call had fitted the members.
+        query.rng.integers(SEED_LIMIT, size=len(members))
     ensemble = Ensemble(models + members, phis, query.pool.n_rows, query.probe)
     return Committee(ensemble, len(models), len(models) if members else 0, is_bootstrap)
 

@@ -6,14 +6,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from emcm_plugin.aliases import Floats, Matrix, Picks, Positions, Table
+from emcm_plugin.aliases import Floats, Picks, Positions, Table
 from emcm_plugin.pool.base import Scan
 from emcm_plugin.selection.coverage import cover
 from emcm_plugin.selection.ranking import Batch
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.tables.cells import row_hashes
 from emcm_plugin.tables.containers import take_rows
-from emcm_plugin.tables.coordinates import Encoder, unitless
+from emcm_plugin.tables.coordinates import Encoder
+from emcm_plugin.tables.scaling import Unitless, unitless
 from emcm_plugin.tables.stacking import stack_rows
 
 SHORTLIST_ROWS = 4096
@@ -60,7 +61,7 @@ class Shortlist:
         self.batch = Batch(np.isin(hashes[start + firsts], hashes[:start]))
 
     @cached_property
-    def inputs(self) -> Matrix:
+    def inputs(self) -> Unitless:
         """`rows` as points that do not depend on the columns' units."""
         features = self.query.features(self.rows)
         return unitless(Encoder(features)(features))
@@ -81,9 +82,9 @@ def descending(gains: Floats) -> Floats:
 def spread(query: Query, shortlist: Shortlist | None = None) -> Picks:
     """Pick rows that represent the pool, away from any that are labelled."""
     shortlist = shortlist or Shortlist(query)
-    points, start = shortlist.inputs, shortlist.n_labelled
+    points, start = shortlist.inputs.clipped, shortlist.n_labelled
     weights = shortlist.counts / shortlist.counts.sum()
-    cover(points[start:], points[:start], weights, shortlist.batch, shortlist.n)
+    cover(points[start:], points[:start], weights, shortlist.batch, shortlist.n, favour_far=False)
     return shortlist.picks()
 
 

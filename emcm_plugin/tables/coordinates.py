@@ -7,9 +7,9 @@ from scipy import sparse
 from emcm_plugin.aliases import Floats, Matrix, Table
 from emcm_plugin.tables.cells import as_text
 from emcm_plugin.tables.containers import is_numeric, to_floats, to_pandas
+from emcm_plugin.tables.scaling import column_extremes, stored_cells
 
 _MAX_DENSE_LEVELS = 256
-_TAIL = 0.01
 
 
 class Encoder:
@@ -30,7 +30,7 @@ class Encoder:
     def __call__(self, X: Table) -> Matrix:
         """Return one point for each row."""
         points = self._numbers(X).copy()
-        values, columns = _cells(points)
+        values, columns = stored_cells(points)
         if not np.isfinite(values).all():
             for flags, fill in (
                 (np.isnan(values), self.means),
@@ -84,61 +84,13 @@ def _one_hot(column: pd.Series, levels: pd.Index) -> Matrix:
     return sparse.csr_matrix((np.ones(len(rows)), (rows, codes[rows])), shape=shape)
 
 
-def _cells(points: Matrix) -> tuple[Floats, Matrix]:
-    """Return a writable view of the stored values, and the column of each."""
-    if sparse.issparse(points):
-        return points.data, points.indices
-    return points, np.broadcast_to(np.arange(points.shape[1]), points.shape)
-
-
 def _finite_summary(numbers: Matrix) -> tuple[Floats, Floats, Floats]:
     """Return each column's mean, minimum and maximum over its finite cells."""
     numbers = numbers.copy()
-    values, columns = _cells(numbers)
+    values, columns = stored_cells(numbers)
     flags = ~np.isfinite(values)
     values[flags] = 0
     counts = numbers.shape[0] - np.bincount(columns[flags], minlength=numbers.shape[1])
     means = np.asarray(numbers.sum(axis=0)).ravel() / np.maximum(counts, 1)
     values[flags] = means[columns[flags]]
-    return means, *_extremes(numbers, 0)
-
-
-def _extremes(points: Matrix, skip: int) -> tuple[Floats, Floats]:
-    """Return each column's lowest and highest value after leaving out `skip` at either end."""
-    n_rows = points.shape[0]
-    if not sparse.issparse(points):
-        ordered = np.partition(points, [skip, n_rows - 1 - skip], axis=0)
-        return ordered[skip], ordered[n_rows - 1 - skip]
-    values, columns = _cells(points)
-    ordered = np.append(values[np.lexsort((values, columns))], 0.0)
-    stored = np.bincount(columns, minlength=points.shape[1])
-    negative = np.bincount(columns[values < 0], minlength=points.shape[1])
-    starts, absent = np.cumsum(stored) - stored, n_rows - stored
-
-    def at_rank(rank: int) -> Floats:
-        # In sorted order the absent zeros follow the negative values.
-        among_stored = np.where(rank < negative, rank, rank - absent)
-        is_absent = (rank >= negative) & (rank < negative + absent)
-        return ordered[np.where(is_absent, -1, starts + among_stored)]
-
-    return at_rank(skip), at_rank(n_rows - 1 - skip)
-
-
-def unitless(points: Matrix) -> Matrix:
-    """Scale each column so that all but its most extreme 1% at either end spans one unit.
-
-    Constant columns are dropped, and sparse points stay sparse.
-    """
-    lowest, highest = _extremes(points, 0)
-    low, high = _extremes(points, int(_TAIL * points.shape[0]))
-    span = np.where(high > low, high - low, highest - lowest)
-    varies = span > 1e-12 * np.maximum(abs(low), abs(high))
-    if not varies.any():
-        return np.zeros((points.shape[0], 1))
-    # A column that holds zeros cannot be shifted without filling them in.
-    has_zeros = np.asarray((points != 0).sum(axis=0)).ravel() < points.shape[0]
-    shift, span = np.where(has_zeros, 0.0, low)[varies], span[varies]
-    points = points[:, np.flatnonzero(varies)]
-    values, columns = _cells(points)
-    values[...] = (values - shift[columns]) / span[columns]
-    return points
+    return means, *column_extremes(numbers, 0)

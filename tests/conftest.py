@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+from support import make_rows
+
+import emcm_plugin as emcm
+
+
+@pytest.fixture
+def data():
+    """Labelled rows, their labels and a pool."""
+    X, y = make_rows(200)
+    return X[:80], y[:80], X[80:]
+
+
+@pytest.fixture
+def register():
+    """Register plugins for the length of one test."""
+    plugins = []
+
+    def add(plugin):
+        emcm.register_extractor(plugin)
+        plugins.append(plugin)
+        return plugin
+
+    yield add
+    for plugin in plugins:
+        emcm.unregister_extractor(plugin)
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.random.seed(0)

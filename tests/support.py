@@ -1,0 +1,139 @@
+"""Data, models and literal formulas that several test files use."""
+
+import os
+import subprocess
+import sys
+import tracemalloc
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from hypothesis import HealthCheck, settings
+from modAL.models import ActiveLearner
+from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import emcm_plugin as emcm
+
+ROOT = Path(__file__).resolve().parent.parent
+
+TOP_K = [emcm.emcm_linear_sampling, emcm.emcm_gbdt_sampling, emcm.qbc_sampling]
+BOOTSTRAPPING = [*TOP_K, emcm.lcmd_sampling]
+NEED_LABELS = [*BOOTSTRAPPING, emcm.igs_sampling]
+USE_MODEL = [*NEED_LABELS, emcm.emcm_batch_sampling]
+STRATEGIES = [*USE_MODEL, emcm.greedy_sampling, emcm.random_sampling]
+
+seeded = settings(
+    max_examples=15,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+
+
+def make_rows(n, n_columns=5, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, n_columns))
+    return X, 10 + 2 * X[:, 0] + np.sin(2 * X[:, 1]) + X[:, 2] ** 2 / 2 + rng.normal(0, 0.2, n)
+
+
+def make_messy(n=200, seed=0):
+    """A frame with a repeating index and category, text, boolean and nullable columns."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "dose mg": rng.normal(size=n),
+            "site": pd.Categorical(rng.choice(["north", "east", "south"], n)),
+            "solvent": rng.choice(["water", "ethanol"], n),
+            "stirred": rng.random(n) < 0.5,
+            "cycles": pd.array(rng.integers(1, 9, n), dtype="Int64"),
+        },
+        index=rng.integers(0, 20, n),
+    )
+    y = 2 * X["dose mg"] + 3 * (X["site"] == "east") + X["stirred"] + rng.normal(0, 0.3, n)
+    X.iloc[rng.random(n) < 0.1, 4] = pd.NA
+    X.iloc[rng.random(n) < 0.1, 0] = np.nan
+    return X, y
+
+
+def messy_pipeline(last=None):
+    numbers = make_pipeline(SimpleImputer(), StandardScaler())
+    columns = ColumnTransformer(
+        [
+            ("numbers", numbers, ["dose mg", "cycles"]),
+            ("levels", OneHotEncoder(), ["site", "solvent", "stirred"]),
+        ]
+    )
+    return make_pipeline(columns, Ridge() if last is None else last)
+
+
+def learner_for(estimator, strategy, X, y):
+    learner = ActiveLearner(estimator, strategy, X_training=X, y_training=y)
+    learner.force_all_finite = False
+    return learner
+
+
+def picks(strategy, model, pool, X, y, n=5, **options):
+    options = {"random_state": 0, **options}
+    return strategy(model, pool, n, X_training=X, y_training=y, **options)[0].tolist()
+
+
+def literal_change(model, members, X, phi):
+    """Equations 14 and 18, one row and one member at a time."""
+    own, others = model.predict(X), [member.predict(X) for member in members]
+    scores = np.zeros(len(phi))
+    for row in range(len(phi)):
+        for other in others:
+            gradient = np.outer(np.float64(own[row]) - other[row], phi[row])
+            scores[row] += np.linalg.norm(gradient) / len(members)
+    return scores
+
+
+def with_ones(X):
+    return np.column_stack([np.ones(len(X)), X])
+
+
+def run_python(*arguments, **environment):
+    """Run Python in a new process, and return what it printed."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env={**os.environ, "MPLBACKEND": "Agg", **environment},
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@contextmanager
+def peak_memory():
+    """Yield a list that afterwards holds the most bytes that the block had allocated."""
+    peak = []
+    tracemalloc.start()
+    try:
+        yield peak
+        peak.append(tracemalloc.get_traced_memory()[1])
+    finally:
+        tracemalloc.stop()
+
+
+def install(project, target):
+    """Build a project's wheel and install it into a folder, with no network."""
+    options = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--target"]
+    run_python("-m", "pip", "install", *options, target, project)
+
+
+class Offer:
+    """A plugin that offers one extractor for every model."""
+
+    def __init__(self, extractor):
+        self.extractor = extractor
+
+    @emcm.hookimpl
+    def emcm_feature_extractor(self, estimator):
+        return self.extractor

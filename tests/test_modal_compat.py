@@ -1,0 +1,99 @@
+"""The repairs to modAL."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from lightgbm import LGBMRegressor
+from modAL.models import ActiveLearner, CommitteeRegressor
+from sklearn.dummy import DummyRegressor
+from sklearn.linear_model import Ridge
+from support import learner_for, make_messy, messy_pipeline, run_python
+
+import emcm_plugin as emcm
+
+
+def test_fit_and_both_kinds_of_teach(data):
+    X, y, _ = data
+    learner = ActiveLearner(Ridge()).fit(X[:40], y[:40])
+    learner.teach(X[40:], y[40:])
+    np.testing.assert_allclose(learner.estimator.coef_, Ridge().fit(X, y).coef_)
+    learner.teach(X[:9], y[:9], only_new=True)
+    np.testing.assert_allclose(learner.estimator.coef_, Ridge().fit(X[:9], y[:9]).coef_)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame])
+def test_nan_is_still_refused_unless_allowed(wrap):
+    learner, rows = ActiveLearner(DummyRegressor()), wrap([[np.nan, 1.0]])
+    with pytest.raises(ValueError, match="NaN"):
+        learner.teach(rows, [1.0])
+    learner.force_all_finite = False
+    learner.teach(rows, [1.0])
+    assert learner.y_training == [1.0]
+
+
+@pytest.mark.parametrize("new_labels", [[9.0], np.array([9.0]), pd.Series([9.0], index=[7])])
+@pytest.mark.parametrize("dtype", ["category", object])
+def test_teaching_keeps_categories_and_matches_columns(new_labels, dtype):
+    X = pd.DataFrame({"kind": pd.Categorical(["b", "a"], ["b", "a"]), "on": [True, False]})
+    learner = ActiveLearner(LGBMRegressor(verbose=-1), X_training=X, y_training=pd.Series([1, 2]))
+    learner.teach(pd.DataFrame({"on": [True], "kind": pd.Series(["c"], dtype=dtype)}), new_labels)
+    assert learner.X_training["kind"].cat.categories.tolist() == ["b", "a", "c"]
+    assert learner.X_training.to_numpy().tolist() == [["b", True], ["a", False], ["c", True]]
+    assert learner.y_training.tolist() == [1, 2, 9]
+    assert X["kind"].cat.categories.tolist() == ["b", "a"]
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas])
+def test_teaching_messy_frames_keeps_their_dtypes(convert):
+    X, y = make_messy()
+    learner = learner_for(messy_pipeline(), emcm.qbc_sampling, convert(X[:60]), pl.Series(y[:60]))
+    positions, rows = learner.query(convert(X[60:]), n_instances=4)
+    learner.teach(rows, y[60:].iloc[positions])
+    assert learner.X_training.equals(convert(X.iloc[[*range(60), *(60 + positions)]]))
+
+
+def test_mixed_lists_keep_their_numbers():
+    learner = learner_for(DummyRegressor(), emcm.random_sampling, [[1.5, "a"]], [1])
+    learner.teach(learner.query([[2.5, "b"]])[1], [2])
+    assert learner.X_training == [[1.5, "a"], [2.5, "b"]]
+
+
+@pytest.mark.parametrize("as_committee", [False, True])
+@pytest.mark.parametrize(
+    ("rows", "labels"),
+    [
+        (pd.DataFrame({"a": [1.0], "b": [2.0]}), np.ones(1)),
+        (pd.DataFrame({"a": [1.0], "z": [2.0]}), np.ones((1, 1))),
+        (np.ones((1, 3)), np.ones((1, 1))),
+        (np.ones((2, 2)), np.ones((1, 1))),
+    ],
+)
+def test_a_refused_teach_changes_nothing(rows, labels, as_committee):
+    X, y = pd.DataFrame(np.eye(3, 2), columns=["a", "b"]), np.ones((3, 1))
+    learner = ActiveLearner(Ridge(), X_training=X, y_training=y)
+    with pytest.raises(ValueError):
+        (CommitteeRegressor([learner]) if as_committee else learner).teach(rows, labels)
+    assert learner.X_training is X and learner.y_training is y
+
+
+def test_query_returns_rows_of_a_frame_with_numbered_columns():
+    pool = pd.DataFrame(np.arange(9).reshape(3, 3), index=[2, 2, 0])
+    learner = ActiveLearner(Ridge(), lambda learner, X: (np.array([2, 0]), None))
+    assert learner.query(pool)[1].to_numpy().tolist() == [[6, 7, 8], [0, 1, 2]]
+
+
+def test_a_modal_without_the_faults_is_left_alone():
+    script = """
+import pandas as pd
+from modAL.models import base, learners
+learners.check_X_y = lambda *args, **kwargs: None
+learners.data_vstack = pd.concat
+base.retrieve_rows = lambda X, rows: X.iloc[rows]
+teacher = learners.ActiveLearner
+parts = lambda: [learners.check_X_y, learners.data_vstack, base.retrieve_rows, teacher.teach]
+before = parts()
+import emcm_plugin
+print(parts() == before)
+"""
+    assert run_python("-c", script).strip() == "True"

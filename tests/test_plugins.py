@@ -1,0 +1,132 @@
+"""Registering extractors, at run time and through real entry points."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVR
+from support import ROOT, Offer, install, literal_change, picks, run_python, with_ones
+
+import emcm_plugin as emcm
+
+
+def test_the_latest_plugin_wins_until_it_is_removed(data, register):
+    X, y, pool = data
+    model = Ridge().fit(X, y)
+    register(Offer(np.square))
+    latest = Offer(np.abs)
+    emcm.register_extractor(latest)
+    np.testing.assert_array_equal(emcm.super_features(model, pool), np.abs(pool))
+    emcm.unregister_extractor(latest)
+    np.testing.assert_array_equal(emcm.super_features(model, pool), np.square(pool))
+    with pytest.raises(ValueError, match="Offer is not registered"):
+        emcm.unregister_extractor(latest)
+
+
+def test_a_plugin_sees_what_the_last_step_sees(data, register):
+    X, y, pool = data
+    model = make_pipeline(StandardScaler(), SVR()).fit(X, y)
+    register(Offer(np.square))
+    members = emcm.bootstrap_committee(model, X, y)
+    np.testing.assert_allclose(
+        emcm.expected_model_change(model, pool, committee=members),
+        literal_change(model, members, pool, ((pool - X.mean(0)) / X.std(0)) ** 2),
+    )
+
+
+class Misspelt:
+    @emcm.hookimpl
+    def emcm_features_extractor(self, estimator): ...
+
+
+class WrongArgument:
+    @emcm.hookimpl
+    def emcm_feature_extractor(self, model): ...
+
+
+class Unmarked:
+    def emcm_feature_extractor(self, estimator): ...
+
+
+@emcm.hookimpl
+def bare_function(estimator): ...
+
+
+@pytest.mark.parametrize(
+    ("plugin", "name"),
+    [
+        (Misspelt(), "Misspelt"),
+        (WrongArgument(), "WrongArgument"),
+        (Unmarked(), "Unmarked"),
+        (Offer, "Offer"),
+        (bare_function, "bare_function"),
+    ],
+)
+def test_a_malformed_plugin_is_named_and_leaves_no_trace(plugin, name, data):
+    X, y, pool = data
+    with pytest.raises(TypeError, match=name):
+        emcm.register_extractor(plugin)
+    np.testing.assert_array_equal(emcm.super_features(Ridge().fit(X, y), pool), with_ones(pool))
+
+
+@pytest.mark.parametrize(
+    ("extractor", "message"),
+    [
+        ("no function", "callable"),
+        (lambda X: X[:, 0], "shape"),
+        (lambda X: X[1:], "shape"),
+        (lambda X: X[:, :0], "shape"),
+        (lambda X: np.eye(len(X)), "shape"),
+        (lambda X: np.where(X == X.max(), np.nan, X), "NaN"),
+        (lambda X: 1 / 0, "division"),
+    ],
+)
+def test_bad_output_names_the_plugin(extractor, message, data, register):
+    X, y, pool = data
+    register(Offer(extractor))
+    with pytest.raises((TypeError, ValueError), match=f"Offer.*{message}"):
+        picks(emcm.emcm_linear_sampling, Ridge().fit(X, y), pool, X, y)
+
+
+def test_a_hook_that_raises_stops_nothing_else(data, register):
+    class Crashing:
+        @emcm.hookimpl
+        def emcm_feature_extractor(self, estimator):
+            raise KeyError("oops")
+
+    X, y, pool = data
+    register(Crashing())
+    with pytest.warns(UserWarning, match="Crashing.*oops"):
+        np.testing.assert_array_equal(emcm.super_features(Ridge().fit(X, y), pool), with_ones(pool))
+
+
+def test_the_example_plugin_through_its_entry_point(tmp_path):
+    install(ROOT / "examples" / "kernel_ridge_plugin", tmp_path / "site")
+    broken = tmp_path / "site" / "broken-1.0.dist-info"
+    broken.mkdir()
+    (broken / "METADATA").write_text("Metadata-Version: 2.1\nName: broken\nVersion: 1.0\n")
+    (broken / "entry_points.txt").write_text("[emcm_plugin]\na_broken = no_such_module\n")
+    script = """
+import warnings
+import numpy as np
+from sklearn.kernel_ridge import KernelRidge
+from support import Offer, make_rows
+import emcm_plugin as emcm
+
+X, y = make_rows(40)
+model, mine = KernelRidge(kernel="rbf").fit(X[:25], y[:25]), Offer(np.abs)
+with warnings.catch_warnings(record=True) as caught:
+    emcm.register_extractor(mine)
+assert len(caught) == 1 and "a_broken" in str(caught[0].message)
+print(emcm.super_features(model, X).shape)
+emcm.unregister_extractor(mine)
+phi = emcm.super_features(model, X)
+assert np.allclose(phi @ model.dual_coef_, model.predict(X))
+print(phi.shape)
+"""
+    path = os.pathsep.join([str(tmp_path / "site"), str(Path(__file__).parent)])
+    assert run_python("-c", script, PYTHONPATH=path).splitlines() == ["(40, 5)", "(40, 25)"]
