@@ -6,16 +6,16 @@ A bootstrap of the user's model sees its variance but shares its bias. Extra-tre
 from typing import NamedTuple
 
 import numpy as np
+from joblib import Parallel, delayed
 from scipy import sparse
-from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import RidgeCV
+from sklearn.tree import ExtraTreeRegressor
 
 from emcm_plugin.aliases import Floats, Matrix
 from emcm_plugin.arguments import SEED_LIMIT
 from emcm_plugin.selection.distances import side_by_side
 
 _MAX_COLUMNS = 256  # tried at a split, and kept as coordinates; this bounds time on wide tables
-LEAF = 2
 
 
 class Opinion(NamedTuple):
@@ -43,26 +43,33 @@ def guess_labels(
     targets = _snapped((labels - centre) / scale)
     seen = np.flatnonzero(np.asarray(abs(inputs[known]).sum(axis=0)).ravel())
     inputs = inputs[:, seen] if len(seen) else inputs
-    ridge = RidgeCV(np.logspace(-3, 2, 6)).fit(inputs[known], targets, np.maximum(weights, 1e-6))
+    # Unlike Ridge, RidgeCV solves sparse and dense rows alike, and exactly.
+    ridge = RidgeCV([0.01]).fit(inputs[known], targets, np.maximum(weights, 1e-6))
     trend = _snapped(ridge.predict(inputs).reshape(inputs.shape[0], -1))
     inputs = side_by_side([inputs, trend])
     narrow = inputs.astype(np.float32)
-    guesses, importance = [], np.zeros(inputs.shape[1])
-    for offset, size in ((trend, n_trees // 2), (0 * trend, n_trees - n_trees // 2)):
-        forest = ExtraTreesRegressor(
-            size,
-            min_samples_leaf=LEAF,
+    training = narrow[known].tocsc().sorted_indices() if sparse.issparse(narrow) else narrow[known]
+
+    def grow(offset: Floats, seed: int) -> tuple[Floats, Floats]:
+        # Single trees, because a forest spends longer setting one up than fitting it.
+        member = ExtraTreeRegressor(
+            min_samples_leaf=2,
             max_features=min(inputs.shape[1], _MAX_COLUMNS),
-            random_state=int(rng.integers(SEED_LIMIT)),
-            n_jobs=n_jobs,
+            random_state=seed,
         )
-        left_over = targets - offset[known]
-        forest.fit(narrow[known], left_over if labels.shape[1] > 1 else left_over[:, 0], weights)
-        for tree in (member.tree_ for member in forest.estimators_):
-            guesses.append(offset + tree.value[tree.apply(narrow), :, 0])
-            importance += tree.compute_feature_importances()
+        tree = member.fit(training, targets - offset[known], weights, check_input=False).tree_
+        return offset + tree.value[tree.apply(narrow), :, 0], tree.compute_feature_importances()
+
+    seeds = rng.integers(SEED_LIMIT, size=n_trees).tolist()
+    guesses, importances = zip(
+        *Parallel(n_jobs, prefer="threads")(
+            delayed(grow)(trend * (index % 2), seed) for index, seed in enumerate(seeds)
+        ),
+        strict=True,
+    )
     in_label_units = centre + scale * np.array(guesses)
-    return Opinion(in_label_units, _by_importance(inputs, importance))
+    in_label_units[:, known] = labels
+    return Opinion(in_label_units, _by_importance(inputs, np.sum(importances, axis=0)))
 
 
 def _snapped(values: Floats) -> Floats:

@@ -37,9 +37,11 @@ def on_small_pools():
     sizes = []
 
     def counting(kernel):
-        return lambda X, *arguments: (sizes.append(len(X)), kernel(X, *arguments))
+        return lambda X, *arguments: sizes.append(len(X)) or kernel(X, *arguments)
 
-    spies = {name: counting(getattr(kernels, name)) for name in ("linear", "forests")}
+    spies = {
+        name: counting(getattr(kernels, name)) for name in ("linear", "linear_change", "forests")
+    }
     with (
         mock.patch.multiple(compiled, MIN_ROWS_FOR_TREES=0, MIN_ROWS_FOR_LINEAR=0),
         mock.patch.multiple(kernels, **spies),
@@ -217,3 +219,10 @@ print(bool(sys.modules["emcm_plugin.scoring.kernels"].linear.stats.cache_misses)
 """
     runs = [run_python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)).strip() for _ in range(2)]
     assert runs == ["True", "False"]
+
+
+@pytest.mark.parametrize("n_members", [2, 4, 5, 9])
+def test_linear_committees_of_any_size(n_members, data):
+    X, y, pool = data
+    members = emcm.bootstrap_committee(Ridge(), X, y, n_members=n_members)
+    assert both_paths(Ridge().fit(X, y), members, pool, rtol=1e-8)

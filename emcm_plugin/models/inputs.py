@@ -15,7 +15,7 @@ from emcm_plugin.models.libraries import (
     is_plain_linear,
     is_xgboost,
 )
-from emcm_plugin.tables.containers import is_frame, is_polars, to_floats, to_pandas
+from emcm_plugin.tables.containers import is_frame, is_numeric, is_polars, to_floats, to_pandas
 from emcm_plugin.tables.schema import match_columns
 
 
@@ -43,14 +43,11 @@ def widened(estimator: Estimator, X: Table) -> Table:
         }
         return X.astype(nullable) if nullable else X
     # LightGBM rounds integer arrays to float32, and linear models compute in the input's dtype.
-    is_array = isinstance(X, np.ndarray) or sparse.issparse(X)
-    if (
-        is_array
-        and X.dtype != np.float64
-        and (is_lightgbm(estimator) or is_plain_linear(estimator))
-    ):
-        return to_floats(X)
-    return X
+    if not (is_lightgbm(estimator) or is_plain_linear(estimator)):
+        return X
+    if is_frame(X):
+        return to_pandas(X).astype(np.float64) if is_numeric(X) else X
+    return to_floats(X) if isinstance(X, np.ndarray) or sparse.issparse(X) else X
 
 
 class Reader:

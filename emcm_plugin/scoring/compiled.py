@@ -1,6 +1,7 @@
 """Decide which models the kernels reproduce exactly, and run the kernels for them."""
 
 import importlib
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -64,40 +65,72 @@ def describe(model: Model, phi: SuperFeatures | None, n_rows: int) -> Forest | L
 def group_key(model: Model, form: Forest | Line) -> Hashable:
     """Return a key that models share when they can be scored from one copy of their input."""
     kind = (form.reading, form.sums_in_float32) if isinstance(form, Forest) else None
-    return kind, model.n_columns, *map(id, model.steps)
+    return kind, model.core.n_features_in_, *map(id, model.steps)
 
 
-class Kernel:
+class Kernel(ABC):
     """Predictions of models that share a `group_key`, and the first one's ||phi||^2."""
 
-    def __init__(self, forms: Sequence[Forest | Line], n_columns: int, with_phi: bool) -> None:
-        self.n_columns = n_columns
-        self.lines = [form for form in forms if isinstance(form, Line)]
-        forests = [form for form in forms if isinstance(form, Forest)]
-        if forests:
-            self.plan = plan_forests(forests, with_phi)
-            self.takes_nan = forests[0].reading.takes_nan
-            self.starts = np.array([[forest.start] for forest in forests], self.plan.values.dtype)
-            self.divisors = np.array([[forest.divisor] for forest in forests], np.float64)
+    n_columns: int
 
+    @abstractmethod
     def __call__(self, features: Table) -> tuple[Floats, Floats] | None:
         """Return both, or None for a block that only the libraries can judge."""
-        kernels = load_kernels()
+
+    def _matrix(self, features: Table) -> Floats | None:
         is_dense = isinstance(features, np.ndarray) or is_frame(features)
-        if kernels is None or not is_dense or not is_numeric(features):
-            return None
         # The kernels check no bounds.
-        if features.shape[1:] != (self.n_columns,):
+        if not is_dense or not is_numeric(features) or features.shape[1:] != (self.n_columns,):
             return None
         X = to_floats(features).view()
         X.flags.writeable = False  # one compiled version then serves read-only pools too
-        if self.lines:
-            predictions = np.empty((len(self.lines), len(X)))
-            squares = np.full(len(X), self.lines[0].bias_feature)
-            weights = np.array([line.weights for line in self.lines], dtype=np.float64)
-            intercepts = np.array([line.intercept for line in self.lines])
-            kernels.linear(X, weights, intercepts, predictions, squares)
-            return (predictions, squares) if np.isfinite(squares.sum()) else None
+        return X
+
+
+class LinearKernel(Kernel):
+    """One pass for any number of linear models."""
+
+    def __init__(self, lines: Sequence[Line]) -> None:
+        self.n_columns, self.bias_feature = len(lines[0].weights), lines[0].bias_feature
+        self.n_models = len(lines)
+        # The kernels take members in fours. A copy of the first model adds no disagreement.
+        lines = [*lines, *[lines[0]] * (4 if len(lines) == 1 else (1 - len(lines)) % 4)]
+        self.weights = np.array([line.weights for line in lines], dtype=np.float64)
+        self.intercepts = np.array([line.intercept for line in lines])
+
+    def __call__(self, features: Table) -> tuple[Floats, Floats] | None:
+        X, kernels = self._matrix(features), load_kernels()
+        if X is None or kernels is None:
+            return None
+        predictions, squares = np.empty((len(self.weights), len(X))), np.empty(len(X))
+        kernels.linear(X, self.weights, self.intercepts, predictions, squares)
+        squares += self.bias_feature
+        return (predictions[: self.n_models], squares) if np.isfinite(squares.sum()) else None
+
+    def model_change(self, features: Table) -> tuple[Floats, tuple[float, float, float]] | None:
+        """Return Equation 14 and its extent. Storing predictions would double the time."""
+        X, kernels = self._matrix(features), load_kernels()
+        if X is None or kernels is None:
+            return None
+        scores = np.empty(len(X))
+        extent = kernels.linear_change(X, self.weights, self.intercepts, self.bias_feature, scores)
+        scores /= self.n_models - 1
+        return (scores, extent) if np.isfinite(scores.sum()) else None
+
+
+class ForestKernel(Kernel):
+    """One pass for any number of tree ensembles."""
+
+    def __init__(self, forests: Sequence[Forest], n_columns: int, with_phi: bool) -> None:
+        self.n_columns, self.takes_nan = n_columns, forests[0].reading.takes_nan
+        self.plan = plan_forests(forests, with_phi)
+        self.starts = np.array([[forest.start] for forest in forests], self.plan.values.dtype)
+        self.divisors = np.array([[forest.divisor] for forest in forests], np.float64)
+
+    def __call__(self, features: Table) -> tuple[Floats, Floats] | None:
+        X, kernels = self._matrix(features), load_kernels()
+        if X is None or kernels is None:
+            return None
         # Libraries differ on values beyond float32, and some refuse NaN in any column.
         low, high = (np.fmin, np.fmax) if self.takes_nan else (np.minimum, np.maximum)
         if not max(-low.reduce(X, axis=None), high.reduce(X, axis=None)) <= _LARGEST:
@@ -105,3 +138,11 @@ class Kernel:
         sums, squares = np.repeat(self.starts, len(X), axis=1), np.zeros(len(X))
         kernels.forests(X, *self.plan, sums, squares)
         return sums / self.divisors, squares
+
+
+def build_kernel(forms: Sequence[Forest | Line], n_columns: int, with_phi: bool) -> Kernel:
+    """Return the kernel for models that share a `group_key`."""
+    forests = [form for form in forms if isinstance(form, Forest)]
+    if forests:
+        return ForestKernel(forests, n_columns, with_phi)
+    return LinearKernel([form for form in forms if isinstance(form, Line)])

@@ -51,7 +51,7 @@ class Ensemble:
         """Keep a kernel only if it matches the libraries, which rules out link functions too."""
         first = group.indices[0]
         model = self.models[first]
-        kernel = compiled.Kernel(group.forms, model.core.n_features_in_, first in self.phis)
+        kernel = compiled.build_kernel(group.forms, model.core.n_features_in_, first in self.phis)
         found = kernel(model.features(probe))
         if found is None:
             return None
@@ -64,6 +64,16 @@ class Ensemble:
             if not np.abs(predictions - expected).max() <= 1e-10 * np.abs(expected).max():
                 return None
         return kernel
+
+    def linear_change(self, block: Table) -> tuple[Floats, tuple[float, float, float]] | None:
+        """Return Equation 14 and its extent, if one linear kernel gives every prediction."""
+        kernel, model = self.groups[0].kernel, self.models[0]
+        is_alone = len(self.groups) == 1 and not any(m.target_transformers for m in self.models)
+        if not (is_alone and isinstance(kernel, compiled.LinearKernel)):
+            return None
+        with model.reading("the pool"):
+            features = model.features(block)
+        return kernel.model_change(features)
 
     def __call__(self, block: Table) -> tuple[list[Floats], list[Floats]]:
         """Return each model's (rows, targets) predictions, and each ||phi||^2."""

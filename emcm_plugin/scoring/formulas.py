@@ -85,6 +85,9 @@ class Committee:
 
     def model_change(self, block: Table) -> tuple[Floats, Extent]:
         """Equations 14 and 18: the mean over members of ||(f(x) - f_k(x)) phi(x)||."""
+        if (fused := self.ensemble.linear_change(block)) is not None:
+            scores, (low, high, widest) = fused
+            return scores, Extent(np.array([low]), np.array([high]), widest)
         own, members, norms = self.predict(block)
         squared_phi = _mean(norms)
         total, gap, widest = np.zeros(len(own)), np.empty_like(own), 0.0

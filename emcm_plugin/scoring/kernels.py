@@ -1,7 +1,7 @@
 """Numba kernels. They see only arrays, release the GIL and start no threads.
 
-`fastmath` must stay off: it makes NaN undetectable and reorders sums. Indices are unsigned
-because Numba's handling of negative ones stops loops from being vectorised.
+Trees must not use `fastmath`, which makes NaN undetectable and reorders sums. Indices are
+unsigned because Numba's handling of negative ones stops loops from being vectorised.
 """
 
 from typing import Any
@@ -10,27 +10,53 @@ import numpy as np
 from numba import njit, uint8, uint64
 
 TILE = 1024  # rows handled at once, so that the working set stays in cache
+_ANY_ORDER = {"reassoc", "contract"}  # lets a dot product be vectorised, as BLAS does
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=True, fastmath=_ANY_ORDER)
 def linear(X: Any, weights: Any, intercepts: Any, predictions: Any, squares: Any) -> None:
-    """Fill in each model's predictions, and add each row's squared norm to `squares`."""
-    n_rows, n_columns = X.shape
-    column = np.empty(128)
-    for start in range(0, n_rows, 128):
-        base, size = uint64(start), uint64(min(128, n_rows - start))
-        for model in range(len(intercepts)):
-            for i in range(size):
-                predictions[model, base + i] = intercepts[model]
-        for j in range(uint64(n_columns)):
-            for i in range(size):
-                column[i] = X[base + i, j]
-            for i in range(size):
-                squares[base + i] += column[i] * column[i]
-            for model in range(len(intercepts)):
-                weight = weights[model, j]
-                for i in range(size):
-                    predictions[model, base + i] += weight * column[i]
+    """Fill in each model's predictions, and each row's squared norm."""
+    for i in range(uint64(len(X))):
+        for k in range(1, len(weights), 4):
+            squares[i], predictions[0, i], four = _dots(X, i, weights, intercepts, uint64(k))
+            for offset in range(4):
+                predictions[k + offset, i] = four[offset]
+
+
+@njit(nogil=True, cache=True, fastmath=_ANY_ORDER)
+def linear_change(X: Any, weights: Any, intercepts: Any, bias_feature: float, sums: Any) -> Any:
+    """Fill in the sum in Equation 14 for the first model, with the others as its members.
+
+    Returns the lowest and the highest prediction, and the widest gap to a member.
+    """
+    low, high, widest = np.inf, -np.inf, 0.0
+    for i in range(uint64(len(X))):
+        total = square = own = 0.0
+        for k in range(1, len(weights), 4):
+            square, own, (a, b, c, d) = _dots(X, i, weights, intercepts, uint64(k))
+            a, b, c, d = abs(own - a), abs(own - b), abs(own - c), abs(own - d)
+            total += a + b + c + d
+            widest = max(widest, max(max(a, b), max(c, d)))
+        low, high = min(low, own), max(high, own)
+        sums[i] = total * np.sqrt(bias_feature + square)
+    return low, high, widest
+
+
+@njit(inline="always")
+def _dots(X: Any, i: int, weights: Any, intercepts: Any, k: int) -> Any:
+    """Return a row's squared norm, the first model's prediction, and those of four from `k` on."""
+    k1, k2, k3 = k + uint64(1), k + uint64(2), k + uint64(3)
+    square = own = a = b = c = d = 0.0
+    for j in range(uint64(X.shape[1])):
+        x = X[i, j]
+        square += x * x
+        own += x * weights[0, j]
+        a += x * weights[k, j]
+        b += x * weights[k1, j]
+        c += x * weights[k2, j]
+        d += x * weights[k3, j]
+    four = a + intercepts[k], b + intercepts[k1], c + intercepts[k2], d + intercepts[k3]
+    return square, own + intercepts[0], four
 
 
 @njit(nogil=True, cache=True)

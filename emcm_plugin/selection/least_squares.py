@@ -7,7 +7,7 @@ from sklearn.utils.extmath import safe_sparse_dot
 from emcm_plugin.aliases import Floats, Matrix
 from emcm_plugin.selection.ranking import Batch
 
-PRIOR_ROWS = 0.01  # keeps the inverse finite with more columns than labelled rows
+_PRIOR_ROWS = 0.1  # keeps the inverse finite with more columns than labelled rows
 
 
 def orthonormal_basis(design: Matrix, mass: Floats) -> Floats:
@@ -44,17 +44,20 @@ def steer_least_squares(
     residuals = np.hstack(list(errors))
     to_go = basis.T @ (mass[:, None] * residuals)  # by member: its fit to all rows, less the model
     labelled, rows, residuals = basis[:start], basis[start:], residuals[start:]
-    gram = labelled.T @ (label_weights[:, None] * labelled) + PRIOR_ROWS * np.eye(basis.shape[1])
+    gram = labelled.T @ (label_weights[:, None] * labelled) + _PRIOR_ROWS * np.eye(basis.shape[1])
     h_rows = rows @ np.linalg.inv(gram)
     # A few trees estimate a row's variance poorly, so it is averaged with the pool's.
     variance = errors[:, start:].var(axis=0).sum(axis=1)
     noise = (variance + mass[start:] @ variance / (mass[start:].sum() or 1)) / 2
     for _ in range(n):
-        moves = h_rows / (1 + np.einsum("ij,ij->i", h_rows, rows))[:, None]
+        inflation = 1 + np.einsum("ij,ij->i", h_rows, rows)
+        moves = h_rows / inflation[:, None]
         towards = np.einsum("ij,ij->i", residuals, moves @ to_go) / n_members
         bias = residuals.reshape(-1, n_members, n_targets).mean(axis=1)
-        # A real label also averages away noise in the earlier ones, hence the plus sign.
-        gains = 2 * towards + (noise - (bias**2).sum(axis=1)) * np.einsum("ij,ij->i", moves, moves)
+        # The noise term is the variance that any real label here removes, whatever its value.
+        gains = 2 * towards + (noise * inflation - (bias**2).sum(axis=1)) * np.einsum(
+            "ij,ij->i", moves, moves
+        )
         pick = batch.add_best(gains)
         to_go = to_go - np.outer(moves[pick], residuals[pick])
         residuals = residuals - np.outer(rows @ moves[pick], residuals[pick])

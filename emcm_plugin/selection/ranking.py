@@ -1,5 +1,7 @@
 """Rank scores in a way that does not depend on how the pool was cut into blocks."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,14 +24,24 @@ def tie_keys(positions: Positions, seed: int) -> NDArray[np.uint64]:
     return keys ^ (keys >> np.uint64(31))
 
 
+def contenders(scores: Floats, n: int) -> Positions:
+    """Return the indices of a few scores that include the `n` highest and their ties."""
+    if n >= len(scores):
+        return np.arange(len(scores))
+    # The nth highest of a sample is a bound that is much quicker to find.
+    sample = scores[:: max(1, math.isqrt(len(scores) // n) // 2)]
+    cutoff = np.partition(sample, -n)[-n]
+    rows = np.flatnonzero(scores >= cutoff - 1e-9 * abs(cutoff))
+    if len(sample) < len(scores) and len(rows) < len(scores) // 2:
+        return rows[contenders(scores[rows], n)]
+    return rows
+
+
 def top(scores: Floats, positions: Positions, n: int, seed: int) -> Positions:
     """Return the indices of the `n` highest scores, best first."""
-    contenders = np.arange(len(scores))
-    if n < len(scores):
-        cutoff = np.partition(scores, -n)[-n]
-        contenders = np.flatnonzero(scores >= cutoff - 1e-9 * abs(cutoff))
-    order = np.lexsort((tie_keys(positions[contenders], seed), -settled(scores[contenders])))
-    return contenders[order[:n]]
+    rows = contenders(scores, n)
+    order = np.lexsort((tie_keys(positions[rows], seed), -settled(scores[rows])))
+    return rows[order[:n]]
 
 
 class Batch:

@@ -24,7 +24,6 @@ from emcm_plugin.strategies.shortlist import Shortlist, spread
 
 _MAX_COEFFICIENTS = 512  # bounds the one columns-by-columns matrix
 _FEW_ROWS, _FEW_SHARE = 10, 0.02  # the larger is how many extreme rows count as a few
-VW = 0.5
 
 
 @documented
@@ -115,10 +114,9 @@ def _choose(
     if phi is not None and not is_linear:
         views.append(phi(shortlist.query.models[0].features(shortlist.rows)))
     points = side_by_side([balanced(view, start, mass) for view in views])
-    doubt = np.sqrt(
-        ((opinion.guesses.mean(0) - predictions) ** 2 + VW * opinion.guesses.var(0)).sum(axis=1)
-    )
-    weights = (mass * doubt)[start:]
+    # A single member is noisier than a label, so its variance counts half.
+    doubt = (opinion.guesses.mean(axis=0) - predictions) ** 2 + opinion.guesses.var(axis=0) / 2
+    weights = (mass * np.sqrt(doubt.sum(axis=1)))[start:]
     cover(points[start:], points[:start], weights, batch, shortlist.n, favour_far=True)
 
 

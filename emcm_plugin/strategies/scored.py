@@ -18,7 +18,7 @@ from emcm_plugin.models.model import Model
 from emcm_plugin.pool.base import Result, Scan
 from emcm_plugin.scoring.ensemble import Ensemble
 from emcm_plugin.scoring.formulas import Committee, Extent
-from emcm_plugin.selection.ranking import settled, top
+from emcm_plugin.selection.ranking import contenders, settled, top
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.strategies.shortlist import spread
 
@@ -154,7 +154,8 @@ class _KeepTop:
 
     def visit(self, block: Table, offset: int) -> _Top:
         scores, extent = self.formula(block)
-        return self._best(np.arange(offset, offset + len(scores)), scores, extent)
+        rows = contenders(scores, self.n)
+        return self._best(offset + rows, scores[rows], extent)
 
     def merge(self, parts: list[_Top]) -> _Top:
         positions, scores, extents = zip(*parts, strict=True)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from emcm_plugin.aliases import Floats, Picks, Positions, Table
 from emcm_plugin.pool.base import Scan
@@ -14,7 +15,7 @@ from emcm_plugin.strategies.query import Query
 from emcm_plugin.tables.cells import row_hashes
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.coordinates import Encoder
-from emcm_plugin.tables.scaling import Unitless, unitless
+from emcm_plugin.tables.scaling import Unitless, column_extremes, unitless
 from emcm_plugin.tables.stacking import stack_rows
 
 SHORTLIST_ROWS = 4096
@@ -83,6 +84,9 @@ def spread(query: Query, shortlist: Shortlist | None = None) -> Picks:
     """Pick rows that represent the pool, away from any that are labelled."""
     shortlist = shortlist or Shortlist(query)
     points, start = shortlist.inputs.clipped, shortlist.n_labelled
+    # Scaled by its range, a column that separates clusters outweighs one of noise.
+    low, high = column_extremes(points, 0)
+    points = points @ sparse.diags(1 / np.where(high > low, high - low, 1))
     weights = shortlist.counts / shortlist.counts.sum()
     cover(points[start:], points[:start], weights, shortlist.batch, shortlist.n, favour_far=False)
     return shortlist.picks()

@@ -8,7 +8,7 @@ from scipy import sparse
 from emcm_plugin.aliases import Floats, Matrix
 
 _TAIL = 0.05  # the share of a column, at either end, that lies outside its bulk
-_FENCE = 2.0  # in widths of the bulk; about 8 standard deviations from a normal column's mean
+_FENCE = 3.0  # in widths of the bulk; about 11 standard deviations from a normal column's mean
 
 
 class Unitless(NamedTuple):

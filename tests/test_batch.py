@@ -1,0 +1,188 @@
+"""What emcm_batch_sampling promises beyond the shared contract."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from lightgbm import LGBMRegressor
+from modAL.models import ActiveLearner
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.linear_model import LinearRegression, PoissonRegressor, Ridge
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.neural_network import MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVR
+from support import Offer, make_rows, peak_memory, picks
+
+import emcm_plugin as emcm
+from emcm_plugin.selection import coverage, least_squares
+from emcm_plugin.selection.ranking import Batch
+from emcm_plugin.strategies import shortlist
+
+batch = emcm.emcm_batch_sampling
+TREES = LGBMRegressor(n_estimators=20, min_child_samples=3, verbose=-1)
+SCALE_FREE = [LinearRegression(), TREES, make_pipeline(StandardScaler(), SVR())]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "model",
+    [
+        *SCALE_FREE,
+        PoissonRegressor(),
+        GaussianProcessRegressor(alpha=0.1, normalize_y=True),
+        KNeighborsRegressor(),
+        MLPRegressor(hidden_layer_sizes=[8], solver="lbfgs", random_state=0),
+        RandomForestRegressor(10, random_state=0),
+    ],
+)
+def test_any_model_looks_where_it_has_no_labels(model):
+    X, y = make_rows(400)
+    seen = np.flatnonzero(X[:, 0] < 0)[:50]
+    pool = np.delete(X, seen, axis=0)
+    chosen = picks(batch, model.fit(X[seen], y[seen]), pool, X[seen], y[seen], n=20)
+    assert (pool[chosen, 0] > 0).mean() >= 0.7
+
+
+def test_it_beats_random_sampling_on_a_rare_steep_region():
+    X = np.random.default_rng(0).random((600, 3))
+    y = np.exp(8 * X[:, 0] * X[:, 1])
+    strategies = {"random": emcm.random_sampling, "batch": batch}
+    result = emcm.compare_strategies(
+        TREES, X, y, strategies, n_rounds=3, n_repeats=4, random_state=0, progress=False
+    )
+    assert result.summary().loc["batch", "relative_error"] < 0.9
+
+
+@pytest.mark.parametrize("model", SCALE_FREE)
+@pytest.mark.parametrize("convert", [np.asarray, pd.DataFrame])
+def test_copies_come_last(model, convert, data):
+    X, y, pool = data
+    rows = np.vstack([np.repeat(pool[:12], 5, axis=0), X[:3]])
+    X = convert(X)
+    chosen = picks(batch, clone(model).fit(X, y), convert(rows), X, y, n=17)
+    assert sorted(position // 5 for position in chosen[:12]) == list(range(12))
+    assert sorted(chosen[12:15]) == [60, 61, 62]
+    assert len(set(chosen)) == 17
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_matrix])
+def test_distinct_rows_outside_the_shortlist_are_found(convert, data, monkeypatch):
+    monkeypatch.setattr(shortlist, "SHORTLIST_ROWS", 20)
+    X, y, pool = data
+    rows = convert(np.vstack([np.repeat(pool[:1], 5000, axis=0), pool[1:4]]))
+    assert sorted(picks(batch, Ridge().fit(X, y), rows, convert(X), y, n=4))[1:] == [
+        5000,
+        5001,
+        5002,
+    ]
+
+
+@pytest.mark.parametrize("model", SCALE_FREE)
+def test_units_do_not_matter(model, data):
+    X, y, pool = data
+    expected = picks(batch, clone(model).fit(X, y), pool, X, y, n=10)
+    units = np.array([0.01, 1, 100, 7, 0.5])
+    X, pool, y = X * units, pool * units, y + 1000
+    assert picks(batch, clone(model).fit(X, y), pool, X, y, n=10) == expected
+
+
+@pytest.mark.parametrize("model", SCALE_FREE)
+@pytest.mark.parametrize("factor", [30, 1e9])
+def test_rows_of_extreme_leverage_are_left(model, factor, data):
+    X, y, pool = data
+    pool[:4] *= factor
+    assert min(picks(batch, clone(model).fit(X, y), pool, X, y, n=30)) >= 4
+
+
+@pytest.mark.parametrize("n_columns", [60, 700])
+def test_more_columns_than_labels(n_columns):
+    X, y = make_rows(120, n_columns)
+    pool = np.vstack([X[:20] + 1e-3, X[20:]])
+    assert min(picks(batch, LinearRegression().fit(X[:20], y[:20]), pool, X[:20], y[:20])) >= 20
+
+
+@pytest.mark.parametrize("sizes", [(40, 40, 40), (150, 60, 40), (3000, 2000, 1000)])
+@pytest.mark.parametrize("centres", [[[0, 0], [10, 0], [0, 10]], [[0, 0], [15, 0], [30, 0]]])
+def test_with_no_labels_each_cluster_gives_a_typical_row(sizes, centres):
+    cluster = np.repeat([0, 1, 2], sizes)
+    noise = np.random.default_rng(0).normal(size=(len(cluster), 2))
+    pool = (np.array(centres)[cluster] + noise) * [1, 1000]
+    positions, _ = ActiveLearner(Ridge(), batch).query(pool, n_instances=3, random_state=0)
+    assert sorted(cluster[positions]) == [0, 1, 2]
+
+
+def test_a_loop_from_nothing_one_row_at_a_time():
+    X, y = make_rows(30)
+    learner = ActiveLearner(LinearRegression(), batch)
+    for _ in range(5):
+        positions, rows = learner.query(X, random_state=0)
+        learner.teach(rows, y[positions])
+    assert len(np.unique(learner.y_training)) == 5
+
+
+def test_a_model_trained_elsewhere(data):
+    X, y, pool = data
+    model = Ridge().fit(X, y)
+    members = emcm.bootstrap_committee(model, X, y)
+    assert len(set(picks(batch, model, pool, None, None, committee=members))) == 5
+    with pytest.warns(UserWarning, match="Pass X_training"):
+        batch(model, pool)
+    with pytest.warns(UserWarning, match="all agree"):
+        batch(model, pool, committee=[model, model])
+
+
+def test_plugins_and_weights_count_but_n_jobs_does_not(data, register):
+    X, y, pool = data
+    problem = (batch, SVR().fit(X, y), pool, X, y, 15)
+    expected = picks(*problem)
+    assert picks(*problem, n_jobs=2) == expected
+    assert picks(*problem, fit_params={"sample_weight": X[:, 0] > 0}) != expected
+    register(Offer(lambda rows: rows[:, 3:]))
+    assert picks(*problem) != expected
+
+
+def test_no_pool_by_pool_matrix(monkeypatch):
+    monkeypatch.setattr(shortlist, "SHORTLIST_ROWS", 10**6)
+    X, y = make_rows(10_000)
+    with peak_memory() as peak:
+        picks(batch, SVR().fit(X[:50], y[:50]), X, X[:50], y[:50])
+    assert peak[0] < 200e6  # such a matrix would take 800 MB
+
+
+def test_linear_picks_against_actual_refits():
+    """With one guess there is no noise term, and the rule is exact."""
+    X, y = make_rows(60)
+    design, mass = np.column_stack([np.ones(60), X]), np.full(60, 1 / 60)
+
+    def fit(rows):
+        return design @ np.linalg.lstsq(design[rows], y[rows], rcond=None)[0]
+
+    rows, best = list(range(20)), fit(slice(None))
+    for _ in range(4):
+        options = [row for row in range(20, 60) if row not in rows]
+        rows.append(min(options, key=lambda row: np.sum((fit([*rows, row]) - best) ** 2)))
+    found, errors = Batch(np.zeros(40, dtype=bool)), (y - fit(slice(20)))[None, :, None]
+    basis = least_squares.orthonormal_basis(design, mass)
+    least_squares.steer_least_squares(basis, errors, mass, np.ones(20), found, 4)
+    assert [20 + pick for pick in found.picks] == rows[20:]
+
+
+def test_coverage_against_a_literal_loop():
+    X, weights = make_rows(43)[0], np.random.default_rng(0).random(40)
+    points, centres, expected = X[3:], list(X[:3]), []
+
+    def terms(centres):
+        return weights * np.min([((points - c) ** 2).sum(axis=1) for c in centres], axis=0)
+
+    for _ in range(6):
+        now = terms(centres)
+        savings = [(now - terms([*centres, point])).sum() for point in points]
+        expected.append(int(np.argmax(savings * now)))
+        centres.append(points[expected[-1]])
+    found = Batch(np.zeros(40, dtype=bool))
+    coverage.cover(points, X[:3], weights, found, 6, favour_far=True)
+    assert found.picks == expected
