@@ -1,5 +1,6 @@
 """Fit copies of a model to bootstrap resamples of its labelled rows."""
 
+import copy
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 
 import joblib
 import numpy as np
+from sklearn import config_context
 from sklearn.utils.parallel import Parallel, delayed
 
 from emcm_plugin.aliases import Estimator, FitParams, Floats, Positions, Seed, Table
@@ -90,7 +92,10 @@ def fit_members(
         if is_search(model.core):
             job.estimator = job.fit(blank_copy(model.estimator), np.arange(len(y)), seeds[0])
         if not job.in_parallel:
-            return [job.member(seed) for seed in seeds]
+            first = job.member(seeds[0])
+            # The rest have the same settings, and checking them is a tenth of a small linear fit.
+            with config_context(skip_parameter_validation=True):
+                return [first, *map(job.member, seeds[1:])]
         return list(Parallel(n_jobs=n_jobs)(delayed(job.member)(seed) for seed in seeds))
 
 
@@ -127,7 +132,7 @@ class _Bootstrap:
     def _attempts(self, rng: np.random.Generator) -> Iterator[tuple[Estimator, Positions]]:
         n_rows = len(self.y)
         rows = rng.integers(n_rows, size=n_rows)
-        yield blank_copy(self.estimator), rows
+        yield copy.deepcopy(self._blank), rows
         fitted = self._fitted_to_all_rows
         # Keep the draw if only a transformer objects, as to a category that it missed.
         # Drawing again would hide how little is known about that category.
@@ -136,6 +141,10 @@ class _Bootstrap:
         for _ in range(_MAX_DRAWS - 1):
             yield blank_copy(fitted, keep_steps=True), rng.integers(n_rows, size=n_rows)
         yield blank_copy(fitted, keep_steps=True), np.concatenate([np.arange(n_rows), rows])
+
+    @cached_property
+    def _blank(self) -> Estimator:
+        return blank_copy(self.estimator)
 
     @cached_property
     def _fitted_to_all_rows(self) -> Estimator:
@@ -148,9 +157,8 @@ class _Bootstrap:
             ) from error
 
     def _checked(self, member: Estimator) -> Estimator:
-        model = Model(member)
-        core = model.core
-        is_robust = is_booster(core) or is_plain_linear(core) or hasattr(core, "n_estimators_")
-        if (model.core is not member or not is_robust) and np.isnan(model.predict(self.X)).any():
+        """Refuse a member that cannot predict the rows that it did not see."""
+        always_predicts = is_plain_linear(member) or is_booster(member)
+        if not always_predicts and np.isnan(Model(member).predict(self.X)).any():
             raise ValueError("it predicts NaN")
         return member

@@ -1,3 +1,8 @@
+import os
+
+# Tests run two at a time on tiny tables, where spinning OpenMP threads only slow each other.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 import numpy as np
 import pytest
 from support import make_rows

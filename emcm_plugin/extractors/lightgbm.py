@@ -1,5 +1,6 @@
 """Super features of LightGBM's trees, read from the booster's text."""
 
+import re
 import sys
 from typing import Any
 
@@ -12,6 +13,7 @@ from emcm_plugin.models.libraries import is_lightgbm
 
 # The bits of a split's decision_type.
 _CATEGORICAL, _DEFAULT_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
+_FIELD = re.compile(r"\n(\w+)=(.*)")
 _ZERO_BAND = float(np.float32(1e-35))
 
 
@@ -28,9 +30,7 @@ class LightGBMFeatures(TreeFeatures):
         # The text is several times quicker to get than dump_model(), and has all the digits.
         text, _, settings = estimator.booster_.model_to_string().partition("\nend of trees")
         header, *sections = text.split("\nTree=")
-        self.trees = [
-            dict(line.partition("=")[::2] for line in section.splitlines()) for section in sections
-        ]
+        self.trees = [dict(_FIELD.findall(section)) for section in sections]
         self.has_linear_leaves = any(tree.get("is_linear") == "1" for tree in self.trees)
         is_averaged = "\naverage_output" in header
         self.divisor = len(self.trees) if is_averaged else 1

@@ -26,12 +26,12 @@ def is_booster(estimator: Estimator) -> bool:
 
 def has_stock_predict(estimator: Estimator, *packages: str) -> bool:
     """Tell whether `predict` is still the one that one of `packages` defines."""
-    owner = next((cls for cls in type(estimator).__mro__ if "predict" in vars(cls)), None)
-    return (
-        owner is not None
-        and "predict" not in getattr(estimator, "__dict__", ())
-        and owner.__module__.startswith(tuple(f"{package}." for package in packages))
-    )
+    if "predict" in getattr(estimator, "__dict__", ()):
+        return False
+    for cls in type(estimator).__mro__:
+        if "predict" in cls.__dict__:
+            return any(cls.__module__.startswith(f"{package}.") for package in packages)
+    return False
 
 
 def is_plain_linear(estimator: Estimator) -> bool:

@@ -10,6 +10,7 @@ from sklearn.base import is_classifier
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -18,6 +19,9 @@ from emcm_plugin.models.inputs import Reader, recorded_names
 from emcm_plugin.models.libraries import has_stock_predict, is_catboost
 from emcm_plugin.optional import is_instance
 from emcm_plugin.tables.containers import copy_of
+
+# On a small pool their predict spends several times longer on checks than on arithmetic.
+_DOT_PRODUCTS = (LinearRegression, Ridge, Lasso, ElasticNet)
 
 
 def is_search(estimator: Estimator) -> bool:
@@ -161,13 +165,20 @@ class Model:
         if not self.is_transparent:
             return _columns(self.estimator.predict(copy_of(X)), X)
         features = self.features(X) if features is None else features
-        return self.in_label_units(_columns(self.core.predict(features), X))
+        core = self.core
+        if type(core) in _DOT_PRODUCTS and _is_clean_array(features, core.n_features_in_):
+            return self.in_label_units(_columns(features @ core.coef_.T + core.intercept_, X))
+        return self.in_label_units(_columns(core.predict(features), X))
 
     def in_label_units(self, predictions: Floats) -> Floats:
         """Take the final estimator's (rows, targets) predictions back through the wrappers."""
         for transformer in self.target_transformers:
             predictions = _columns(transformer.inverse_transform(predictions), predictions)
         return predictions
+
+
+def _is_clean_array(X: Table, n_columns: int) -> bool:
+    return type(X) is np.ndarray and X.shape[1:] == (n_columns,) and bool(np.isfinite(X).all())
 
 
 def _columns(values: object, rows: Table) -> Floats:
