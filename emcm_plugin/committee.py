@@ -132,7 +132,9 @@ class _Bootstrap:
     def _attempts(self, rng: np.random.Generator) -> Iterator[tuple[Estimator, Positions]]:
         n_rows = len(self.y)
         rows = rng.integers(n_rows, size=n_rows)
-        yield copy.deepcopy(self._blank), rows
+        # Quicker than a clone, but it would also copy a pipeline's frozen transformers.
+        is_bare = Model(self.estimator).core is self.estimator
+        yield copy.deepcopy(self._blank) if is_bare else blank_copy(self.estimator), rows
         fitted = self._fitted_to_all_rows
         # Keep the draw if only a transformer objects, as to a category that it missed.
         # Drawing again would hide how little is known about that category.

@@ -223,10 +223,18 @@ def test_xgboost_from_a_model_file_needs_a_committee(data):
     assert picks(emcm.emcm_gbdt_sampling, loaded, pool, None, None, committee=members) == expected
 
 
+class Stateless(BaseEstimator):
+    def fit(self, X, y):
+        return self
+
+    def transform(self, X):
+        return X
+
+
 def rare_levels():
     X = pd.DataFrame({"x": np.arange(12.0), "kind": list("aabcdefghijk")})
     columns = make_column_transformer((OneHotEncoder(), ["kind"]), remainder="passthrough")
-    return make_pipeline(columns, Ridge()), X, np.sin(X["x"])
+    return make_pipeline(Stateless(), columns, Ridge()), X, np.sin(X["x"])
 
 
 def nearly_empty_column():

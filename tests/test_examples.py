@@ -80,10 +80,11 @@ def test_the_label_benchmark(table):
 
 
 @pytest.mark.parametrize(
-    "options", [{"sep": ";"}, {"header": False}, {"decimal": ","}, {"index": True}]
+    "options", [{"sep": ";", "decimal": ","}, {"header": False}, {"decimal": ","}, {"index": True}]
 )
 def test_a_table_that_would_be_misread_is_refused(table, options):
     read_table = runpy.run_path(BENCHMARKS / "common.py")["read_table"]
+    table.to_csv("yacht.csv", index=False, sep=";")
     X, y = read_table(Path("yacht.csv"))
     assert X.shape == (100, 5) and np.allclose(y, table["y"])
     table.to_csv("other.csv", **{"index": False, **options})

@@ -37,7 +37,9 @@ def test_nan_is_still_refused_unless_allowed(wrap):
 def test_teaching_keeps_categories_and_matches_columns(new_labels, dtype):
     X = pd.DataFrame({"kind": pd.Categorical(["b", "a"], ["b", "a"]), "on": [True, False]})
     learner = ActiveLearner(LGBMRegressor(verbose=-1), X_training=X, y_training=pd.Series([1, 2]))
-    learner.teach(pd.DataFrame({"on": [True], "kind": pd.Series(["c"], dtype=dtype)}), new_labels)
+    new = {"on": pd.array([True], "boolean"), "kind": pd.Series(["c"], dtype=dtype)}
+    learner.teach(pd.DataFrame(new), new_labels)
+    assert learner.X_training["on"].dtype == bool
     assert learner.X_training["kind"].cat.categories.tolist() == ["b", "a", "c"]
     assert learner.X_training.to_numpy().tolist() == [["b", True], ["a", False], ["c", True]]
     assert learner.y_training.tolist() == [1, 2, 9]

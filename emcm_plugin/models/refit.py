@@ -64,9 +64,16 @@ def _with_inner(wrapper: Estimator, name: str, inner: Estimator, keep_steps: boo
     return shell
 
 
+class _KeptStep(FrozenEstimator):  # type: ignore[misc]
+    """A frozen transformer that may be stateless, which FrozenEstimator takes for unfitted."""
+
+    def fit(self, *args: Any, **kwargs: Any) -> "_KeptStep":
+        return self
+
+
 def _step_copy(step: Estimator, keep: bool) -> Estimator:
     if keep and hasattr(step, "transform"):
-        return FrozenEstimator(step)
+        return _KeptStep(step)
     return _silent_clone(step)
 
 

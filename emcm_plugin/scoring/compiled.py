@@ -28,10 +28,10 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 @cache
 def load_kernels() -> ModuleType | None:
-    """Import the kernels, or return None where Numba is not installed."""
+    """Import the kernels, or return None where Numba is missing or has nowhere to cache."""
     try:
         return importlib.import_module("emcm_plugin.scoring.kernels")
-    except ImportError:
+    except (ImportError, RuntimeError):
         return None
 
 

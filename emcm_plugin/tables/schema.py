@@ -138,6 +138,8 @@ def _like_column(column: pd.Series, wanted: Any) -> Any:
         if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
             return column
         numbers = to_floats(column)
+        if wanted.kind == "b" and np.isin(numbers[~np.isnan(numbers)], (0, 1)).all():
+            return pd.array(numbers, "boolean") if column.hasnans else numbers.astype(bool)
         whole = wanted.kind in "iu" and bool((numbers % 1 == 0).all())
         return numbers.astype(np.int64) if whole else numbers
     if wanted == np.dtype(object):

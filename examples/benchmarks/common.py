@@ -1,6 +1,7 @@
 """What the benchmark scripts share: reading tables, saving results and printing them."""
 
 import argparse
+import csv
 from collections.abc import Callable
 from pathlib import Path
 
@@ -23,15 +24,20 @@ def study_parser(description: str | None, out: str) -> argparse.ArgumentParser:
 
 def read_table(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Return features scaled to [0, 1], with text one-hot encoded, and the last column."""
-    remedy = "Save it as UTF-8 with commas, decimal points, one header row and no empty cells."
+    remedy = "Save it as UTF-8 with one header row, decimal points, and the target last."
     try:
-        table = pd.read_csv(path, skipinitialspace=True)
-    except (OSError, ValueError) as error:
+        table = pd.read_csv(path, sep=None, engine="python", skipinitialspace=True)
+    except (OSError, ValueError, csv.Error) as error:
         raise SystemExit(f"Cannot read {path}: {error}. {remedy}") from error
     has_surplus_cells = not isinstance(table.index, pd.RangeIndex)
     table = table.dropna(how="all")
-    share_of_numbers = table.apply(pd.to_numeric, errors="coerce").notna().mean()
+    if len(table) < 10:
+        raise SystemExit(f"Cannot use {path}: it has fewer than 10 rows.")
+    numbers = table.apply(pd.to_numeric, errors="coerce").astype(float)
+    share_of_numbers, y = numbers.notna().mean(), numbers.iloc[:, -1].to_numpy()
     problems = {
+        "it holds infinity": np.isinf(numbers).any(axis=None),
+        "its last row is a total": y[-1] != 0 and np.isclose(y[-1], y[:-1].sum()),
         "it has only one column": table.shape[1] < 2,
         "its rows are longer than its header": has_surplus_cells,
         "it has no header row": pd.to_numeric(table.columns, errors="coerce").notna().any(),
