@@ -83,8 +83,6 @@ def _leaf_values(tree: dict[str, Any]) -> Floats:
     n_targets = int(tree["tree_param"]["size_leaf_vector"])
     if n_targets <= 1:
         return np.array(tree["split_conditions"], dtype=np.float32).astype(np.float64)
-    if "leaf_weights" not in tree:  # before XGBoost 3.2
-        return np.array(tree["base_weights"], dtype=np.float64).reshape(-1, n_targets)
     # At a leaf, the right child's slot holds the row of its weights.
     rows = np.where(np.array(tree["left_children"]) < 0, tree["right_children"], 0)
     return np.array(tree["leaf_weights"], dtype=np.float64).reshape(-1, n_targets)[rows]
