@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tracemalloc
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import emcm_plugin as emcm
 
 ROOT = Path(__file__).resolve().parent.parent
+LIGHTGBM_FITS_POLARS = not version("lightgbm").startswith("4.6.")
 
 TOP_K = [emcm.emcm_linear_sampling, emcm.emcm_gbdt_sampling, emcm.qbc_sampling]
 BOOTSTRAPPING = [*TOP_K, emcm.lcmd_sampling]

@@ -86,7 +86,8 @@ def test_units_do_not_matter(model, data):
     X, y, pool = data
     expected = picks(batch, clone(model).fit(X, y), pool, X, y, n=10)
     units = np.array([0.01, 1, 100, 7, 0.5])
-    X, pool, y = X * units, pool * units, y + 1000
+    X, pool = X * units, pool * units
+    y = y * 4 if model is TREES else y + 1000  # an offset changes LightGBM's own float32 fit
     assert picks(batch, clone(model).fit(X, y), pool, X, y, n=10) == expected
 
 

@@ -22,7 +22,7 @@ from sklearn.ensemble import (
 from sklearn.linear_model import PoissonRegressor, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import Offer, make_rows, peak_memory, run_python, seeded
+from support import LIGHTGBM_FITS_POLARS, Offer, make_rows, peak_memory, run_python, seeded
 from xgboost import XGBRegressor
 
 import emcm_plugin as emcm
@@ -138,6 +138,8 @@ def test_more_thresholds_than_a_byte_can_rank():
 def test_wrappers_and_containers_reach_the_kernels(last, wrap, convert, data):
     X, y, pool = data
     X, pool = convert(X), convert(pool)
+    if isinstance(X, pl.DataFrame) and isinstance(last, LGBMRegressor) and not LIGHTGBM_FITS_POLARS:
+        pytest.skip("this LightGBM cannot fit a Polars frame")
     model = wrap(clone(last)).fit(X, y)
     members = emcm.bootstrap_committee(model, X, y, random_state=0)
     assert both_paths(model, members, pool, rtol=1e-8)

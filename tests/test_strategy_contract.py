@@ -16,6 +16,7 @@ from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from support import (
+    LIGHTGBM_FITS_POLARS,
     NEED_LABELS,
     STRATEGIES,
     USE_MODEL,
@@ -124,7 +125,8 @@ def test_same_picks_in_every_container(strategy, container):
 
     expected = query(X[:60], X[60:])
     assert query(X[:60], convert(X[60:])) == expected
-    if container not in ("int16", "lil", "coo"):  # LightGBM's own fit warns of these
+    own_fit_objects = ["int16", "lil", "coo"] + ([] if LIGHTGBM_FITS_POLARS else ["polars"])
+    if container not in own_fit_objects:
         assert query(convert(X[:60]), convert(X[60:])) == expected
     assert query(named(X[:60]), named(X[60:]).to_numpy()) == expected
 

@@ -59,7 +59,8 @@ class Shortlist:
         firsts, self.counts = firsts[order], counts[order].astype(np.float64)
         self.positions = self.sample[firsts]
         self.rows = take_rows(rows, np.concatenate([np.arange(start), start + firsts]))
-        self.batch = Batch(np.isin(hashes[start + firsts], hashes[:start]))
+        # NumPy 2.0's default method overflows on large unsigned values.
+        self.batch = Batch(np.isin(hashes[start + firsts], hashes[:start], kind="sort"))
 
     @cached_property
     def inputs(self) -> Unitless:
