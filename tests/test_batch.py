@@ -116,6 +116,13 @@ def test_with_no_labels_each_cluster_gives_a_typical_row(sizes, centres):
     assert sorted(cluster[positions]) == [0, 1, 2]
 
 
+def test_with_no_labels_a_large_cluster_does_not_take_a_small_ones_row():
+    cluster = np.repeat([0, 1, 2], [500, 50, 10])
+    pool = np.random.default_rng(0).normal(10 * cluster, 0.7)[:, None]
+    positions, _ = batch(Ridge(), pool, 3, random_state=0)
+    np.testing.assert_allclose(np.sort(pool[positions, 0]), [0, 10, 20], atol=0.7)
+
+
 def test_a_loop_from_nothing_one_row_at_a_time():
     X, y = make_rows(30)
     learner = ActiveLearner(LinearRegression(), batch)

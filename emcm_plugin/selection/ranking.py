@@ -1,6 +1,8 @@
 """Rank scores in a way that does not depend on how the pool was cut into blocks."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,3 +77,11 @@ class Batch:
         self.picks.append(pick)
         self.gains.append(float(best))
         return pick
+
+    @contextmanager
+    def replacing(self, slot: int) -> Iterator[None]:
+        """Give back one pick. The one made in this block takes its place and its gain."""
+        self.is_open[self.picks.pop(slot)] = True
+        yield
+        self.picks.insert(slot, self.picks.pop())
+        self.gains.pop()

@@ -19,6 +19,7 @@ from emcm_plugin.tables.scaling import Unitless, column_extremes, unitless
 from emcm_plugin.tables.stacking import stack_rows
 
 SHORTLIST_ROWS = 4096
+_REVISITED_PICKS = 5
 
 
 class Shortlist:
@@ -89,7 +90,13 @@ def spread(query: Query, shortlist: Shortlist | None = None) -> Picks:
     low, high = column_extremes(points, 0)
     points = points @ sparse.diags(1 / np.where(high > low, high - low, 1))
     weights = shortlist.counts / shortlist.counts.sum()
-    cover(points[start:], points[:start], weights, shortlist.batch, shortlist.n, favour_far=False)
+    batch = shortlist.batch
+    cover(points[start:], points[:start], weights, batch, shortlist.n, favour_far=False)
+    # The first picks were compromises between clusters, so make each again, given the rest.
+    for slot in range(min(shortlist.n, _REVISITED_PICKS)):
+        with batch.replacing(slot):
+            centres = points[[*range(start), *(start + pick for pick in batch.picks)]]
+            cover(points[start:], centres, weights, batch, 1, favour_far=False)
     return shortlist.picks()
 
 
