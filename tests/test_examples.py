@@ -79,6 +79,14 @@ def test_the_label_benchmark(table):
     assert len(errors) == errors.nunique() == 8 and errors[0] == 1
 
 
+def test_the_held_out_tables_can_be_read():
+    run_python(BENCHMARKS / "held_out_tables.py", "tables")
+    read_table = runpy.run_path(BENCHMARKS / "common.py")["read_table"]
+    tables = {path.stem: read_table(path) for path in Path("tables").iterdir()}
+    X, y = tables["Auto"]
+    assert len(tables) == 10 and X.shape == (392, 7) and y[:2].tolist() == [18, 15]
+
+
 @pytest.mark.parametrize(
     "options", [{"sep": ";", "decimal": ","}, {"header": False}, {"decimal": ","}, {"index": True}]
 )
