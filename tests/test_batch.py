@@ -179,7 +179,9 @@ def test_linear_picks_against_actual_refits():
     assert [20 + pick for pick in found.picks] == rows[20:]
 
 
-def test_coverage_against_a_literal_loop():
+@pytest.mark.parametrize("n_witnesses", [40, 8])
+def test_coverage_against_a_literal_loop(n_witnesses, monkeypatch):
+    monkeypatch.setattr(coverage, "MAX_WITNESSES", n_witnesses)
     X, weights = make_rows(43)[0], np.random.default_rng(0).random(40)
     points, centres, expected = X[3:], list(X[:3]), []
 
@@ -187,8 +189,11 @@ def test_coverage_against_a_literal_loop():
         return weights * np.min([((points - c) ** 2).sum(axis=1) for c in centres], axis=0)
 
     for _ in range(6):
-        now = terms(centres)
-        savings = [(now - terms([*centres, point])).sum() for point in points]
+        now, savings = terms(centres), []
+        for row, point in enumerate(points):
+            stands_for = np.where(np.arange(40) < n_witnesses, 40 / n_witnesses, 0)
+            stands_for[row] = 1
+            savings.append(stands_for @ (now - terms([*centres, point])))
         expected.append(int(np.argmax(savings * now)))
         centres.append(points[expected[-1]])
     found = Batch(np.zeros(40, dtype=bool))

@@ -35,8 +35,8 @@ def cover(
     savings = saved(np.arange(n_witnesses))
     for _ in range(n):
         own = weights * gaps
-        # A candidate that is no witness still covers itself.
-        gains = np.maximum(savings + np.where(is_witness, 0, own), own)
+        # A witness stands for several rows, but a candidate covers itself just once.
+        gains = np.maximum(savings - own * is_witness, 0) + own * is_witness.mean()
         pick = batch.add_best(np.sqrt(gains * own) if favour_far else gains)
         to_pick = nearest([points], [points[[pick]]])[1]
         closer = np.flatnonzero((to_pick < gaps) & is_witness)
