@@ -13,7 +13,7 @@ from sklearn.tree import ExtraTreeRegressor
 
 from emcm_plugin.aliases import Floats, Matrix
 from emcm_plugin.arguments import SEED_LIMIT
-from emcm_plugin.selection.distances import side_by_side
+from emcm_plugin.tables.stacking import side_by_side
 
 _MAX_COLUMNS = 256  # tried at a split, and kept as coordinates; this bounds time on wide tables
 

@@ -10,6 +10,7 @@ from emcm_plugin.extractors.registry import BUILT_INS, find_extractor
 from emcm_plugin.extractors.trees import TreeFeatures
 from emcm_plugin.models.model import Model
 from emcm_plugin.tables.containers import take_rows, to_floats
+from emcm_plugin.tables.stacking import side_by_side
 
 _VERIFIED_ROWS = 8
 
@@ -88,8 +89,7 @@ class _PerTarget:
         self.targets = np.repeat(np.arange(len(parts)), [phi.n_features or 0 for _, phi in parts])
 
     def __call__(self, X: Table) -> Matrix:
-        blocks = [phi(model.features(X)) for model, phi in self.parts]
-        return sparse.hstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.hstack(blocks)
+        return side_by_side([phi(model.features(X)) for model, phi in self.parts])
 
 
 def find_super_features(model: Model, rows: Table) -> SuperFeatures | None:

@@ -9,6 +9,7 @@ from emcm_plugin.aliases import Estimator, Matrix, Table
 from emcm_plugin.extractors.hooks import hookimpl
 from emcm_plugin.models.libraries import is_xgboost
 from emcm_plugin.tables.containers import to_floats
+from emcm_plugin.tables.stacking import side_by_side
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,7 @@ class LinearFeatures:
             x = x.copy()
             values = x.data if sparse.issparse(x) else x
             values[np.isnan(values)] = 0
-        ones = np.ones((x.shape[0], int(self.has_intercept)))
-        if sparse.issparse(x):
-            return sparse.hstack([sparse.csr_matrix(ones), x], format="csr")
-        return np.column_stack([ones, x])
+        return side_by_side([np.ones((x.shape[0], int(self.has_intercept))), x])
 
 
 @hookimpl

@@ -49,10 +49,3 @@ def nearest(points: Sequence[Matrix], centres: Sequence[Matrix]) -> tuple[Positi
 def stack_points(parts: Sequence[Matrix]) -> Matrix:
     """Stack dense or sparse points."""
     return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts)
-
-
-def side_by_side(parts: Sequence[Matrix]) -> Matrix:
-    """Join the columns of dense or sparse points."""
-    if any(map(sparse.issparse, parts)):
-        return sparse.hstack([sparse.csr_matrix(part) for part in parts], format="csr")
-    return np.hstack(parts)

@@ -15,12 +15,12 @@ from emcm_plugin.models.learners import labels_like, predict_mean
 from emcm_plugin.scoring.formulas import Extent
 from emcm_plugin.second_opinion import Opinion, guess_labels
 from emcm_plugin.selection.coverage import balanced, cover
-from emcm_plugin.selection.distances import side_by_side
 from emcm_plugin.selection.least_squares import orthonormal_basis, steer_least_squares
 from emcm_plugin.strategies.docstrings import documented
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.strategies.scored import given_members, warn_if_constant, warn_if_uninformative
 from emcm_plugin.strategies.shortlist import Shortlist, spread
+from emcm_plugin.tables.stacking import side_by_side
 
 _MAX_COEFFICIENTS = 512  # bounds the one columns-by-columns matrix
 _FEW_ROWS, _FEW_SHARE = 10, 0.02  # the larger is how many extreme rows count as a few

@@ -1,4 +1,4 @@
-"""Append rows to a table without losing its dtypes."""
+"""Join tables, by rows or by columns, without losing their dtypes or sparsity."""
 
 import sys
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from emcm_plugin.aliases import Table
+from emcm_plugin.aliases import Matrix, Table
 from emcm_plugin.optional import is_instance
 from emcm_plugin.tables.containers import as_table, is_polars, take_rows
 from emcm_plugin.tables.schema import Schema, check_width
@@ -36,6 +36,13 @@ def stack_rows(blocks: Sequence[Table]) -> Table:
     if isinstance(first, pd.DataFrame):
         return pd.concat(_share_levels(parts))
     return np.concatenate(parts)
+
+
+def side_by_side(parts: Sequence[Matrix]) -> Matrix:
+    """Join the columns of dense or sparse points."""
+    if any(map(sparse.issparse, parts)):
+        return sparse.hstack([sparse.csr_matrix(part) for part in parts], format="csr")
+    return np.column_stack(parts)
 
 
 def _share_levels(frames: list[pd.DataFrame]) -> list[pd.DataFrame]:
