@@ -8,6 +8,7 @@ from emcm_plugin.aliases import Floats, Matrix, Table
 from emcm_plugin.tables.cells import as_text
 from emcm_plugin.tables.containers import is_numeric, to_floats, to_pandas
 from emcm_plugin.tables.scaling import column_extremes, stored_cells
+from emcm_plugin.tables.stacking import side_by_side
 
 _MAX_DENSE_LEVELS = 256
 
@@ -42,9 +43,9 @@ class Encoder:
             return points
         frame = to_pandas(X)
         parts = [_one_hot(frame.iloc[:, at], levels) for at, levels in self.levels.items()]
-        if sum(map(len, self.levels.values())) > _MAX_DENSE_LEVELS:
-            return sparse.hstack([sparse.csr_matrix(points), *parts], format="csr")
-        return np.hstack([points, *(part.toarray() for part in parts)])
+        if sum(map(len, self.levels.values())) <= _MAX_DENSE_LEVELS:
+            parts = [part.toarray() for part in parts]
+        return side_by_side([points, *parts])
 
     def _numbers(self, X: Table) -> Matrix:
         if is_numeric(X):
