@@ -18,9 +18,9 @@ from sklearn.svm import SVR
 from support import Offer, make_rows, peak_memory, picks
 
 import emcm_plugin as emcm
+from emcm_plugin.batch import shortlist
 from emcm_plugin.selection import coverage, least_squares
 from emcm_plugin.selection.ranking import Batch
-from emcm_plugin.strategies import shortlist
 
 batch = emcm.emcm_batch_sampling
 TREES = LGBMRegressor(n_estimators=20, min_child_samples=3, verbose=-1)

@@ -8,15 +8,15 @@ import numpy as np
 from scipy import sparse
 
 from emcm_plugin.aliases import Estimator, Matrix, Picks, Seed, Table
+from emcm_plugin.batch.shortlist import spread
+from emcm_plugin.committee.formulas import Extent
 from emcm_plugin.models.learners import labels_like, predict_mean, transformed
 from emcm_plugin.models.model import Model
 from emcm_plugin.pool.base import Scan, stored_width
-from emcm_plugin.scoring.formulas import Extent
+from emcm_plugin.query.diagnostics import warn_if_constant
+from emcm_plugin.query.inputs import Query
 from emcm_plugin.selection.farthest import FindLeaders, Leaders, farthest_first
 from emcm_plugin.strategies.docstrings import documented
-from emcm_plugin.strategies.query import Query
-from emcm_plugin.strategies.scored import warn_if_constant
-from emcm_plugin.strategies.shortlist import spread
 from emcm_plugin.tables.coordinates import Encoder
 from emcm_plugin.tables.stacking import stack_rows
 

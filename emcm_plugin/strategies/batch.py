@@ -8,18 +8,19 @@ import numpy as np
 
 from emcm_plugin.aliases import Estimator, FitParams, Floats, Matrix, Picks, Seed, Table
 from emcm_plugin.arguments import check_n_members
+from emcm_plugin.batch.shortlist import Shortlist, spread
+from emcm_plugin.committee.formulas import Extent
+from emcm_plugin.committee.guesser import Opinion, guess_labels
 from emcm_plugin.extractors.features import SuperFeatures, find_super_features
 from emcm_plugin.extractors.linear import LinearFeatures
 from emcm_plugin.models.fit_params import member_fit_params, sample_weights
 from emcm_plugin.models.learners import labels_like, predict_mean
-from emcm_plugin.scoring.formulas import Extent
-from emcm_plugin.second_opinion import Opinion, guess_labels
+from emcm_plugin.query.diagnostics import warn_if_constant, warn_if_uninformative
+from emcm_plugin.query.inputs import Query
+from emcm_plugin.query.members import given_members
 from emcm_plugin.selection.coverage import balanced, cover
 from emcm_plugin.selection.least_squares import orthonormal_basis, steer_least_squares
 from emcm_plugin.strategies.docstrings import documented
-from emcm_plugin.strategies.query import Query
-from emcm_plugin.strategies.scored import given_members, warn_if_constant, warn_if_uninformative
-from emcm_plugin.strategies.shortlist import Shortlist, spread
 from emcm_plugin.tables.stacking import side_by_side
 
 _MAX_COEFFICIENTS = 512  # bounds the one columns-by-columns matrix

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from emcm_plugin.aliases import Estimator, FitParams, Picks, Seed, Table
+from emcm_plugin.batch.shortlist import descending, spread
+from emcm_plugin.query.diagnostics import warn_if_uninformative
+from emcm_plugin.query.inputs import Query
+from emcm_plugin.query.members import convene, scan_with
 from emcm_plugin.selection.clusters import split_largest_clusters
 from emcm_plugin.selection.ranking import Batch, settled
 from emcm_plugin.strategies.docstrings import documented
-from emcm_plugin.strategies.query import Query
-from emcm_plugin.strategies.scored import KeepRows, convene, scan_with, warn_if_uninformative
-from emcm_plugin.strategies.shortlist import descending, spread
+from emcm_plugin.strategies.scored import KeepRows
 
 MAX_CLUSTERED_ROWS = 100_000
 

@@ -6,10 +6,11 @@ from typing import Any
 from emcm_plugin.aliases import Estimator, FitParams, Floats, Matrix, Seed, Table
 from emcm_plugin.extractors.features import require_super_features
 from emcm_plugin.pool.base import Scan
+from emcm_plugin.query.inputs import Query
+from emcm_plugin.query.members import convene
 from emcm_plugin.selection.distances import stack_points
 from emcm_plugin.strategies.docstrings import documented
-from emcm_plugin.strategies.query import Query
-from emcm_plugin.strategies.scored import all_scores, convene
+from emcm_plugin.strategies.scored import all_scores
 
 
 @documented

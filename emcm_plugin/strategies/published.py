@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from emcm_plugin.aliases import Estimator, FitParams, Picks, Seed, Table
+from emcm_plugin.query.inputs import Query
+from emcm_plugin.query.members import convene
 from emcm_plugin.strategies.docstrings import documented
-from emcm_plugin.strategies.query import Query
-from emcm_plugin.strategies.scored import best_rows, convene
+from emcm_plugin.strategies.scored import best_rows
 
 
 @documented

@@ -11,7 +11,7 @@ from sklearn.datasets import make_friedman1
 from sklearn.linear_model import LinearRegression
 
 import emcm_plugin as emcm
-from emcm_plugin.strategies import shortlist
+from emcm_plugin.batch import shortlist
 
 
 def with_shortlist(

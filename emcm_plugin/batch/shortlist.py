@@ -9,9 +9,9 @@ from scipy import sparse
 
 from emcm_plugin.aliases import Floats, Picks, Positions, Table
 from emcm_plugin.pool.base import Scan
+from emcm_plugin.query.inputs import Query
 from emcm_plugin.selection.coverage import cover
 from emcm_plugin.selection.ranking import Batch
-from emcm_plugin.strategies.query import Query
 from emcm_plugin.tables.cells import row_hashes
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.coordinates import Encoder

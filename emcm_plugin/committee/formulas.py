@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emcm_plugin.aliases import Floats, Table
-from emcm_plugin.scoring.ensemble import Ensemble
+from emcm_plugin.committee.ensemble import Ensemble
 
 
 class Extent(NamedTuple):

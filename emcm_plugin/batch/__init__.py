@@ -1,0 +1,1 @@
+"""Our own batch rule: the problem, its shortlist, and which criterion suits which model."""

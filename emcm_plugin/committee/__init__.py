@@ -1,0 +1,5 @@
+"""Many models at once: bootstrap members, their predictions, and the label guesser."""
+
+from emcm_plugin.committee.bootstrap import bootstrap_committee
+
+__all__ = ["bootstrap_committee"]  # released pickles name it here
