@@ -17,8 +17,10 @@ from emcm_plugin.strategies.measures import (
     super_features,
 )
 from emcm_plugin.strategies.published import emcm_gbdt_sampling, emcm_linear_sampling, qbc_sampling
+from emcm_plugin.warning import EmcmWarning
 
 __all__ = [
+    "EmcmWarning",
     "bootstrap_committee",
     "committee_variance",
     "compare_strategies",

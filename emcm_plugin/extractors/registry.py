@@ -2,7 +2,6 @@
 
 import inspect
 import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import metadata
@@ -11,6 +10,7 @@ import pluggy
 
 from emcm_plugin.aliases import Estimator, Extractor
 from emcm_plugin.extractors import catboost, hooks, lightgbm, linear, sklearn_trees, xgboost
+from emcm_plugin.warning import warn
 
 BUILT_INS = (linear, sklearn_trees, xgboost, lightgbm, catboost)
 
@@ -76,7 +76,7 @@ def find_extractor(estimator: Estimator) -> tuple[str, Extractor] | None:
         except Exception as error:
             if any(hook.plugin is plugin for plugin in BUILT_INS):
                 raise
-            warnings.warn(f"Skipped plugin {name}, which raised {error!r}.", stacklevel=2)
+            warn(f"Skipped plugin {name}, which raised {error!r}.")
             continue
         if callable(extractor):
             return name, extractor
@@ -131,7 +131,7 @@ def _load_installed(manager: pluggy.PluginManager) -> None:
         except Exception as error:
             problems.append(f"Skipped plugin {entry.name} ({entry.value}): {error!r}")
     for problem in problems:
-        warnings.warn(problem, stacklevel=2)
+        warn(problem)
 
 
 def _name_of(plugin: object) -> str:

@@ -1,9 +1,8 @@
 """Warn when a model or its committee cannot tell the pool's rows apart."""
 
-import warnings
-
 from emcm_plugin.committee.formulas import Extent
 from emcm_plugin.query.inputs import Query
+from emcm_plugin.warning import warn
 
 
 def warn_if_constant(
@@ -17,10 +16,9 @@ def warn_if_constant(
             return False
     elif not Extent.merge([extent, Extent.of(query.predict(query.X))]).is_constant:
         return False
-    warnings.warn(
+    warn(
         f"{query.models[0].name} predicts a constant. {outcome} Label more rows, or let the "
-        "model fit fewer: by default LightGBM and HistGradientBoosting need 40 to make a split.",
-        stacklevel=2,
+        "model fit fewer: by default LightGBM and HistGradientBoosting need 40 to make a split."
     )
     return True
 
@@ -32,10 +30,9 @@ def warn_if_uninformative(
     if warn_if_constant(query, extent, outcome):
         return True
     if extent.members_agree:
-        warnings.warn(
+        warn(
             f"The committee's members all agree on every pool row. {outcome} Either the model "
             "fits the labels exactly, or the members were fitted to the same rows, as a "
-            "CommitteeRegressor's are unless it is taught with bootstrap=True.",
-            stacklevel=2,
+            "CommitteeRegressor's are unless it is taught with bootstrap=True."
         )
     return extent.members_agree

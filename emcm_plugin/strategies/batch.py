@@ -1,6 +1,5 @@
 """Our own batch strategy. docs/batch.md explains the rule."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,6 +21,7 @@ from emcm_plugin.selection.coverage import balanced, cover
 from emcm_plugin.selection.least_squares import orthonormal_basis, steer_least_squares
 from emcm_plugin.strategies.docstrings import documented
 from emcm_plugin.tables.stacking import side_by_side
+from emcm_plugin.warning import warn
 
 _MAX_COEFFICIENTS = 512  # bounds the one columns-by-columns matrix
 _FEW_ROWS, _FEW_SHARE = 10, 0.02  # the larger is how many extreme rows count as a few
@@ -64,10 +64,9 @@ def emcm_batch_sampling(
     if members or (n_labelled > 1 and query.y is not None):
         query.require_fitted()
     elif query.is_fitted and n_labelled != 1:
-        warnings.warn(
+        warn(
             "The model is fitted, but its labelled rows are unknown. Returning rows spread over "
-            "the pool. Pass X_training and y_training for better picks.",
-            stacklevel=2,
+            "the pool. Pass X_training and y_training for better picks."
         )
     query.check_rows()
     if not members and (n_labelled < 2 or query.y is None):
