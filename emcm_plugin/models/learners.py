@@ -28,18 +28,20 @@ def members_of(committee: Iterable[Estimator]) -> list[Model]:
     return models
 
 
-def labelled_rows(regressor: Estimator, X: Any, y: Any) -> tuple[Table | None, Floats | None]:
+def labelled_rows(
+    regressor: Estimator, X: Any, y: Any, with_gaps: bool = False
+) -> tuple[Table | None, Floats | None]:
     """Return the rows and labels that were passed, or else the learner's own."""
     if X is None and y is not None:
         raise ValueError("y_training was given without X_training. Pass both.")
     if X is None and isinstance(regressor, BaseCommittee):
-        return _pooled([labelled_rows(learner, None, None) for learner in regressor])
+        return _pooled([labelled_rows(learner, None, None, with_gaps) for learner in regressor])
     if X is None and isinstance(regressor, BaseLearner):
         X, y = getattr(regressor, "X_training", None), getattr(regressor, "y_training", None)
     if X is None:
         return None, None
     rows = as_table(X, "X_training")
-    labels = None if y is None else as_labels(y, rows.shape[0], "y_training")
+    labels = None if y is None else as_labels(y, rows.shape[0], "y_training", with_gaps=with_gaps)
     return (rows, labels) if rows.shape[0] else (None, None)
 
 

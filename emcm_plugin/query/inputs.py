@@ -46,12 +46,14 @@ class Query:
         y_training: Any = None,
         random_state: Seed = None,
         progress: bool = False,
+        *,
+        with_gaps: bool = False,
     ) -> None:
         self.n = check_count(n_instances, "n_instances")
         self.rng = as_generator(random_state)
         self.regressor = regressor
         self.models = [] if regressor is None else models_of(regressor)
-        self.X, self.y = labelled_rows(regressor, X_training, y_training)
+        self.X, self.y = labelled_rows(regressor, X_training, y_training, with_gaps)
         self.pool = open_pool(X_pool, progress)
         if not self.pool.n_rows:
             raise ValueError("X_pool is empty. Give it at least one row.")

@@ -57,8 +57,11 @@ def _array_from_rows(rows: Any, name: str) -> Table:
     return np.asarray(rows, dtype=object) if array.dtype.kind in "US" else array
 
 
-def as_labels(y: Any, n_rows: int, name: str) -> Floats:
-    """Return finite float64 labels, flat for one target and (rows, targets) for several."""
+def as_labels(y: Any, n_rows: int, name: str, *, with_gaps: bool = False) -> Floats:
+    """Return float64 labels, flat for one target and (rows, targets) for several.
+
+    They are finite, except that `with_gaps` lets a row leave some of its targets NaN.
+    """
     table = as_table(y, name)
     try:
         labels = to_floats(table.toarray() if sparse.issparse(table) else table)
@@ -69,10 +72,15 @@ def as_labels(y: Any, n_rows: int, name: str) -> Floats:
             f"{name} has shape {labels.shape}, but there are {n_rows} labelled rows. "
             "Their lengths must match: give one label, or one row of targets, for each."
         )
-    if not np.isfinite(labels).all():
+    refused = ~np.isfinite(labels)
+    if with_gaps and labels.ndim == 2:
+        refused = np.isinf(labels) | refused.all(axis=1, keepdims=True)
+    if refused.any():
         raise ValueError(
             f"The labels in {name} contain NaN or infinity, first at position "
-            f"{np.argwhere(~np.isfinite(labels))[0, 0]}. Move unlabelled rows to the pool."
+            f"{np.argwhere(refused)[0, 0]}. Take rows with no label out of the labelled rows. "
+            "emcm_batch_sampling takes them as X_pending if their results are late, and as "
+            "X_failed if they gave none."
         )
     return labels[:, 0] if labels.shape[1:] == (1,) else labels
 
