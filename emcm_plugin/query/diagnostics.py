@@ -36,3 +36,11 @@ def warn_if_uninformative(
             "CommitteeRegressor's are unless it is taught with bootstrap=True."
         )
     return extent.members_agree
+
+
+def warn_all_labelled() -> None:
+    """Warn that the pool holds nothing new."""
+    warn(
+        "Every row of the pool is already labelled, so the picks repeat labelled rows. "
+        "Pass a pool that has unlabelled rows."
+    )
