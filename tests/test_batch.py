@@ -20,7 +20,8 @@ from support import Offer, make_rows, peak_memory, picks
 import emcm_plugin as emcm
 from emcm_plugin.batch import shortlist
 from emcm_plugin.selection import coverage, least_squares
-from emcm_plugin.selection.ranking import Batch
+from emcm_plugin.selection.greedy import Batch
+from emcm_plugin.selection.roles import Roles
 
 batch = emcm.emcm_batch_sampling
 TREES = LGBMRegressor(n_estimators=20, min_child_samples=3, verbose=-1)
@@ -175,7 +176,8 @@ def test_linear_picks_against_actual_refits():
         rows.append(min(options, key=lambda row: np.sum((fit([*rows, row]) - best) ** 2)))
     found, errors = Batch(np.zeros(40, dtype=bool)), (y - fit(slice(20)))[None, :, None]
     basis = least_squares.orthonormal_basis(design, mass)
-    least_squares.steer_least_squares(basis, errors, mass, np.ones(20), found, 4)
+    roles = Roles(np.arange(20), np.arange(20, 60))
+    found.fill(least_squares.LeastSquares(basis, errors, roles, mass, np.ones(20)), 4)
     assert [20 + pick for pick in found.picks] == rows[20:]
 
 
@@ -197,5 +199,6 @@ def test_coverage_against_a_literal_loop(n_witnesses, monkeypatch):
         expected.append(int(np.argmax(savings * now)))
         centres.append(points[expected[-1]])
     found = Batch(np.zeros(40, dtype=bool))
-    coverage.cover(points, X[:3], weights, found, 6, favour_far=True)
+    roles = Roles(np.arange(3), np.arange(3, 43))
+    found.fill(coverage.Coverage(X, roles, np.append(np.ones(3), weights), favour_far=True), 6)
     assert found.picks == expected

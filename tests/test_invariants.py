@@ -14,7 +14,7 @@ from support import STRATEGIES, make_rows, peak_memory, picks, seeded
 
 import emcm_plugin as emcm
 from emcm_plugin.pool import base
-from emcm_plugin.tables.scaling import unitless
+from emcm_plugin.tables.scaling import Scaler
 
 MODELS = [Ridge(), GradientBoostingRegressor(n_estimators=3, random_state=0)]
 
@@ -60,7 +60,7 @@ def test_sparse_and_dense_points_are_scaled_alike(seed, n_rows):
     X = rng.normal([0, 5, -5, 0], size=(n_rows, 4)) * (
         rng.random((n_rows, 4)) < [0.5, 1, 0.9, 0.02]
     )
-    dense, stored = unitless(X), unitless(sparse.csr_matrix(X))
+    dense, stored = (Scaler(rows)(rows) for rows in (X, sparse.csr_matrix(X)))
     np.testing.assert_array_equal(stored.clipped.toarray(), dense.clipped)
     np.testing.assert_allclose(stored.excess, dense.excess)
 

@@ -2,22 +2,28 @@
 
 import numpy as np
 
-from emcm_plugin.aliases import Matrix
+from emcm_plugin.aliases import Floats, Matrix
 from emcm_plugin.selection.distances import nearest
-from emcm_plugin.selection.ranking import Batch, settled
+from emcm_plugin.selection.ranking import settled
 
 
-def split_largest_clusters(points: Matrix, centres: Matrix, batch: Batch, n: int) -> None:
-    """Add `n` picks, each the farthest row of the cluster with the most squared distance."""
-    if centres.shape[0]:
-        cluster, squares = nearest([points], [centres])
-    else:
-        # The paper starts from the largest norm, which is the distance to the origin.
-        cluster, squares = nearest([points], [np.zeros((1, points.shape[1]))])
-    for count in range(n):
-        sizes = np.bincount(cluster, weights=squares * batch.eligible)
-        in_largest = cluster == settled(sizes.astype(float)).argmax()
-        pick = batch.add_best(np.where(in_largest, squares, 0.0))
-        to_pick = nearest([points], [points[[pick]]])[1]
-        moves = (to_pick < squares) | (centres.shape[0] + count == 0)
-        cluster[moves], squares[moves] = centres.shape[0] + count, to_pick[moves]
+class LargestCluster:
+    """Favour the farthest row of the cluster with the most squared distance."""
+
+    def __init__(self, points: Matrix, centres: Matrix) -> None:
+        self.points, self.n_centres = points, centres.shape[0]
+        # With no centre the paper starts from the largest norm, which is the distance to zero.
+        start = centres if self.n_centres else np.zeros((1, points.shape[1]))
+        self.cluster, self.squares = nearest([points], [start])
+
+    def gains(self) -> Floats:
+        """Return squared distances within the largest cluster, and zero elsewhere."""
+        sizes = np.bincount(self.cluster, weights=self.squares)
+        return np.where(self.cluster == settled(sizes.astype(float)).argmax(), self.squares, 0.0)
+
+    def add(self, candidate: int) -> None:
+        """Make a candidate a centre."""
+        squares = nearest([self.points], [self.points[[candidate]]])[1]
+        moves = (squares < self.squares) | (self.n_centres == 0)
+        self.cluster[moves], self.squares[moves] = self.n_centres, squares[moves]
+        self.n_centres += 1

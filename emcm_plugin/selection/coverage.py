@@ -5,49 +5,55 @@ from scipy import sparse
 
 from emcm_plugin.aliases import Floats, Matrix, Positions
 from emcm_plugin.selection.distances import nearest, squared_distances
-from emcm_plugin.selection.ranking import Batch
+from emcm_plugin.selection.roles import Roles
 
 MAX_WITNESSES = 1024
 _WITNESSES_AT_ONCE = 128
 
 
-def cover(
-    points: Matrix, centres: Matrix, weights: Floats, batch: Batch, n: int, *, favour_far: bool
-) -> None:
-    """Add `n` picks, each lowering most the weighted sum of squared distances to a centre.
+class Coverage:
+    """The fall in the weighted sum of squared distances to the nearest labelled or added row.
 
-    The sum runs over the leading points, the witnesses, so they must be in random order. With
-    `favour_far`, that saving is multiplied by the candidate's own term in the sum.
+    The sum runs over the leading candidates, the witnesses. With `favour_far`, the gain is the
+    geometric mean of that fall and the candidate's own term in the sum.
     """
-    n_witnesses = min(points.shape[0], MAX_WITNESSES)
-    reach = squared_distances(points[:n_witnesses], points)
-    np.fill_diagonal(reach, 0)
-    has_centres = centres.shape[0] > 0
-    gaps = nearest([points], [centres])[1] if has_centres else np.full(len(weights), reach.max())
-    is_witness = np.arange(len(gaps)) < n_witnesses
 
-    def saved(witnesses: Positions) -> Floats:
-        total = np.zeros(len(gaps))
+    def __init__(self, points: Matrix, roles: Roles, weights: Floats, *, favour_far: bool) -> None:
+        self.points, self.weights = points[roles.candidates], weights[roles.candidates]
+        self.favour_far = favour_far
+        self.is_witness = np.arange(len(self.weights)) < MAX_WITNESSES
+        self.reach = squared_distances(self.points[:MAX_WITNESSES], self.points)
+        np.fill_diagonal(self.reach, 0)
+        self.gaps = np.full(len(self.weights), self.reach.max())
+        if len(roles.labelled):
+            self.gaps = nearest([self.points], [points[roles.labelled]])[1]
+        self.savings = self._saved(np.flatnonzero(self.is_witness))
+
+    def gains(self) -> Floats:
+        """Return one gain for each candidate."""
+        own = self.weights * self.gaps
+        # A witness stands for several rows, but a candidate covers itself just once.
+        gains = np.maximum(self.savings - own * self.is_witness, 0) + own * self.is_witness.mean()
+        return np.sqrt(gains * own) if self.favour_far else gains
+
+    def add(self, candidate: int) -> None:
+        """Make a candidate a centre."""
+        squares = nearest([self.points], [self.points[[candidate]]])[1]
+        closer = np.flatnonzero((squares < self.gaps) & self.is_witness)
+        self.savings -= self._saved(closer)
+        self.gaps = np.minimum(self.gaps, squares)
+        self.savings += self._saved(closer)
+
+    def _saved(self, witnesses: Positions) -> Floats:
+        total = np.zeros(len(self.gaps))
         for rows in np.array_split(witnesses, len(witnesses) // _WITNESSES_AT_ONCE + 1):
-            total += weights[rows] @ np.maximum(gaps[rows, None] - reach[rows], 0)
+            total += self.weights[rows] @ np.maximum(self.gaps[rows, None] - self.reach[rows], 0)
         return total
 
-    savings = saved(np.arange(n_witnesses))
-    for _ in range(n):
-        own = weights * gaps
-        # A witness stands for several rows, but a candidate covers itself just once.
-        gains = np.maximum(savings - own * is_witness, 0) + own * is_witness.mean()
-        pick = batch.add_best(np.sqrt(gains * own) if favour_far else gains)
-        to_pick = nearest([points], [points[[pick]]])[1]
-        closer = np.flatnonzero((to_pick < gaps) & is_witness)
-        savings -= saved(closer)
-        gaps = np.minimum(gaps, to_pick)
-        savings += saved(closer)
 
-
-def balanced(points: Matrix, n_centres: int, mass: Floats) -> Matrix:
-    """Scale points so that the mean squared distance to the leading ones, the centres, is one."""
-    centres = points[: max(n_centres, 1)]
+def balanced(points: Matrix, roles: Roles, mass: Floats) -> Matrix:
+    """Scale points so that the mean squared distance to the nearest labelled one is one."""
+    centres = points[roles.labelled if len(roles.labelled) else roles.candidates[:1]]
     typical = mass @ nearest([points], [centres])[1]
     if not sparse.issparse(points):
         points = points - centres.mean(axis=0)

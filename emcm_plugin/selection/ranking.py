@@ -1,8 +1,6 @@
 """Rank scores in a way that does not depend on how the pool was cut into blocks."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,44 +42,3 @@ def top(scores: Floats, positions: Positions, n: int, seed: int) -> Positions:
     rows = contenders(scores, n)
     order = np.lexsort((tie_keys(positions[rows], seed), -settled(scores[rows])))
     return rows[order[:n]]
-
-
-class Batch:
-    """A batch that grows by one candidate at a time. Ties go to the earlier candidate.
-
-    Attributes
-    ----------
-    picks, gains : list
-        The candidates so far, and what each was worth when it was picked.
-    """
-
-    def __init__(self, deferred: NDArray[np.bool_]) -> None:
-        """Take a mask of the candidates to pick only when no other is left."""
-        self.deferred = deferred
-        self.is_open = np.ones(len(deferred), dtype=bool)
-        self.picks: list[int] = []
-        self.gains: list[float] = []
-
-    @property
-    def eligible(self) -> NDArray[np.bool_]:
-        """The candidates that may be picked next."""
-        preferred = self.is_open & ~self.deferred
-        return preferred if preferred.any() else self.is_open
-
-    def add_best(self, gains: Floats) -> int:
-        """Pick the eligible candidate with the largest gain, and return it."""
-        gains = np.where(self.eligible, gains, -np.inf)
-        best = gains.max()
-        pick = int(np.argmax(gains >= best - 1e-9 * abs(best)))
-        self.is_open[pick] = False
-        self.picks.append(pick)
-        self.gains.append(float(best))
-        return pick
-
-    @contextmanager
-    def replacing(self, slot: int) -> Iterator[None]:
-        """Give back one pick. The one made in this block takes its place and its gain."""
-        self.is_open[self.picks.pop(slot)] = True
-        yield
-        self.picks.insert(slot, self.picks.pop())
-        self.gains.pop()

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from emcm_plugin.aliases import Estimator, Matrix, Picks, Seed, Table
-from emcm_plugin.batch.shortlist import spread
+from emcm_plugin.batch.rule import spread
 from emcm_plugin.committee.formulas import Extent
 from emcm_plugin.models.learners import labels_like, predict_mean, transformed
 from emcm_plugin.models.model import Model

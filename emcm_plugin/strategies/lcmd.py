@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from emcm_plugin.aliases import Estimator, FitParams, Picks, Seed, Table
-from emcm_plugin.batch.shortlist import descending, spread
+from emcm_plugin.batch.rule import spread
 from emcm_plugin.query.diagnostics import warn_if_uninformative
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.members import convene, scan_with
-from emcm_plugin.selection.clusters import split_largest_clusters
-from emcm_plugin.selection.ranking import Batch, settled
+from emcm_plugin.selection.clusters import LargestCluster
+from emcm_plugin.selection.greedy import Batch, descending
+from emcm_plugin.selection.ranking import settled
 from emcm_plugin.strategies.docstrings import documented
 from emcm_plugin.strategies.scored import KeepRows
 
@@ -60,5 +61,5 @@ def lcmd_sampling(
     centres = points[:0] if query.X is None else settled(members.deviations(query.X)[0])
     batch = Batch(deferred=np.zeros(size, dtype=bool))
     # In the sample's random order, which decides ties.
-    split_largest_clusters(points[np.argsort(np.argsort(sample))], centres, batch, query.n)
+    batch.fill(LargestCluster(points[np.argsort(np.argsort(sample))], centres), query.n)
     return sample[batch.picks], descending(np.sqrt(batch.gains))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from emcm_plugin.aliases import Floats, Picks, Positions, Table
-from emcm_plugin.batch.shortlist import spread
+from emcm_plugin.batch.rule import spread
 from emcm_plugin.committee.formulas import Committee, Extent
 from emcm_plugin.query.diagnostics import warn_if_uninformative
 from emcm_plugin.query.inputs import Query

@@ -19,27 +19,37 @@ class Unitless(NamedTuple):
     excess: Floats  # for each row, how far it was moved
 
 
-def unitless(points: Matrix) -> Unitless:
-    """Scale each column by the width of its bulk. Constant columns go; sparse stays sparse."""
-    n_rows = points.shape[0]
-    lowest, highest = column_extremes(points, 0)
-    low, high = column_extremes(points, int(_TAIL * n_rows))
-    # A column that is nearly all one value has no bulk, and so no extreme cells.
-    low, high = np.where(high > low, [low, high], [lowest, highest])
-    varies = np.flatnonzero(high - low > 1e-12 * np.maximum(abs(low), abs(high)))
-    if not len(varies):
-        return Unitless(np.zeros((n_rows, 1)), np.zeros((n_rows, 1)), np.zeros(n_rows))
-    points, low, width = points[:, varies], low[varies], (high - low)[varies]
-    # Zeros must stay zeros, or sparse columns would fill in.
-    has_zeros = np.asarray((points != 0).sum(axis=0)).ravel() < n_rows
-    shift = np.where(has_zeros, 0.0, low)
-    floor = np.minimum((low - shift) / width - _FENCE, 0)
-    ceiling = np.maximum((low - shift) / width + 1 + _FENCE, 0)
-    values, columns = stored_cells(points)
-    values[...] = (values - shift[columns]) / width[columns]
-    clipped = points.copy()
-    stored_cells(clipped)[0][...] = np.clip(values, floor[columns], ceiling[columns])
-    return Unitless(points, clipped, np.asarray(abs(points - clipped).sum(axis=1)).ravel())
+class Scaler:
+    """Scale each column by the width of its bulk in some reference points.
+
+    Constant columns go, and sparse points stay sparse.
+    """
+
+    def __init__(self, reference: Matrix) -> None:
+        n_rows = reference.shape[0]
+        lowest, highest = column_extremes(reference, 0)
+        low, high = column_extremes(reference, int(_TAIL * n_rows))
+        # A column that is nearly all one value has no bulk, and so no extreme cells.
+        low, high = np.where(high > low, [low, high], [lowest, highest])
+        self.varies = np.flatnonzero(high - low > 1e-12 * np.maximum(abs(low), abs(high)))
+        low, self.width = low[self.varies], (high - low)[self.varies]
+        # Zeros must stay zeros, or sparse columns would fill in.
+        has_zeros = np.asarray((reference != 0).sum(axis=0)).ravel()[self.varies] < n_rows
+        self.shift = np.where(has_zeros, 0.0, low)
+        self.floor = np.minimum((low - self.shift) / self.width - _FENCE, 0)
+        self.ceiling = np.maximum((low - self.shift) / self.width + 1 + _FENCE, 0)
+
+    def __call__(self, points: Matrix) -> Unitless:
+        """Return the points without their units."""
+        if not len(self.varies):
+            zeros = np.zeros((points.shape[0], 1))
+            return Unitless(zeros, zeros, zeros[:, 0])
+        points = points[:, self.varies]
+        values, columns = stored_cells(points)
+        values[...] = (values - self.shift[columns]) / self.width[columns]
+        clipped = points.copy()
+        stored_cells(clipped)[0][...] = np.clip(values, self.floor[columns], self.ceiling[columns])
+        return Unitless(points, clipped, np.asarray(abs(points - clipped).sum(axis=1)).ravel())
 
 
 def stored_cells(points: Matrix) -> tuple[Floats, Matrix]:
