@@ -118,7 +118,8 @@ def test_weights_follow_their_rows():
         ({"n_rounds": 24}, "24 rounds of 3 rows is larger than the pool of 70"),
         ({"pool_size": 71}, "only 70"),
         ({"test_size": 1.5}, "test_size"),
-        ({"initial_size": 0}, "initial_size"),
+        ({"initial_size": -1}, "initial_size"),
+        ({"batch_size": 0}, "batch_size"),
         ({"y": Y[1:]}, "lengths"),
     ],
 )

@@ -1,19 +1,21 @@
 """Plan the splits of a comparison, and run them."""
 
 from collections.abc import Callable, Mapping
-from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
-from emcm_plugin.aliases import Estimator, FitParams, Seed, Table
-from emcm_plugin.arguments import SEED_LIMIT, as_generator, check_count
-from emcm_plugin.evaluation.replay import Replay, Split
+from emcm_plugin.aliases import Estimator, FitParams, Floats, Seed, Table
+from emcm_plugin.arguments import as_generator, check_count
+from emcm_plugin.evaluation.measures import KEYS, Measures
+from emcm_plugin.evaluation.replay import Replay
 from emcm_plugin.evaluation.result import Comparison
-from emcm_plugin.tables.containers import as_labels, as_table
+from emcm_plugin.evaluation.splits import Sizes, count_rows, draw_split, group_codes
+from emcm_plugin.tables.containers import as_labels, as_table, is_frame, take_rows
+from emcm_plugin.tables.schema import Schema, match_columns
+from emcm_plugin.warning import warn
 
 
 def compare_strategies(
@@ -28,6 +30,10 @@ def compare_strategies(
     pool_size: float | None = None,
     n_rounds: int = 10,
     n_repeats: int = 10,
+    scoring: Any = None,
+    X_test: Table | None = None,
+    y_test: Any = None,
+    groups: Any = None,
     fit_params: FitParams = None,
     random_state: Seed = None,
     n_jobs: int | None = None,
@@ -45,13 +51,14 @@ def compare_strategies(
     X : table of shape (n_rows, n_columns)
         The rows, in memory.
     y : array-like of shape (n_rows,) or (n_rows, n_targets)
-        Their labels.
+        Their labels. Several targets are also measured one by one.
     strategies : mapping of str to callable
         modAL query strategies by name. The first is the summary's default baseline.
     initial_size : int or float, default=0.1
-        The rows that start labelled.
+        The rows that start labelled. With 0, each strategy picks its own first batch, and one
+        that cannot is given a random one, with a warning.
     test_size : int or float, default=0.2
-        The rows on which error is measured.
+        The rows on which error is measured, unless `X_test` is given.
     batch_size : int or float, default=0.03
         The rows labelled in each round.
     pool_size : int, float or None, default=None
@@ -60,6 +67,14 @@ def compare_strategies(
         The number of queries.
     n_repeats : int, default=10
         The number of random splits. All strategies share each.
+    scoring : str, callable, list, mapping or None, default=None
+        Scorers to record beside RMSE, as in scikit-learn's `cross_validate`: higher is better.
+        Summaries and plots then use the first.
+    X_test, y_test : table and array-like, or None, default=None
+        Test rows of your own and their labels, for every split. No row of `X` is then held out.
+    groups : array-like of shape (n_rows,) or None, default=None
+        Each row's scaffold, site or the like. The test set is then whole groups, as near to
+        `test_size` as they allow, and no strategy can label a row of theirs.
     fit_params : mapping or None, default=None
         Arguments for the model's `fit`. Per-row values cover the whole table.
     random_state : int, RandomState, Generator or None, default=None
@@ -72,7 +87,7 @@ def compare_strategies(
     Returns
     -------
     Comparison
-        With `.curves`, `.summary()` and `.plot()`.
+        With `.curves`, `.summary()`, `.plot()` and `.plot_ratio()`.
 
     Raises
     ------
@@ -83,36 +98,58 @@ def compare_strategies(
     rows = as_table(X, "X")
     n_rows = rows.shape[0]
     labels = as_labels(y, n_rows, "y")
-    n_rounds, n_repeats = check_count(n_rounds, "n_rounds"), check_count(n_repeats, "n_repeats")
-    n_initial = _count(initial_size, n_rows, "initial_size")
-    n_test = _count(test_size, n_rows, "test_size")
-    n_batch = _count(batch_size, n_rows, "batch_size")
-    n_left = max(n_rows - n_initial - n_test, 0)
-    n_pool = n_left if pool_size is None else _count(pool_size, n_rows, "pool_size")
-    if n_pool > n_left:
-        raise ValueError(f"pool_size is {n_pool} rows, but only {n_left} are left for the pool.")
-    if n_rounds * n_batch > n_pool:
-        raise ValueError(
-            f"The budget of {n_rounds} rounds of {n_batch} rows is larger than the pool of "
-            f"{n_pool}. Lower n_rounds, batch_size, initial_size or test_size."
-        )
-    replay = Replay(estimator, rows, labels, n_batch, n_rounds, fit_params)
-    rng, splits = as_generator(random_state), []
-    for repeat in range(n_repeats):
-        parts = np.split(rng.permutation(n_rows), np.cumsum([n_initial, n_pool, n_test]))
-        splits.append(Split(repeat, parts[0], parts[1], parts[2], int(rng.integers(SEED_LIMIT))))
-    runs = [(name, split) for name in strategies for split in splits]
-    errors = Parallel(n_jobs=n_jobs, return_as="generator")(
-        delayed(replay.run)(name, strategies[name], split) for name, split in runs
+    test = _own_test(rows, y, X_test, y_test)
+    if test is not None and groups is not None:
+        raise ValueError("groups decides which rows are tested, and so does X_test. Pass only one.")
+    sizes = Sizes(
+        count_rows(initial_size, n_rows, "initial_size", may_be_zero=True),
+        None if pool_size is None else count_rows(pool_size, n_rows, "pool_size"),
+        count_rows(test_size, n_rows, "test_size") if test is None else 0,
+        check_count(n_rounds, "n_rounds"),
+        count_rows(batch_size, n_rows, "batch_size"),
     )
-    bar = tqdm(errors, total=len(runs), desc="Replaying", unit="run", disable=not progress)
-    records = [
-        (name, split.repeat, index, n_initial + index * n_batch, rmse)
-        for curve, (name, split) in zip(bar, runs, strict=True)
-        for index, rmse in enumerate(curve)
-    ]
-    columns = ["strategy", "repeat", "round", "n_labeled", "rmse"]
-    return Comparison(pd.DataFrame(records, columns=columns))
+    codes = None if groups is None else group_codes(groups, n_rows)
+    targets = list(y.columns if is_frame(y) else range(labels[0].size))
+    measures, rng = Measures(scoring, targets), as_generator(random_state)
+    repeats = range(check_count(n_repeats, "n_repeats"))
+    splits = [draw_split(repeat, n_rows, sizes, codes, rng) for repeat in repeats]
+    replay = Replay(estimator, rows, labels, test, sizes, measures, fit_params)
+    plan = [(name, split) for name in strategies for split in splits]
+    runs = Parallel(n_jobs=n_jobs, return_as="generator")(
+        delayed(replay.run)(name, strategies[name], split) for name, split in plan
+    )
+    bar = tqdm(runs, total=len(plan), desc="Replaying", unit="run", disable=not progress)
+    records, refusals = [], {}
+    for run, (name, split) in zip(bar, plan, strict=True):
+        for index, figures in enumerate(run.figures):
+            records.append(
+                (name, split.repeat, index, sizes.initial + index * sizes.batch, *figures)
+            )
+        if run.refusal:
+            refusals[name] = run.refusal
+    for name, refusal in refusals.items():
+        warn(
+            f"Strategy {name!r} cannot pick from no labels, so its first batch was random. "
+            f"It raised {refusal}"
+        )
+    return Comparison(pd.DataFrame(records, columns=[*KEYS, *measures.columns]), measures.main)
+
+
+def _own_test(rows: Table, y: Any, X_test: Any, y_test: Any) -> tuple[Table, Floats] | None:
+    """Return the user's test rows and labels, with their columns in the table's order."""
+    if X_test is None and y_test is None:
+        return None
+    if X_test is None or y_test is None:
+        raise ValueError("X_test and y_test go together. Pass both, or neither.")
+    X_test = Schema(take_rows(rows, slice(1))).conform(as_table(X_test, "X_test"), "X_test")
+    if not X_test.shape[0]:
+        raise ValueError("X_test is empty. Give it at least one row.")
+    if is_frame(y) and is_frame(y_test) and y.shape[1] > 1:
+        y_test = match_columns(y_test, list(y.columns), "y_test")
+    labels = as_labels(y_test, X_test.shape[0], "y_test")
+    if labels.shape[1:] != as_labels(y, rows.shape[0], "y").shape[1:]:
+        raise ValueError(f"y_test has shape {labels.shape}. Give it the same targets as y.")
+    return X_test, labels
 
 
 def _check_strategies(strategies: Any) -> None:
@@ -124,13 +161,3 @@ def _check_strategies(strategies: Any) -> None:
     for name, strategy in strategies.items():
         if not callable(strategy):
             raise TypeError(f"Strategy {name!r} is not callable.")
-
-
-def _count(size: Any, n_rows: int, name: str) -> int:
-    if isinstance(size, Integral):
-        return check_count(size, name)
-    if not isinstance(size, Real) or not 0 < float(size) < 1:
-        raise ValueError(
-            f"{name} must be a positive integer or a fraction between 0 and 1, got {size!r}."
-        )
-    return max(1, round(float(size) * n_rows))

@@ -1,11 +1,12 @@
-"""Draw learning curves."""
+"""Draw curves with confidence bands."""
 
+from collections.abc import Mapping
 from itertools import cycle
 from typing import Any
 
-import pandas as pd
-from scipy import stats
+import numpy as np
 
+from emcm_plugin.aliases import Floats
 from emcm_plugin.optional import require
 
 # Okabe and Ito's colours, less the yellow that vanishes on white. Markers differ too.
@@ -13,19 +14,33 @@ _COLOURS = ("#000000", "#E69F00", "#0072B2", "#009E73", "#D55E00", "#CC79A7", "#
 _MARKERS = "os^Dv*PX"
 
 
-def plot_curves(curves: pd.DataFrame, ax: Any) -> Any:
-    """Draw mean RMSE against labels for each strategy, and return the axes."""
+def plot_bands(bands: Mapping[Any, tuple[Floats, ...]], label: str, ax: Any) -> Any:
+    """Draw each strategy's (labels, middle, low, high), and return the axes."""
     if ax is None:
         ax = require("matplotlib.pyplot", extra="plot").subplots(layout="constrained")[1]
-    groups = curves.groupby("strategy", sort=False)
-    for (name, rows), colour, marker in zip(groups, cycle(_COLOURS), cycle(_MARKERS)):
-        errors = rows.groupby("n_labeled")["rmse"]
-        mean, n_repeats = errors.mean(), rows["repeat"].nunique()
-        ax.plot(mean.index, mean, color=colour, marker=marker, markersize=4, label=str(name))
-        if n_repeats > 1:
-            half = stats.t.ppf(0.975, n_repeats - 1) * errors.sem()
-            ax.fill_between(mean.index, mean - half, mean + half, color=colour, alpha=0.12, lw=0)
+    for (name, band), colour, marker in zip(bands.items(), cycle(_COLOURS), cycle(_MARKERS)):
+        labels, middle, low, high = band
+        ax.plot(labels, middle, color=colour, marker=marker, markersize=4, label=str(name))
+        if not np.isnan(low).all():
+            ax.fill_between(labels, low, high, color=colour, alpha=0.12, lw=0)
     ax.set_xlabel("Labelled rows")
-    ax.set_ylabel("Test RMSE")
-    ax.legend(frameon=False)
+    ax.set_ylabel(label)
+    _legend_above_the_data(ax)
     return ax
+
+
+def _legend_above_the_data(ax: Any) -> None:
+    """Make room inside the axes, since a legend outside them is cut off in most layouts."""
+    for n_columns in (3, 2, 1):
+        legend = ax.legend(frameon=False, loc="upper right", ncols=n_columns)
+        box = legend.get_window_extent().transformed(ax.transAxes.inverted())
+        if box.x0 >= 0:
+            break
+    # The margin allows for a title or a layout that later shrinks the axes.
+    free = max(1 - 1.25 * (1 - box.y0), 0.3)
+    scale = ax.yaxis.get_transform()
+    bottom, top, highest = scale.transform([*ax.get_ylim(), ax.dataLim.y1])
+    needed = bottom + (highest - bottom) / free
+    if needed > top:
+        ax.update_datalim([(ax.dataLim.x1, scale.inverted().transform([needed])[0])])
+        ax.autoscale_view()

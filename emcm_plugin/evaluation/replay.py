@@ -12,22 +12,22 @@ from threadpoolctl import threadpool_limits
 
 from emcm_plugin.aliases import Estimator, FitParams, Floats, Positions, Table
 from emcm_plugin.arguments import SEED_LIMIT
+from emcm_plugin.evaluation.measures import Measures
+from emcm_plugin.evaluation.splits import Sizes, Split
 from emcm_plugin.extractors.registry import registered, run_time_plugins
 from emcm_plugin.models.fit_params import member_fit_params, resampled
 from emcm_plugin.models.inputs import widened
-from emcm_plugin.models.learners import labels_like, models_of, predict_mean
+from emcm_plugin.models.learners import models_of
 from emcm_plugin.models.refit import blank_copy, limit_threads_in_place, seed_in_place
+from emcm_plugin.strategies.baselines import random_sampling
 from emcm_plugin.tables.containers import take_rows
 
 
-class Split(NamedTuple):
-    """One repeat's rows, and the seed that all strategies share."""
+class Run(NamedTuple):
+    """What one strategy did on one split."""
 
-    repeat: int
-    initial: Positions
-    pool: Positions
-    test: Positions
-    seed: int
+    figures: list[list[float]]  # by round and measure
+    refusal: str | None  # why it could not pick from no labels, if it could not
 
 
 class Replay:
@@ -38,43 +38,49 @@ class Replay:
         estimator: Estimator,
         X: Table,
         y: Floats,
-        batch_size: int,
-        n_rounds: int,
+        test: tuple[Table, Floats] | None,
+        sizes: Sizes,
+        measures: Measures,
         fit_params: FitParams,
     ) -> None:
         models = models_of(estimator)
         self.blanks = [blank_copy(model.estimator) for model in models]
-        self.X, self.y = X if models[0].steps else widened(models[0].core, X), y
-        self.batch_size, self.n_rounds = batch_size, n_rounds
+        core = None if models[0].steps else models[0].core
+        self.X, self.y = widened(core, X), y
+        self.test = None if test is None else (widened(core, test[0]), test[1])
+        self.batch_size, self.n_rounds, self.measures = sizes.batch, sizes.n_rounds, measures
         self.fit_params = member_fit_params(models[0], fit_params, len(y))
         self.plugins = run_time_plugins()
 
-    def run(self, name: str, strategy: Callable[..., Any], split: Split) -> list[float]:
-        """Return the test RMSE before any query and after each round."""
-        errors: list[float] = []
+    def run(self, name: str, strategy: Callable[..., Any], split: Split) -> Run:
+        """Measure the model before any query and after each round."""
+        figures: list[list[float]] = []
         try:
+            caller = _Caller(strategy)
             with registered(self.plugins), threadpool_limits(1), _seeded_globals(split.seed):
-                for error in self._rounds(_Caller(strategy), split):
-                    errors.append(error)  # its length is the failing round
+                for measured in self._rounds(caller, split):
+                    figures.append(measured)  # its length is the failing round
         except Exception as failure:
             raise RuntimeError(
-                f"Strategy {name!r} failed in round {len(errors)} of repeat {split.repeat}: "
+                f"Strategy {name!r} failed in round {len(figures)} of repeat {split.repeat}: "
                 f"{type(failure).__name__}: {failure}"
             ) from failure
-        return errors
+        return Run(figures, caller.refusal)
 
-    def _rounds(self, caller: "_Caller", split: Split) -> Iterator[float]:
+    def _rounds(self, caller: "_Caller", split: Split) -> Iterator[list[float]]:
         rng = np.random.default_rng(split.seed)
         learner = self._learner(caller, rng)
         labelled, new, pool = split.initial[:0], split.initial, split.pool
-        X_test, y_test = take_rows(self.X, split.test), self.y[split.test]
+        X_test, y_test = self.test or (take_rows(self.X, split.test), self.y[split.test])
         for round_index in range(self.n_rounds + 1):
             labelled = np.concatenate([labelled, new])
-            fit_params = resampled(self.fit_params, labelled, len(self.y))
-            learner.teach(take_rows(self.X, new), self.y[new], **fit_params)
-            predictions = predict_mean(models_of(learner), X_test, "the test rows")
-            yield float(np.sqrt(np.mean((predictions - labels_like(y_test, predictions)) ** 2)))
-            new = pool[:0]
+            fit_params = resampled(self.fit_params, labelled, len(self.y)) if len(new) else {}
+            if len(new):
+                learner.teach(take_rows(self.X, new), self.y[new], **fit_params)
+                yield self.measures(models_of(learner), X_test, y_test)
+            else:
+                yield [np.nan] * len(self.measures.columns)
+            caller.has_labels, new = bool(len(labelled)), pool[:0]
             # A strategy that has no n_instances is asked until the batch is full.
             while round_index < self.n_rounds and len(new) < self.batch_size:
                 picks, _ = learner.query(
@@ -101,6 +107,8 @@ class _Caller:
 
     def __init__(self, strategy: Callable[..., Any]) -> None:
         self.strategy = strategy
+        self.has_labels = True
+        self.refusal: str | None = None
         parameters = inspect.signature(strategy).parameters
         self.takes = set(parameters) - set(getattr(strategy, "keywords", ()))
         # Other keywords are not offered to **kwargs, which modAL's strategies pass to predict.
@@ -114,7 +122,14 @@ class _Caller:
         arguments = {name: value for name, value in offered.items() if name in self.takes}
         if self.takes_count:
             arguments["n_instances"] = n_instances
-        result = self.strategy(learner, X_pool, **arguments)
+        try:
+            result = self.strategy(learner, X_pool, **arguments)
+        except Exception as error:  # an unfitted model fails in each library's own way
+            if self.has_labels:
+                raise
+            self.refusal = f"{type(error).__name__}: {error}"
+            seed = offered["random_state"]
+            return random_sampling(learner, X_pool, n_instances, random_state=seed)[0], None
         # modAL would misread two bare positions as a position and its score.
         is_pair = isinstance(result, tuple) and len(result) == 2
         picks = np.ravel(result[0] if is_pair else result)

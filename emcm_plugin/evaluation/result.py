@@ -1,15 +1,15 @@
 """The outcome of a comparison, and its summary."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from emcm_plugin.aliases import Floats
-from emcm_plugin.evaluation.plotting import plot_curves
+from emcm_plugin.evaluation.measures import KEYS, is_rmse
+from emcm_plugin.evaluation.plotting import plot_bands
+from emcm_plugin.evaluation.statistics import label_shares, mean_and_band, p_value
 
 
 @dataclass(eq=False)
@@ -19,76 +19,151 @@ class Comparison:
     Attributes
     ----------
     curves : DataFrame
-        Columns `strategy`, `repeat`, `round` (0 is before any query), `n_labeled` and `rmse`.
+        Columns `strategy`, `repeat`, `round` (0 is before any query), `n_labeled` and `rmse`;
+        then `rmse_<target>` for each of several targets, and a column for each scorer.
+    metric : str
+        The column that the methods use by default: the first scorer's, or else `rmse`.
     """
 
     curves: pd.DataFrame
+    metric: str = "rmse"
 
-    def summary(self, baseline: str | None = None) -> pd.DataFrame:
+    def summary(self, baseline: str | None = None, *, metric: str | None = None) -> pd.DataFrame:
         """Set each strategy beside a baseline.
 
         Parameters
         ----------
         baseline : str or None, default=None
             A strategy's name. By default, the first.
+        metric : str or None, default=None
+            The column of `curves` that gives the error. A score's error is how far it falls short
+            of 0 if it is never positive, as a negated error is, and otherwise of 1, as for R².
 
         Returns
         -------
         DataFrame
-            Indexed by strategy. Below, RMSE is averaged over repeats.
+            Indexed by strategy. Below, errors are averaged over repeats.
 
             - `final_rmse`: RMSE after the last round.
-            - `relative_error`: RMSE over the baseline's; the geometric mean over rounds from 1.
+            - `relative_error`: error over the baseline's; the geometric mean over rounds from 1.
+              It is NaN for a score that passes 1, which has no known best value.
             - `label_share`: the share of the baseline's added labels needed to reach its final
-              RMSE, interpolated between rounds. It is inf if that is never reached, and NaN if
+              error, interpolated between rounds. It is inf if that is never reached, and NaN if
               the baseline ends no better than it began.
             - `p_value`: a two-sided paired t-test against the baseline, on each repeat's mean
-              RMSE over rounds from 1. It is NaN for the baseline, and for a single repeat.
+              error over rounds from 1. It is NaN for the baseline, and for a single repeat.
+            - `label_share_low`, `label_share_high`: a 95% confidence interval over repeats.
+            - `final_<column>`: each further column of `curves`, after the last round.
         """
-        tables = {
-            name: rows.pivot(index="repeat", columns="round", values="rmse").to_numpy()
-            for name, rows in self.curves.groupby("strategy", sort=False)
-        }
-        baseline = next(iter(tables)) if baseline is None else baseline
-        if baseline not in tables:
-            raise ValueError(f"baseline must be one of {list(tables)}, got {baseline!r}.")
-        base, base_curve = tables[baseline], tables[baseline].mean(axis=0)
-        rows = []
-        with warnings.catch_warnings():
-            # Equal curves, one repeat or an error of zero give NaN, as documented.
-            warnings.simplefilter("ignore", RuntimeWarning)
-            for name, table in tables.items():
-                curve = table.mean(axis=0)
-                test = stats.ttest_rel(table[:, 1:].mean(axis=1), base[:, 1:].mean(axis=1))
-                share = 1.0 if name == baseline else _label_share(curve, base_curve[-1])
-                rows.append(
-                    (curve[-1], stats.gmean(curve[1:] / base_curve[1:]), share, test.pvalue)
-                )
-        columns = ["final_rmse", "relative_error", "label_share", "p_value"]
-        return pd.DataFrame(rows, index=pd.Index(list(tables), name="strategy"), columns=columns)
+        errors, has_ratio = self._errors(metric)
+        baseline = _baseline(errors, baseline)
+        base, rows = errors[baseline], []
+        # Equal curves or an error of zero give NaN, as documented.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            for name, table in errors.items():
+                ratios = table.mean(axis=0)[1:] / base.mean(axis=0)[1:]
+                relative = np.exp(np.log(ratios).mean()) if has_ratio else np.nan
+                share, low, high = (1.0,) * 3 if name == baseline else label_shares(table, base)
+                rows.append((relative, share, p_value(table, base), low, high))
+        columns = "relative_error label_share p_value label_share_low label_share_high".split()
+        summary = pd.DataFrame(rows, pd.Index(list(errors), name="strategy"), columns)
+        for column in self._metrics:
+            finals = [table.mean(axis=0)[-1] for table in self._tables(column).values()]
+            summary.insert(0 if column == "rmse" else summary.shape[1], f"final_{column}", finals)
+        return summary
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Any = None, *, metric: str | None = None) -> Any:
         """Draw each strategy's mean learning curve, with a 95% confidence band over repeats.
 
         Parameters
         ----------
         ax : matplotlib.axes.Axes or None, default=None
             Where to draw. By default, a new figure.
+        metric : str or None, default=None
+            The column of `curves` to draw.
 
         Returns
         -------
         matplotlib.axes.Axes
             The axes drawn on.
         """
-        return plot_curves(self.curves, ax)
+        metric = metric or self.metric
+        bands = {
+            name: (self._labels(name), *mean_and_band(table))
+            for name, table in self._tables(metric).items()
+        }
+        return plot_bands(bands, f"Test {_spelt(metric)}", ax)
+
+    def plot_ratio(
+        self, ax: Any = None, *, baseline: str | None = None, metric: str | None = None
+    ) -> Any:
+        """Draw each strategy's error over the baseline's on the same split.
+
+        The line is the geometric mean over repeats, with a 95% confidence band. Pairing takes out
+        the luck of the split, so it shows a steady gain that `plot`'s overlapping bands hide.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes or None, default=None
+            Where to draw. By default, a new figure.
+        baseline, metric : str or None, default=None
+            As for `summary`.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes drawn on.
+        """
+        metric = metric or self.metric
+        errors, has_ratio = self._errors(metric)
+        baseline = _baseline(errors, baseline)
+        if not has_ratio:
+            raise ValueError(
+                f"The score {metric!r} passes 1, so its best value is unknown and it has no ratio. "
+                "Use plot(), or a scorer that returns a negated error."
+            )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            bands = {
+                name: (self._labels(name), *np.exp(mean_and_band(np.log(table / errors[baseline]))))
+                for name, table in errors.items()
+            }
+        error = _spelt(metric) if is_rmse(metric) else f"Error in {metric}"
+        return plot_bands(bands, f"{error} relative to {baseline}", ax)
+
+    @property
+    def _metrics(self) -> list[str]:
+        return [name for name in self.curves.select_dtypes("number") if name not in KEYS]
+
+    def _labels(self, strategy: str) -> Floats:
+        rows = self.curves[self.curves["strategy"] == strategy]
+        return rows.groupby("round")["n_labeled"].first().to_numpy()
+
+    def _tables(self, metric: str) -> dict[str, Floats]:
+        """Return each strategy's figures, by repeat and round."""
+        if metric not in self._metrics:
+            raise ValueError(f"metric must be one of {self._metrics}, got {metric!r}.")
+        return {
+            name: rows.pivot(index="repeat", columns="round", values=metric).to_numpy(float)
+            for name, rows in self.curves.groupby("strategy", sort=False)
+        }
+
+    def _errors(self, metric: str | None) -> tuple[dict[str, Floats], bool]:
+        """Return the figures turned so that lower is better, and whether 0 is then the best."""
+        metric = metric or self.metric
+        tables = self._tables(metric)
+        if is_rmse(metric):
+            return tables, True
+        highest = self.curves[metric].max()
+        # A poor model's R² can be negative throughout.
+        best = int(highest > 0 or metric.startswith(("r2", "d2_", "explained_variance")))
+        return {name: best - table for name, table in tables.items()}, highest <= best
 
 
-def _label_share(curve: Floats, target: float) -> float:
-    reached = np.flatnonzero(curve <= target)
-    if not len(reached):
-        return np.inf
-    first = reached[0]
-    if first == 0:
-        return np.nan
-    overshoot = (target - curve[first]) / (curve[first - 1] - curve[first])
-    return float((first - overshoot) / (len(curve) - 1))
+def _baseline(errors: dict[str, Floats], baseline: str | None) -> str:
+    if baseline is not None and baseline not in errors:
+        raise ValueError(f"baseline must be one of {list(errors)}, got {baseline!r}.")
+    return next(iter(errors)) if baseline is None else baseline
+
+
+def _spelt(metric: str) -> str:
+    return metric.replace("_", " of ", 1).replace("rmse", "RMSE", 1) if is_rmse(metric) else metric
