@@ -125,8 +125,8 @@ class _Bootstrap:
         limited = limit_threads_in_place(blank) if self.in_parallel else []
         params = resampled(self.fit_params, rows, len(self.y))
         blank.fit(take_rows(self.X, rows), self.y[rows], **params)
-        for part, n_jobs in limited:
-            part.set_params(n_jobs=n_jobs)
+        for part, settings in limited:
+            part.set_params(**settings)
         return blank
 
     def _attempts(self, rng: np.random.Generator) -> Iterator[tuple[Estimator, Positions]]:

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from emcm_plugin.aliases import FitParams, Floats, Positions
-from emcm_plugin.models.libraries import is_lightgbm
+from emcm_plugin.models.libraries import quirks_of
+from emcm_plugin.models.lightgbm import EVALUATION_CALLBACKS
 from emcm_plugin.models.model import Model
 from emcm_plugin.tables.containers import as_table, take_rows, to_floats
 
@@ -19,9 +20,6 @@ _FOR_EVALUATION = frozenset(
     "X_val base_margin_eval_set early_stopping_rounds sample_weight_eval_set sample_weight_val "
     "use_best_model verbose verbose_eval y_val".split()
 )
-_EVALUATION_CALLBACKS = frozenset(
-    {"_EarlyStoppingCallback", "_LogEvaluationCallback", "_RecordEvaluationCallback"}
-)
 
 
 def member_fit_params(model: Model, fit_params: FitParams, n_rows: int) -> dict[str, Any]:
@@ -32,7 +30,7 @@ def member_fit_params(model: Model, fit_params: FitParams, n_rows: int) -> dict[
         if name in _FOR_EVALUATION or name.startswith("eval_"):
             continue
         if name == "callbacks" and value is not None:
-            value = [item for item in value if type(item).__name__ not in _EVALUATION_CALLBACKS]
+            value = [item for item in value if type(item).__name__ not in EVALUATION_CALLBACKS]
         if name in _PER_ROW and _length(value) not in (None, n_rows):
             raise ValueError(
                 f"fit_params[{key!r}] has length {_length(value)}, but there are {n_rows} "
@@ -74,9 +72,5 @@ def _length(value: Any) -> int | None:
 
 
 def _recorded_fit_params(model: Model) -> dict[str, Any]:
-    """Recover the categorical columns that LightGBM was told of in `fit`."""
-    core = model.core
-    if not (is_lightgbm(core) and core.__sklearn_is_fitted__()):
-        return {}
-    columns = core.booster_.params.get("categorical_column")
-    return {f"{model.route}categorical_feature": columns} if columns else {}
+    recorded = quirks_of(model.core).recorded_fit_params(model.core)
+    return {f"{model.route}{name}": value for name, value in recorded.items()}

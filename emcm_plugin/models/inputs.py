@@ -1,8 +1,5 @@
 """Hand rows to a final estimator in a form that it cannot misread."""
 
-import json
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -10,10 +7,9 @@ from scipy import sparse
 from emcm_plugin.aliases import Estimator, Table
 from emcm_plugin.models.libraries import (
     is_booster,
-    is_catboost,
     is_lightgbm,
     is_plain_linear,
-    is_xgboost,
+    quirks_of,
 )
 from emcm_plugin.tables.containers import is_frame, is_numeric, is_polars, to_floats, to_pandas
 from emcm_plugin.tables.schema import match_columns
@@ -21,12 +17,11 @@ from emcm_plugin.tables.schema import match_columns
 
 def recorded_names(estimator: Estimator) -> list[str] | None:
     """Return the column names that a fitted estimator recorded, if they were real names."""
-    attribute = "feature_names_" if is_catboost(estimator) else "feature_names_in_"
-    names = getattr(estimator, attribute, None)
+    quirks = quirks_of(estimator)
+    names = getattr(estimator, quirks.names_attribute, None)
     if names is None:
         return None
-    invented = "{}" if is_catboost(estimator) else "Column_{}"
-    if all(name == invented.format(position) for position, name in enumerate(names)):
+    if all(name == quirks.invented_name.format(at) for at, name in enumerate(names)):
         return None
     return list(names)
 
@@ -57,7 +52,7 @@ class Reader:
         self.estimator = estimator
         # LightGBM accepts columns in any order, and predicts nonsense.
         self.names = recorded_names(estimator) if is_booster(estimator) else None
-        self.stored_levels = _xgboost_levels(estimator) if is_xgboost(estimator) else {}
+        self.recode = quirks_of(estimator).recoder(estimator)
 
     def __call__(self, X: Table) -> Table:
         """Return `X` as the estimator should read it."""
@@ -66,41 +61,4 @@ class Reader:
         if self.names is not None and is_frame(X):
             X = match_columns(X, self.names, "the model's input")
         X = widened(self.estimator, X)
-        if self.stored_levels and isinstance(X, pd.DataFrame):
-            X = X.copy(deep=False)
-            for position, stored in self.stored_levels.items():
-                X.isetitem(position, _recode(X.iloc[:, position], stored))
-        return X
-
-
-def _xgboost_levels(estimator: Estimator) -> dict[int, dict[str, Any]]:
-    if not estimator.__sklearn_is_fitted__():
-        return {}
-    booster = estimator.get_booster()
-    if "c" not in (booster.feature_types or ()):
-        return {}
-    trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
-    columns = trees.get("gbtree", trees)["model"].get("cats", {}).get("enc", [])
-    return {position: stored for position, stored in enumerate(columns) if stored["values"]}
-
-
-def _recode(column: pd.Series, stored: dict[str, Any]) -> pd.Categorical:
-    """Use exactly the training levels: XGBoost takes an unseen one for its neighbour."""
-    values = pd.Categorical(column)
-    if "offsets" not in stored:
-        return values.set_categories(stored["values"])
-    text, offsets = bytes(byte % 256 for byte in stored["values"]), stored["offsets"]
-    if text.isascii():
-        bounds = zip(offsets, offsets[1:], strict=False)
-        levels = [text[start:stop].decode() for start, stop in bounds]
-        # XGBoost keeps as many bytes as there were characters, which can cut off the non-ASCII.
-        if all(str(level).isascii() for level in values.categories[: len(levels)]):
-            return values.set_categories(levels)
-    levels = list(values.categories[: len(offsets) - 1])
-    lengths = [len(str(level)) for level in levels]
-    if lengths != list(np.diff(offsets)) or not "".join(levels).encode().startswith(text):
-        raise ValueError(
-            f"XGBoost does not keep the non-ASCII levels of column {column.name!r}. Pass "
-            "X_training, or give the pool's column the training categories in their order."
-        )
-    return values.set_categories(levels)
+        return self.recode(X) if self.recode and isinstance(X, pd.DataFrame) else X

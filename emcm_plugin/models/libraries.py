@@ -1,6 +1,10 @@
 """Recognise estimators, subclasses included, without importing optional libraries."""
 
 from emcm_plugin.aliases import Estimator
+from emcm_plugin.models.catboost import CatBoostQuirks
+from emcm_plugin.models.lightgbm import LightGBMQuirks
+from emcm_plugin.models.quirks import Quirks
+from emcm_plugin.models.xgboost import XGBoostQuirks
 from emcm_plugin.optional import is_instance
 
 
@@ -22,6 +26,15 @@ def is_catboost(estimator: Estimator) -> bool:
 def is_booster(estimator: Estimator) -> bool:
     """Tell whether this comes from one of the three boosting libraries."""
     return is_xgboost(estimator) or is_lightgbm(estimator) or is_catboost(estimator)
+
+
+def quirks_of(estimator: Estimator) -> Quirks:
+    """Return what this estimator's library needs."""
+    if is_xgboost(estimator):
+        return XGBoostQuirks()
+    if is_lightgbm(estimator):
+        return LightGBMQuirks()
+    return CatBoostQuirks() if is_catboost(estimator) else Quirks()
 
 
 def has_stock_predict(estimator: Estimator, *packages: str) -> bool:

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from emcm_plugin.aliases import Estimator, Floats, Table
 from emcm_plugin.models.inputs import Reader, recorded_names
-from emcm_plugin.models.libraries import has_stock_predict, is_catboost
+from emcm_plugin.models.libraries import has_stock_predict, quirks_of
 from emcm_plugin.optional import is_instance
 from emcm_plugin.tables.containers import copy_of
 
@@ -103,11 +103,7 @@ class Model:
                 f"{self.name} is a classifier. These strategies need a regressor; "
                 "for classification, see modAL.uncertainty."
             )
-        if is_catboost(core) and core.get_params().get("loss_function") == "RMSEWithUncertainty":
-            raise ValueError(
-                "CatBoost's RMSEWithUncertainty predicts a variance beside the label, "
-                "which is not a target. Use loss_function='RMSE'."
-            )
+        quirks_of(core).check(core)
 
     def is_fitted(self, rows: Table) -> bool:
         """Tell whether the model is fitted, trying it on `rows` if it does not say."""
