@@ -1,11 +1,15 @@
 """What CatBoost's models need."""
 
+import inspect
 from typing import Any
 
 from emcm_plugin.aliases import Estimator
 from emcm_plugin.models.quirks import Quirks
 
 _ROUNDS = "iterations n_estimators num_boost_round num_trees".split()
+_CLASSIFYING = (
+    "Logloss CrossEntropy MultiClass MultiClassOneVsAll MultiLogloss MultiCrossEntropy"
+).split()
 _DROPPED = (
     "early_stopping_rounds od_type od_wait od_pval use_best_model best_model_min_trees "
     "verbose verbose_eval silent logging_level metric_period save_snapshot"
@@ -17,9 +21,18 @@ class CatBoostQuirks(Quirks):
 
     names_attribute = "feature_names_"
     invented_name = "{}"
+    by_column = tuple(
+        "cat_features text_features embedding_features ignored_features monotone_constraints "
+        "feature_weights first_feature_use_penalties per_object_feature_penalties "
+        "per_float_feature_quantization".split()
+    )
 
     def check(self, estimator: Estimator) -> None:
-        if estimator.get_params().get("loss_function") == "RMSEWithUncertainty":
+        given = estimator.get_params()
+        loss = str(given.get("objective") or given.get("loss_function")).partition(":")[0]
+        if loss in _CLASSIFYING:
+            raise TypeError(f"CatBoost with {loss} is a classifier. Use CatBoostRegressor.")
+        if loss == "RMSEWithUncertainty":
             raise ValueError(
                 "CatBoost's RMSEWithUncertainty predicts a variance beside the label, "
                 "which is not a target. Use loss_function='RMSE'."
@@ -27,7 +40,14 @@ class CatBoostQuirks(Quirks):
 
     def rebuilt(self, estimator: Estimator) -> Estimator:
         # sklearn.clone fails on any setting that is a list.
-        return type(estimator)(**_settings(estimator))
+        kind, settings = type(estimator), _settings(estimator)
+        # The base class takes its settings as one dict.
+        return (
+            kind(settings) if "params" in inspect.signature(kind).parameters else kind(**settings)
+        )
+
+    def settings(self, estimator: Estimator) -> dict[str, Any]:
+        return estimator.get_params()
 
     def silence(self, blank: Estimator) -> None:
         settings = blank.get_params()
@@ -54,7 +74,8 @@ def _settings(estimator: Estimator) -> dict[str, Any]:
         for name, columns in (
             ("cat_features", estimator.get_cat_feature_indices()),
             ("text_features", estimator.get_text_feature_indices()),
+            ("embedding_features", estimator.get_embedding_feature_indices()),
         ):
             if columns:
-                settings[name] = columns
+                settings[name] = tuple(columns)  # a wrapper will clone it
     return settings

@@ -1,20 +1,30 @@
 """Carry the arguments of `fit` over to a resample."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
+from sklearn.multioutput import MultiOutputRegressor
 
-from emcm_plugin.aliases import FitParams, Floats, Positions
+from emcm_plugin.aliases import Estimator, FitParams, Floats, Positions
 from emcm_plugin.models.libraries import quirks_of
 from emcm_plugin.models.lightgbm import EVALUATION_CALLBACKS
 from emcm_plugin.models.model import Model
+from emcm_plugin.models.parts import parts_of
 from emcm_plugin.tables.containers import as_table, take_rows, to_floats
+from emcm_plugin.warning import warn
 
 _PER_ROW = frozenset({"sample_weight", "base_margin", "init_score", "baseline"})
+_BY_COLUMN = frozenset(
+    "cat_features categorical_feature coef_init embedding_features feature_name "
+    "feature_weights text_features".split()
+)
 # These may happen to have as many entries as there are rows.
-_NOT_PER_ROW = frozenset(
-    "callbacks cat_features categorical_feature coef_init embedding_features feature_name "
-    "feature_weights intercept_init text_features".split()
+_NOT_PER_ROW = _BY_COLUMN | {"callbacks", "intercept_init"}
+# Read back from the fitted model, or else warned of by `member_fit_params`.
+_HANDLED = frozenset(
+    "cat_features categorical_feature embedding_features sample_weight text_features".split()
 )
 _FOR_EVALUATION = frozenset(
     "X_val base_margin_eval_set early_stopping_rounds sample_weight_eval_set sample_weight_val "
@@ -27,7 +37,7 @@ def member_fit_params(model: Model, fit_params: FitParams, n_rows: int) -> dict[
     kept = _recorded_fit_params(model)
     for key, value in (fit_params or {}).items():
         name = _own_name(key)
-        if name in _FOR_EVALUATION or name.startswith("eval_"):
+        if _is_for_evaluation(name):
             continue
         if name == "callbacks" and value is not None:
             value = [item for item in value if type(item).__name__ not in EVALUATION_CALLBACKS]
@@ -37,7 +47,35 @@ def member_fit_params(model: Model, fit_params: FitParams, n_rows: int) -> dict[
                 "labelled rows. Extend it whenever you teach new rows."
             )
         kept[key] = value
+    _warn_if_lost(model, fit_params, lambda name: name == "sample_weight")
     return kept
+
+
+def warn_if_fit_differs(model: Model, fit_params: FitParams) -> None:
+    """Warn if a refit would lack arguments that the learner's last `fit` or `teach` had."""
+    _warn_if_lost(
+        model, fit_params, lambda name: not (name in _HANDLED or _is_for_evaluation(name))
+    )
+
+
+def _warn_if_lost(model: Model, fit_params: FitParams, matters: Callable[[str], bool]) -> None:
+    lost = [key for key in model.fit_arguments if matters(_own_name(key))]
+    if lost and fit_params is None:
+        warn(
+            f"The learner was fitted with {', '.join(lost)}, which modAL does not keep, so this "
+            "query goes without. Pass the same in fit_params, or fit_params={} to accept that."
+        )
+
+
+def _is_for_evaluation(name: str) -> bool:
+    return name in _FOR_EVALUATION or name.startswith("eval_")
+
+
+def names_columns(estimator: Estimator, fit_params: dict[str, Any]) -> bool:
+    """Tell whether a setting or an argument of `fit` would go stale if the columns moved."""
+    if any(_own_name(key) in _BY_COLUMN for key in fit_params):
+        return True
+    return any(quirks_of(part).names_columns(part) for part in parts_of(estimator))
 
 
 def resampled(fit_params: dict[str, Any], rows: Positions, n_rows: int) -> dict[str, Any]:
@@ -73,4 +111,10 @@ def _length(value: Any) -> int | None:
 
 def _recorded_fit_params(model: Model) -> dict[str, Any]:
     recorded = quirks_of(model.core).recorded_fit_params(model.core)
-    return {f"{model.route}{name}": value for name, value in recorded.items()}
+    if isinstance(model.core, MultiOutputRegressor):
+        # Its models were all given the same arguments. Any that differ were not arguments.
+        found = [_recorded_fit_params(Model(m)) for m in getattr(model.core, "estimators_", ())]
+        recorded = found[0] if found and found.count(found[0]) == len(found) else {}
+    # With metadata routing, arguments go by their own names to the steps that request them.
+    route = "" if get_config()["enable_metadata_routing"] else model.route
+    return {f"{route}{name}": value for name, value in recorded.items()}

@@ -1,8 +1,9 @@
 """See through pipelines and wrappers to the estimator that makes the predictions."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from modAL.models.base import BaseLearner
@@ -11,17 +12,24 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
+from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from emcm_plugin.aliases import Estimator, Floats, Table
 from emcm_plugin.models.inputs import Reader, recorded_names
-from emcm_plugin.models.libraries import has_stock_predict, quirks_of
+from emcm_plugin.models.libraries import has_stock_predict, is_booster, is_lightgbm, quirks_of
+from emcm_plugin.models.lightgbm import keeping_log_level
+from emcm_plugin.models.parts import parts_of, with_own_generators
 from emcm_plugin.optional import is_instance
-from emcm_plugin.tables.containers import copy_of
+from emcm_plugin.tables.containers import copy_of, take_rows
 
 # On a small pool their predict spends several times longer on checks than on arithmetic.
 _DOT_PRODUCTS = (LinearRegression, Ridge, Lasso, ElasticNet)
+
+
+class RefusedRows(ValueError):
+    """A model failed on some rows. Whoever knows where they came from can name them."""
 
 
 def is_search(estimator: Estimator) -> bool:
@@ -48,10 +56,16 @@ class Model:
         The prefix that sends an argument of `fit` to `core`.
     is_transparent : bool
         Whether those parts give the whole regressor's predictions. A wrapper's subclass may not.
+    fit_arguments : tuple of str
+        The names of the extra arguments that a learner last passed to `fit`.
     """
 
     def __init__(self, estimator: Estimator) -> None:
         self.estimator = estimator.estimator if isinstance(estimator, BaseLearner) else estimator
+        is_learner = isinstance(estimator, BaseLearner)
+        self.fit_arguments: tuple[str, ...] = (
+            getattr(estimator, "_fit_arguments", ()) if is_learner else ()
+        )
         self.steps: list[Estimator] = []
         self.target_transformers: list[Estimator] = []
         self.is_transparent = True
@@ -62,6 +76,8 @@ class Model:
             if not isinstance(self.core, FrozenEstimator):
                 self.is_transparent &= has_stock_predict(self.core, "sklearn", "imblearn")
             self.core = inner
+        if is_booster(self.core) and _says_fitted(self.core):
+            self.core = with_own_generators(self.core)
         self.name = type(self.core).__name__
 
     def _open(self, wrapper: Estimator) -> Estimator | None:
@@ -107,15 +123,28 @@ class Model:
 
     def is_fitted(self, rows: Table) -> bool:
         """Tell whether the model is fitted, trying it on `rows` if it does not say."""
-        try:
-            check_is_fitted(self.core)
-        except (NotFittedError, AttributeError, TypeError):
-            # A user's own class need not follow the trailing-underscore convention.
-            try:
-                self.estimator.predict(copy_of(rows))
-            except Exception:
-                return False
-        return True
+        if is_instance(self.core, "sklearn.gaussian_process", "GaussianProcessRegressor"):
+            return hasattr(self.core, "X_train_")  # until then it predicts its prior
+        if _says_fitted(self.core):
+            return True
+        # A user's own class need not follow the trailing-underscore convention. One row that it
+        # refuses does not make it unfitted, so the first and the last are also tried alone.
+        for sample in (rows, take_rows(rows, slice(1)), take_rows(rows, slice(-1, None))):
+            with suppress(Exception):
+                self.estimator.predict(copy_of(sample))
+                return True
+        return False
+
+    @property
+    def layout(self) -> list[Any]:
+        """Equal for two fitted copies if their steps make the same columns, as far as they tell."""
+        layout: list[Any] = [getattr(self.core, "n_features_in_", None)]
+        for step in self.steps:
+            with suppress(AttributeError, TypeError, ValueError):
+                layout.append(list(step.get_feature_names_out()))
+        if isinstance(self.core, MultiOutputRegressor):
+            layout += [Model(inner).layout for inner in self.core.estimators_]
+        return layout
 
     @property
     def names(self) -> list[str] | None:
@@ -139,7 +168,7 @@ class Model:
         except MemoryError:
             raise
         except Exception as error:
-            raise ValueError(
+            raise RefusedRows(
                 f"{self.name} cannot predict {what}. Drop or mend the rows that it refuses, or add "
                 f"a pipeline step that imputes or encodes them. It said: {error}"
             ) from error
@@ -158,6 +187,18 @@ class Model:
 
     def predict(self, X: Table, features: Table | None = None) -> Floats:
         """Return (rows, targets) predictions, reusing `features` of `X` if they are at hand."""
+        with keeping_log_level() if self._holds_lightgbm else nullcontext():
+            return self._predict(X, features)
+
+    @cached_property
+    def _holds_lightgbm(self) -> bool:
+        if is_lightgbm(self.core):
+            return True
+        # A forest's trees are not worth the walk, but what it was told to copy is.
+        settings = [v for name, v in getattr(self.core, "__dict__", {}).items() if name[-1] != "_"]
+        return any(map(is_lightgbm, parts_of(settings)))
+
+    def _predict(self, X: Table, features: Table | None) -> Floats:
         if not self.is_transparent:
             return _columns(self.estimator.predict(copy_of(X)), X)
         features = self.features(X) if features is None else features
@@ -171,6 +212,14 @@ class Model:
         for transformer in self.target_transformers:
             predictions = _columns(transformer.inverse_transform(predictions), predictions)
         return predictions
+
+
+def _says_fitted(estimator: Estimator) -> bool:
+    try:
+        check_is_fitted(estimator)
+    except (NotFittedError, AttributeError, TypeError):
+        return False
+    return True
 
 
 def _is_clean_array(X: Table, n_columns: int) -> bool:

@@ -5,6 +5,8 @@ from typing import Any
 
 from emcm_plugin.aliases import Estimator, Table
 
+_UNSET = ("auto", "from_dtype", "pairwise", "no_interactions")  # these name no column
+
 
 class Quirks:
     """The questions that each booster library answers in its own file."""
@@ -12,6 +14,8 @@ class Quirks:
     # The attribute that holds the column names, and the pattern of those made up for an array.
     names_attribute = "feature_names_in_"
     invented_name = "Column_{}"
+    # The settings that may name columns by position.
+    by_column: tuple[str, ...] = ("categorical_features", "monotonic_cst", "interaction_cst")
 
     def check(self, estimator: Estimator) -> None:
         """Refuse a model whose predictions are not labels."""
@@ -27,6 +31,16 @@ class Quirks:
     def recorded_fit_params(self, estimator: Estimator) -> dict[str, Any]:
         """Return the arguments of `fit` that can be read back from a fitted model."""
         return {}
+
+    def names_columns(self, estimator: Estimator) -> bool:
+        """Tell whether a setting would go stale if the columns moved."""
+        given = self.settings(estimator)
+        values = (given.get(name) for name in self.by_column)
+        return any(v is not None and not (isinstance(v, str) and v in _UNSET) for v in values)
+
+    def settings(self, estimator: Estimator) -> dict[str, Any]:
+        """Return an estimator's own settings, those given as extra keywords included."""
+        return getattr(estimator, "__dict__", {})
 
     def silence(self, blank: Estimator) -> None:
         """Stop an unfitted copy from printing or writing files."""

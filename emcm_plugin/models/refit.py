@@ -1,9 +1,9 @@
 """Make an unfitted copy of a model that trains to the same size, alone and in silence."""
 
 import copy
-from collections.abc import Iterator
 from typing import Any
 
+from sklearn import get_config
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import GradientBoostingRegressor, HistGradientBoostingRegressor
@@ -12,11 +12,16 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 
 from emcm_plugin.aliases import Estimator
-from emcm_plugin.models.libraries import is_booster, quirks_of
+from emcm_plugin.models.libraries import is_lightgbm, quirks_of
+from emcm_plugin.models.parts import parts_of, seed_in_place, with_own_generators
+from emcm_plugin.models.per_target import EachTarget
+
+__all__ = ["blank_copy", "limit_threads_in_place", "seed_in_place"]
 
 
 def blank_copy(estimator: Estimator, keep_steps: bool = False) -> Estimator:
     """Return an unfitted copy. With `keep_steps`, a pipeline's transformers stay as fitted."""
+    estimator = with_own_generators(estimator)
     if isinstance(estimator, FrozenEstimator):
         return blank_copy(estimator.estimator, keep_steps)
     if hasattr(estimator, "best_estimator_"):
@@ -32,14 +37,29 @@ def blank_copy(estimator: Estimator, keep_steps: bool = False) -> Estimator:
         inner = getattr(estimator, "regressor_", estimator.regressor)
         return _with_inner(estimator, "regressor", inner, keep_steps)
     if isinstance(estimator, MultiOutputRegressor):
-        inner = getattr(estimator, "estimators_", [estimator.estimator])[0]
-        return _with_inner(estimator, "estimator", inner, keep_steps)
+        return _multi_output_copy(estimator, keep_steps)
     if (rebuilt := quirks_of(estimator).rebuilt(estimator)) is not None:
         return rebuilt
     blank = _silent_clone(estimator)
     if settings := _size_settings(estimator):
         blank.set_params(**settings)
+    if get_config()["enable_metadata_routing"] and is_lightgbm(blank):
+        blank.set_fit_request(categorical_feature=True)  # for `recorded_fit_params`
     return blank
+
+
+def _multi_output_copy(wrapper: Estimator, keep_steps: bool) -> Estimator:
+    """Keep what each target's model found for itself, such as the result of its search."""
+    if isinstance(wrapper, EachTarget):
+        if not hasattr(wrapper, "whole_"):
+            return clone(wrapper)
+        wrapper = wrapper.whole_
+    inners = getattr(wrapper, "estimators_", [wrapper.estimator])
+    shells = [_with_inner(wrapper, "estimator", inner, keep_steps) for inner in inners]
+    settings = {repr([quirks_of(p).settings(p) for p in parts_of(shell)]) for shell in shells}
+    if len(shells) == 1 or (len(settings) == 1 and not keep_steps):
+        return shells[0]
+    return EachTarget(shells[0].estimator, shells=shells)
 
 
 def _with_inner(wrapper: Estimator, name: str, inner: Estimator, keep_steps: bool) -> Estimator:
@@ -64,27 +84,17 @@ def _step_copy(step: Estimator, keep: bool) -> Estimator:
 
 
 def _silent_clone(estimator: Estimator) -> Estimator:
-    blank = clone(estimator, safe=False)
+    try:
+        blank = clone(estimator, safe=False)
+    except Exception as error:  # whatever the model's own members raise when they are copied
+        raise TypeError(
+            f"{type(estimator).__name__} cannot be copied ({error}), so it cannot be refitted. "
+            "Fit a few such models yourself and pass them as committee, or give the class "
+            "scikit-learn's get_params, and make what cannot be copied in fit."
+        ) from error
     for part in parts_of(blank):
         quirks_of(part).silence(part)
     return blank
-
-
-def parts_of(value: Any) -> Iterator[Estimator]:
-    """Yield an estimator and all those nested in it, except frozen ones: they are the user's."""
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from parts_of(item)
-    elif hasattr(value, "get_params") and not isinstance(value, type | FrozenEstimator):
-        yield value
-        yield from parts_of(list(getattr(value, "__dict__", {}).values()))
-
-
-def seed_in_place(estimator: Estimator, seed: int) -> None:
-    """Seed the parts that would otherwise draw from NumPy's global state."""
-    for part in parts_of(estimator):
-        if getattr(part, "random_state", 0) is None and not is_booster(part):
-            part.random_state = seed
 
 
 def limit_threads_in_place(estimator: Estimator) -> list[tuple[Estimator, dict[str, Any]]]:

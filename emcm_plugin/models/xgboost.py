@@ -2,8 +2,9 @@
 
 import copy
 import json
+import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,16 @@ _EVALUATION_CALLBACKS = ("EarlyStopping", "EvaluationMonitor", "TrainingCheckPoi
 class XGBoostQuirks(Quirks):
     """XGBRegressor and its relatives."""
 
+    by_column = (
+        "feature_types",
+        "feature_weights",
+        "monotone_constraints",
+        "interaction_constraints",
+    )
+
     def refit_settings(self, estimator: Estimator) -> dict[str, Any]:
-        # Loading a model file is what leaves a list here.
-        if isinstance(estimator.base_score, list) and estimator.n_estimators is None:
+        has_loaded_score = _has_loaded_score(estimator)
+        if estimator.n_estimators is None and (has_loaded_score or _is_bare_load(estimator)):
             raise ValueError(
                 f"This {type(estimator).__name__} came from load_model, which loses its settings, "
                 "so it cannot be refitted. Pass committee=bootstrap_committee(XGBRegressor(<its "
@@ -33,7 +41,7 @@ class XGBoostQuirks(Quirks):
             if not is_instance(callback, "xgboost.callback", *_EVALUATION_CALLBACKS)
         ]
         settings: dict[str, Any] = {"early_stopping_rounds": None, "callbacks": callbacks or None}
-        if isinstance(estimator.base_score, list):
+        if has_loaded_score:
             settings["base_score"] = None
         if hasattr(estimator, "best_iteration"):
             settings["n_estimators"] = estimator.best_iteration + 1
@@ -43,11 +51,26 @@ class XGBoostQuirks(Quirks):
         blank.verbosity = 0
 
     def limit_threads(self, estimator: Estimator) -> dict[str, Any]:
-        return swap_settings(estimator, {"n_jobs": 1})
+        aliases = {"nthread"} & set(getattr(estimator, "kwargs", ()))
+        return swap_settings(estimator, dict.fromkeys(["n_jobs", *aliases], 1))
 
     def recoder(self, estimator: Estimator) -> Callable[[Table], Table] | None:
         stored = _stored_levels(estimator)
         return partial(_with_training_levels, stored) if stored else None
+
+
+def _has_loaded_score(estimator: Estimator) -> bool:
+    """`load_model` writes the base score that was learnt over the setting, as a list."""
+    if not (isinstance(estimator.base_score, list) and estimator.__sklearn_is_fitted__()):
+        return False
+    learner = json.loads(estimator.get_booster().save_config())["learner"]
+    return bool(learner["learner_model_param"]["boost_from_average"] == "1")
+
+
+def _is_bare_load(estimator: Estimator) -> bool:
+    """Tell whether the settings are just those that `load_model` fills in."""
+    is_filled = isinstance(estimator.base_score, list) and estimator.booster is not None
+    return is_filled and estimator.learning_rate is None and estimator.max_depth is None
 
 
 def _with_training_levels(stored: dict[int, dict[str, Any]], X: pd.DataFrame) -> pd.DataFrame:
@@ -61,8 +84,10 @@ def _stored_levels(estimator: Estimator) -> dict[int, dict[str, Any]]:
     if not estimator.__sklearn_is_fitted__():
         return {}
     booster = estimator.get_booster()
-    if "c" not in (booster.feature_types or ()):
-        return {}
+    return _levels_in(booster) if "c" in (booster.feature_types or ()) else {}
+
+
+def _levels_in(booster: Any) -> dict[int, dict[str, Any]]:
     trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
     columns = trees.get("gbtree", trees)["model"].get("cats", {}).get("enc", [])
     return {position: stored for position, stored in enumerate(columns) if stored["values"]}
@@ -74,13 +99,14 @@ def _recode(column: pd.Series, stored: dict[str, Any]) -> pd.Categorical:
     if "offsets" not in stored:
         return values.set_categories(stored["values"])
     text, offsets = bytes(byte % 256 for byte in stored["values"]), stored["offsets"]
-    if text.isascii():
-        bounds = zip(offsets, offsets[1:], strict=False)
-        levels = [text[start:stop].decode() for start, stop in bounds]
-        # XGBoost keeps as many bytes as there were characters, which can cut off the non-ASCII.
-        if all(str(level).isascii() for level in values.categories[: len(levels)]):
-            return values.set_categories(levels)
-    levels = list(values.categories[: len(offsets) - 1])
+    # Newer versions keep every byte. Older ones keep as many as there were characters, which
+    # can cut off the non-ASCII.
+    bounds = list(zip(offsets, offsets[1:], strict=False))
+    levels = [text[start:stop].decode(errors="replace") for start, stop in bounds]
+    leading = values.categories[: len(levels)]
+    if _keeps_every_byte() or (text.isascii() and all(str(level).isascii() for level in leading)):
+        return values.set_categories(levels)
+    levels = list(leading)
     lengths = [len(str(level)) for level in levels]
     if lengths != list(np.diff(offsets)) or not "".join(levels).encode().startswith(text):
         raise ValueError(
@@ -88,3 +114,13 @@ def _recode(column: pd.Series, stored: dict[str, Any]) -> pd.Categorical:
             "X_training, or give the pool's column the training categories in their order."
         )
     return values.set_categories(levels)
+
+
+@cache
+def _keeps_every_byte() -> bool:
+    """Try it, since the stored text of a level that was cut off can look whole."""
+    xgboost = sys.modules["xgboost"]
+    frame = pd.DataFrame({"level": pd.Categorical(["\N{DEGREE SIGN}"])})
+    rows = xgboost.DMatrix(frame, [0.0], enable_categorical=True, nthread=1)
+    booster = xgboost.train({"nthread": 1}, rows, num_boost_round=1)
+    return bool(_levels_in(booster)[0]["offsets"][-1] == 2)

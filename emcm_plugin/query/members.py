@@ -1,5 +1,6 @@
 """Build or check a query's committee, and scan the pool with it."""
 
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 
@@ -80,5 +81,7 @@ def scan_with(
     """Scan the pool, on several threads if no library starts its own."""
     threaded = committee.ensemble.is_compiled
     scan = Scan(visit, merge, max(committee.width, query.feature_width), threaded)
-    with threadpool_limits(1) if threaded and query.models[0].steps else nullcontext():
+    # The limit belongs to the process, and only the main thread's scans start threads.
+    is_main = threading.current_thread() is threading.main_thread()
+    with threadpool_limits(1) if threaded and is_main and query.models[0].steps else nullcontext():
         return query.scan(scan, committee.ensemble.models)
