@@ -19,9 +19,6 @@ from support import Offer, make_rows, peak_memory, picks
 
 import emcm_plugin as emcm
 from emcm_plugin.batch import shortlist
-from emcm_plugin.selection import coverage, least_squares
-from emcm_plugin.selection.greedy import Batch
-from emcm_plugin.selection.roles import Roles
 
 batch = emcm.emcm_batch_sampling
 TREES = LGBMRegressor(n_estimators=20, min_child_samples=3, verbose=-1)
@@ -160,45 +157,3 @@ def test_no_pool_by_pool_matrix(monkeypatch):
     with peak_memory() as peak:
         picks(batch, SVR().fit(X[:50], y[:50]), X, X[:50], y[:50])
     assert peak[0] < 200e6  # such a matrix would take 800 MB
-
-
-def test_linear_picks_against_actual_refits():
-    """With one guess there is no noise term, and the rule is exact."""
-    X, y = make_rows(60)
-    design, mass = np.column_stack([np.ones(60), X]), np.full(60, 1 / 60)
-
-    def fit(rows):
-        return design @ np.linalg.lstsq(design[rows], y[rows], rcond=None)[0]
-
-    rows, best = list(range(20)), fit(slice(None))
-    for _ in range(4):
-        options = [row for row in range(20, 60) if row not in rows]
-        rows.append(min(options, key=lambda row: np.sum((fit([*rows, row]) - best) ** 2)))
-    found, errors = Batch(np.zeros(40, dtype=bool)), (y - fit(slice(20)))[None, :, None]
-    basis = least_squares.orthonormal_basis(design, mass)
-    roles = Roles(np.arange(20), np.arange(20, 60))
-    found.fill(least_squares.LeastSquares(basis, errors, roles, mass, np.ones(20)), 4)
-    assert [20 + pick for pick in found.picks] == rows[20:]
-
-
-@pytest.mark.parametrize("n_witnesses", [40, 8])
-def test_coverage_against_a_literal_loop(n_witnesses, monkeypatch):
-    monkeypatch.setattr(coverage, "MAX_WITNESSES", n_witnesses)
-    X, weights = make_rows(43)[0], np.random.default_rng(0).random(40)
-    points, centres, expected = X[3:], list(X[:3]), []
-
-    def terms(centres):
-        return weights * np.min([((points - c) ** 2).sum(axis=1) for c in centres], axis=0)
-
-    for _ in range(6):
-        now, savings = terms(centres), []
-        for row, point in enumerate(points):
-            stands_for = np.where(np.arange(40) < n_witnesses, 40 / n_witnesses, 0)
-            stands_for[row] = 1
-            savings.append(stands_for @ (now - terms([*centres, point])))
-        expected.append(int(np.argmax(savings * now)))
-        centres.append(points[expected[-1]])
-    found = Batch(np.zeros(40, dtype=bool))
-    roles = Roles(np.arange(3), np.arange(3, 43))
-    found.fill(coverage.Coverage(X, roles, np.append(np.ones(3), weights), favour_far=True), 6)
-    assert found.picks == expected

@@ -1,14 +1,17 @@
 """Build the criterion that suits a model."""
 
 import numpy as np
+from scipy import sparse
 
 from emcm_plugin.aliases import Floats, Matrix, Table
+from emcm_plugin.batch.opinions import Opinion
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.committee.guesser import Guesser
 from emcm_plugin.extractors.features import SuperFeatures
 from emcm_plugin.selection.coverage import Coverage, balanced
 from emcm_plugin.selection.greedy import Criterion
 from emcm_plugin.selection.least_squares import LeastSquares, orthonormal_basis
+from emcm_plugin.selection.roles import Roles
 from emcm_plugin.tables.containers import is_numeric, take_rows, to_floats
 from emcm_plugin.tables.scaling import Scaler, column_extremes, stored_cells
 from emcm_plugin.tables.schema import Schema
@@ -20,28 +23,37 @@ _TRIED_ROWS = 32
 
 def criterion_for(
     problem: Problem,
+    roles: Roles,
     phi: SuperFeatures | None,
     predictions: Floats,
-    guesses: Floats,
+    opinion: Opinion,
     guesser: Guesser | None,
     label_weights: Floats,
 ) -> Criterion:
     """Return an exact criterion for a model that is linear, and coverage for any other."""
-    roles, mass = problem.roles, problem.mass
     features = problem.query.models[0].features(problem.rows)
     is_linear = phi is not None and _is_affine(phi, features)
     if phi is not None and is_linear and len(roles.labelled):
-        basis = _linear_basis(phi(features), predictions, mass)
+        basis = _linear_basis(phi(features), predictions, roles.mass)
         if basis is not None:
-            return LeastSquares(basis, guesses - predictions, roles, mass, label_weights)
+            return LeastSquares(basis, opinion.errors, roles, label_weights)
     inputs = problem.inputs.clipped
-    views = [np.hstack(list(guesses)), inputs if guesser is None else guesser.by_importance(inputs)]
-    if phi is not None and not is_linear:
-        views.append(phi(features))
-    points = side_by_side([balanced(view, roles, mass) for view in views])
-    # A single member is noisier than a label, so its variance counts half.
-    doubt = (guesses.mean(axis=0) - predictions) ** 2 + guesses.var(axis=0) / 2
-    return Coverage(points, roles, mass * np.sqrt(doubt.sum(axis=1)), favour_far=True)
+    views = [np.hstack(list(opinion.guesses))]
+    views.append(inputs if guesser is None else guesser.by_importance(inputs))
+    if phi is not None:
+        own = phi(features)
+        views.append(Scaler(own)(own).clipped if is_linear else own)
+    points = side_by_side([balanced(view, roles) for view in views])
+    return Coverage(points, roles, np.sqrt(opinion.doubt), favour_far=True)
+
+
+def spread_for(problem: Problem, roles: Roles) -> Criterion:
+    """Return the criterion that needs no labels: rows that represent those whose error counts."""
+    points = problem.inputs.clipped
+    # Scaled by its range, a column that separates clusters outweighs one of noise.
+    low, high = column_extremes(points, 0)
+    points = points @ sparse.diags(1 / np.where(high > low, high - low, 1))
+    return Coverage(points, roles, np.ones(len(roles.mass)), favour_far=False)
 
 
 def _is_affine(phi: SuperFeatures, features: Table) -> bool:

@@ -5,60 +5,98 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from emcm_plugin.aliases import Picks, Positions, Table
+from emcm_plugin.aliases import Floats, Positions, Table
+from emcm_plugin.batch.conditions import Conditions
 from emcm_plugin.pool.base import Scan
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.selection.greedy import Batch, descending
+from emcm_plugin.selection.greedy import relative_prices
+from emcm_plugin.selection.roles import Mask
+from emcm_plugin.selection.witnesses import priorities
 from emcm_plugin.tables.cells import row_hashes
 from emcm_plugin.tables.containers import take_rows
+from emcm_plugin.tables.stacking import stack_rows
 
-SHORTLIST_ROWS = 4096
+SHORTLIST_ROWS = 4096  # not tuned: a query on this many takes about a third of a second
+
+_Hashes = NDArray[np.uint64]
 
 
 class Shortlist:
-    """The pool's distinct rows in random order, or those of a uniform sample if it is large.
+    """The pool's distinct rows in random order, or those of a sample if it is large.
 
     Attributes
     ----------
+    sample : array of int
+        The positions that were drawn, copies included.
     positions, rows : array and table
-        The candidates.
-    counts : array
-        How many of the sampled rows each stands for.
-    is_labelled : array of bool
-        Marks copies of labelled rows.
+        The candidates. Of several copies, the cheapest stands for all.
+    originals : array of int
+        For each position in `sample`, the candidate that it is, or is a copy of.
+    counts, copies : array
+        How many pool rows each candidate stands for, and how many copies of it were drawn.
+    is_labelled, is_pending, has_failed : array of bool
+        Marks candidates that are copies of such rows.
     """
 
-    def __init__(self, query: Query) -> None:
-        self.query, pool = query, query.pool
-        size = min(pool.n_rows, max(SHORTLIST_ROWS, 2 * query.n))
-        self.sample: Positions = query.rng.choice(pool.n_rows, size, replace=False)
-        self.known = np.empty(0, np.uint64) if query.X is None else row_hashes(query.X)
-        self._read_sample()
-        if (~self.is_labelled).sum() < query.n and size < pool.n_rows:
-            search = _FindDistinct(query.n + len(self.known))
-            found = pool.scan(Scan(search.visit, search.merge))[0]
-            self.sample = np.append(self.sample, np.setdiff1d(found, self.sample))
-            self._read_sample()
+    def __init__(self, query: Query, conditions: Conditions) -> None:
+        self._pool, self._costs, n = query.pool, conditions.costs, conditions.n
+        size = min(self._pool.n_rows, max(SHORTLIST_ROWS, 2 * n))
+        self._tried = [
+            np.empty(0, np.uint64) if rows is None else row_hashes(rows)
+            for rows in (query.X, conditions.pending, conditions.failed)
+        ]
+        self.sample: Positions = query.rng.choice(self._pool.n_rows, size, replace=False)
+        self.weights = np.full(size, self._pool.n_rows / size)
+        self.is_whole_pool = size == self._pool.n_rows
+        self._read(self._pool.take(self.sample))
+        if self.is_whole_pool:
+            return
+        if (~(self.is_labelled | self.is_pending | self.has_failed)).sum() < n:
+            search = _FindDistinct(n + sum(map(len, self._tried)))
+            self.extend(self._pool.scan(Scan(search.visit, search.merge))[0])
+        if self._costs is not None and np.ptp(self._costs):
+            self.extend(_bargains(self._costs, conditions.budget, size // 2, int(self.sample[0])))
 
-    def _read_sample(self) -> None:
-        rows = self.query.pool.take(self.sample)
-        hashes = row_hashes(rows)
-        _, firsts, counts = np.unique(hashes, return_index=True, return_counts=True)
-        order = np.argsort(firsts)
-        firsts, self.counts = firsts[order], counts[order].astype(np.float64)
+    def extend(self, positions: Positions) -> None:
+        """Add rows that stand only for themselves."""
+        positions = positions[~np.isin(positions, self.sample)]
+        if len(positions):
+            self.sample = np.append(self.sample, positions)
+            self.weights = np.append(self.weights, np.ones(len(positions)))
+            self._read(stack_rows([self.sampled_rows, self._pool.take(positions)]))
+
+    @property
+    def counts(self) -> Floats:
+        """How many pool rows each candidate stands for."""
+        return np.bincount(self.originals, self.weights).astype(float)
+
+    def _read(self, rows: Table) -> None:
+        self.sampled_rows, hashes = rows, row_hashes(rows)
+        costs = np.zeros(len(hashes)) if self._costs is None else self._costs[self.sample]
+        by_cost = np.argsort(costs, kind="stable")
+        firsts = np.sort(by_cost[np.unique(hashes[by_cost], return_index=True)[1]])
+        by_hash = np.argsort(hashes[firsts])
+        self.originals = by_hash[np.searchsorted(hashes[firsts], hashes, sorter=by_hash)]
+        self.copies = np.bincount(self.originals).astype(float)
         self.positions, self.rows = self.sample[firsts], take_rows(rows, firsts)
-        # NumPy 2.0's default method overflows on large unsigned values.
-        self.is_labelled = np.isin(hashes[firsts], self.known, kind="sort")
-
-    def picks(self, batch: Batch) -> Picks:
-        """Return the batch, topped up with copies if the distinct rows ran out."""
-        picked = self.positions[batch.picks]
-        copies = self.sample[~np.isin(self.sample, picked)][: self.query.n - len(picked)]
-        gains = np.append(batch.gains, np.zeros(len(copies)))
-        return np.concatenate([picked, copies]), descending(gains)
+        self.is_labelled, self.is_pending, self.has_failed = (
+            _is_among(hashes[firsts], tried) for tried in self._tried
+        )
 
 
-_Distinct = tuple[Positions, NDArray[np.uint64]]
+def _is_among(hashes: _Hashes, others: _Hashes) -> Mask:
+    # NumPy 2.0's default method overflows on large unsigned values.
+    return np.isin(hashes, others, kind="sort")
+
+
+def _bargains(costs: Floats, budget: float | None, size: int, seed: int) -> Positions:
+    """Sample the affordable rows by their cheapness, since a uniform sample may hold none."""
+    rows = np.flatnonzero(costs <= (np.inf if budget is None else budget))
+    keys = priorities(1 / relative_prices(costs[rows]), rows, seed)
+    return rows if len(rows) <= size else np.sort(rows[np.argpartition(-keys, size)[:size]])
+
+
+_Distinct = tuple[Positions, _Hashes]
 
 
 @dataclass

@@ -34,7 +34,8 @@ class Guesser:
         n_jobs: int | None,
     ) -> None:
         self.centre = labels.mean(axis=0)
-        self.scale = float((labels - self.centre).std()) or 1.0
+        spread = labels.std(axis=0)
+        self.scale = np.where(spread > 0, spread, 1)
         targets = _snapped((labels - self.centre) / self.scale)
         seen = np.flatnonzero(np.asarray(abs(inputs).sum(axis=0)).ravel())
         self.columns = seen if len(seen) else np.arange(inputs.shape[1])

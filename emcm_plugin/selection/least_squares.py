@@ -39,19 +39,23 @@ class LeastSquares:
         Each member's guess minus the model's prediction.
     """
 
-    def __init__(
-        self, basis: Floats, errors: Floats, roles: Roles, mass: Floats, label_weights: Floats
-    ) -> None:
+    def __init__(self, basis: Floats, errors: Floats, roles: Roles, label_weights: Floats) -> None:
         self.n_members = len(errors)
         residuals = np.hstack(list(errors))
-        self.to_go = basis.T @ (mass[:, None] * residuals)  # each member's fit, less the model
-        self.rows, self.residuals = basis[roles.candidates], residuals[roles.candidates]
-        labelled, mass = basis[roles.labelled], mass[roles.candidates]
+        self.to_go = basis.T @ (roles.mass[:, None] * residuals)  # members' fits, less the model
+        labelled, rows = basis[roles.labelled], roles.candidates
         gram = labelled.T @ (label_weights[:, None] * labelled)
-        self.h_rows = self.rows @ np.linalg.inv(gram + _PRIOR_ROWS * np.eye(len(gram)))
+        gram += _PRIOR_ROWS * np.eye(len(gram))
+        # Refit with each member's guesses for the pending rows.
+        pending = basis[roles.pending]
+        inverse = np.linalg.inv(gram + pending.T @ pending)
+        moved = inverse @ (pending.T @ residuals[roles.pending])
+        self.rows, self.h_rows = basis[rows], basis[rows] @ inverse
+        self.to_go, self.residuals = self.to_go - moved, residuals[rows] - self.rows @ moved
         # A few trees estimate a row's variance poorly, so it is averaged with the pool's.
-        variance = errors[:, roles.candidates].var(axis=0).sum(axis=1)
-        self.noise = (variance + mass @ variance / (mass.sum() or 1)) / 2
+        variance = errors.var(axis=0).sum(axis=1)
+        mass = np.delete(roles.mass, roles.labelled).sum() or 1
+        self.noise = (variance[rows] + roles.mass @ variance / mass) / 2
 
     def gains(self) -> Floats:
         """Return one gain for each candidate."""

@@ -1,18 +1,17 @@
 """Our own batch strategy. docs/batch.md explains the rule."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from emcm_plugin.aliases import Estimator, FitParams, Picks, Seed, Table
-from emcm_plugin.arguments import check_n_members
-from emcm_plugin.batch.rule import choose, spread
+from emcm_plugin.arguments import check_count, check_n_members
+from emcm_plugin.batch.conditions import read_conditions
+from emcm_plugin.batch.rule import choose
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.members import given_members
-from emcm_plugin.strategies.docstrings import documented
 from emcm_plugin.warning import warn
 
 
-@documented
 def emcm_batch_sampling(
     regressor: Estimator,
     X_pool: Table,
@@ -20,6 +19,12 @@ def emcm_batch_sampling(
     *,
     X_training: Table | None = None,
     y_training: Any = None,
+    X_pending: Table | None = None,
+    X_failed: Table | None = None,
+    X_target: Table | None = None,
+    costs: Table | Callable[[Table], Any] | None = None,
+    budget: float | None = None,
+    output_weights: Sequence[float] | Mapping[Any, float] | None = None,
     random_state: Seed = None,
     n_members: int = 40,
     n_jobs: int | None = None,
@@ -30,30 +35,92 @@ def emcm_batch_sampling(
     """Pick the batch whose combined change to the model is expected to cut its error most.
 
     This is our own rule, not the paper's, and it takes any regressor. A committee of extra-trees
-    guesses the unknown labels, so the model itself is never refitted, and each pick discounts the
-    next. With fewer than two labelled rows, the batch is a representative spread. Of a pool of
-    more than 4,096 rows, a uniform sample of that size is considered.
+    shows where the model is in doubt, so the model itself is never refitted. Each pick discounts
+    the next, in the model's own geometry where it has one. With fewer than two labelled rows, the
+    batch is a representative spread.
 
     Parameters
     ----------
-    {parameters}
+    regressor : modAL learner or regressor
+        An ActiveLearner, a CommitteeRegressor, or a bare estimator.
+    X_pool : table of shape (n_rows, n_columns)
+        The candidates: an array, list, sparse matrix, pandas or Polars frame, or Dask collection.
+    n_instances : int, default=1
+        The number of rows to pick. With a `budget`, the most to pick.
+    X_training : table or None, default=None
+        The labelled rows. By default, the learner's own.
+    y_training : array-like or None, default=None
+        Their labels, of shape (n_labelled,) or (n_labelled, n_targets). Among several targets,
+        NaN means that this one was not measured for that row.
+    X_pending : table or None, default=None
+        Rows that are ordered but not back. They discount their surroundings as earlier picks do,
+        and are not picked again.
+    X_failed : table or None, default=None
+        Rows that were tried and gave no label. Each candidate is weighed by its chance of
+        success, as learnt from these and the labelled rows.
+    X_target : table or None, default=None
+        Unlabelled rows like those the model will be used on. The batch cuts the error there.
+        By default, it cuts the error over the pool.
+    costs : array-like of shape (n_rows,), callable or None, default=None
+        What each pool row costs to label, or a function from a table of rows to their costs.
+        Picks then go by gain for the money. A Series must have the pool's index.
+    budget : float or None, default=None
+        The most that the batch may cost in all. Without `costs`, each row costs 1.
+    output_weights : sequence, mapping or None, default=None
+        How much each target counts, in their order or by name. By default they count equally,
+        whatever their units.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds every random choice, ties included. None follows `np.random.seed`.
+    n_members : int, default=40
+        The number of extra-trees, from 2 to 1000.
+    n_jobs : int or None, default=None
+        The number of threads that fit the trees. The result does not depend on it.
+    fit_params : mapping or None, default=None
+        The arguments of the model's `fit`, of which the rule uses `sample_weight`.
+    committee : sequence of fitted regressors, CommitteeRegressor or None, default=None
+        Members to use in place of the extra-trees.
+    progress : bool, default=False
+        Whether to show a progress bar for each pass over the pool.
 
     Returns
     -------
-    {picks}
+    positions : ndarray of int, shape (n_picks,)
+        Distinct positions in the pool, best first.
+    scores : ndarray of float, shape (n_picks,)
+        What each pick was worth for its cost; they never increase.
     """
-    query = Query(regressor, X_pool, n_instances, X_training, y_training, random_state, progress)
+    n = check_count(n_instances, "n_instances")
     n_members = check_n_members(n_members, minimum=2)
+    # With a budget, n_instances is only a bound, and so may exceed the pool.
+    least = n if budget is None else 1
+    query = Query(
+        regressor, X_pool, least, X_training, y_training, random_state, progress, with_gaps=True
+    )
     members = [] if committee is None else given_members(query, committee)
     n_labelled = 0 if query.X is None else query.X.shape[0]
-    if members or (n_labelled > 1 and query.y is not None):
+    has_labels = n_labelled > 1 and query.y is not None
+    if not (members or has_labels) and query.is_fitted and len(query.models) > 1:
+        members = query.models
+    if members or has_labels:
         query.require_fitted()
-    elif query.is_fitted and n_labelled != 1:
+    labels = getattr(regressor, "y_training", None) if y_training is None else y_training
+    conditions = read_conditions(
+        query,
+        X_pool,
+        n,
+        X_pending=X_pending,
+        X_failed=X_failed,
+        X_target=X_target,
+        costs=costs,
+        budget=budget,
+        output_weights=output_weights,
+        target_names=getattr(labels, "columns", None),
+    )
+    if query.is_fitted and not (members or has_labels) and n_labelled != 1:
         warn(
             "The model is fitted, but its labelled rows are unknown. Returning rows spread over "
             "the pool. Pass X_training and y_training for better picks."
         )
     query.check_rows()
-    if not members and (n_labelled < 2 or query.y is None):
-        return spread(query)
-    return choose(query, members, n_members, n_jobs, fit_params)
+    choice = choose(query, conditions, members, n_members, n_jobs, fit_params)
+    return choice.positions, choice.scores

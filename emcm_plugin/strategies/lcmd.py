@@ -59,7 +59,7 @@ def lcmd_sampling(
     if warn_if_uninformative(query, extent):
         return spread(query)
     centres = points[:0] if query.X is None else settled(members.deviations(query.X)[0])
-    batch = Batch(deferred=np.zeros(size, dtype=bool))
+    batch = Batch(tiers=np.zeros(size, dtype=int))
     # In the sample's random order, which decides ties.
     batch.fill(LargestCluster(points[np.argsort(np.argsort(sample))], centres), query.n)
     return sample[batch.picks], descending(np.sqrt(batch.gains))
