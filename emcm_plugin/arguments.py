@@ -8,7 +8,7 @@ from sklearn.utils import check_random_state
 
 from emcm_plugin.aliases import Seed
 
-MAX_MEMBERS = 1000
+MAX_MEMBERS = 1000  # a round number, to catch a slip before it costs that many fits
 SEED_LIMIT = 2**31 - 1
 
 

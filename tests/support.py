@@ -10,8 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import xgboost
 from hypothesis import HealthCheck, settings
 from modAL.models import ActiveLearner
+from packaging.version import Version
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
@@ -22,6 +24,7 @@ import emcm_plugin as emcm
 
 ROOT = Path(__file__).resolve().parent.parent
 LIGHTGBM_FITS_POLARS = not version("lightgbm").startswith("4.6.")
+XGBOOST_CUTS_LEVELS = Version(xgboost.__version__) < Version("3.4")
 
 TOP_K = [emcm.emcm_linear_sampling, emcm.emcm_gbdt_sampling, emcm.qbc_sampling]
 BOOTSTRAPPING = [*TOP_K, emcm.lcmd_sampling]

@@ -257,7 +257,7 @@ def nearly_all_zero_counts():
 @pytest.mark.parametrize(
     "case", [rare_levels, nearly_empty_column, nearly_constant_labels, nearly_all_zero_counts]
 )
-@pytest.mark.filterwarnings("ignore:The committee's members all agree")
+@pytest.mark.filterwarnings("ignore:The committee's members all agree", "ignore:Every row")
 def test_resamples_that_the_model_cannot_use(strategy, case):
     model, X, y = case()
     model.fit(X, y)

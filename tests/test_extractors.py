@@ -19,7 +19,7 @@ from sklearn.ensemble import (
 from sklearn.linear_model import Lasso, LinearRegression, PoissonRegressor, SGDRegressor
 from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
-from support import literal_change, make_messy, make_rows, picks, with_ones
+from support import XGBOOST_CUTS_LEVELS, literal_change, make_messy, make_rows, picks, with_ones
 from xgboost import XGBRegressor, XGBRFRegressor
 
 import emcm_plugin as emcm
@@ -270,7 +270,7 @@ def test_xgboost_reads_an_unseen_level_as_missing(levels, unseen):
         emcm.committee_variance(model, pool, committee=members, X_training=X),
         np.var([member.predict(clean).astype(float) for member in members], axis=0),
     )
-    if unseen == "a":
+    if unseen == "a" and XGBOOST_CUTS_LEVELS:
         with pytest.raises(ValueError, match="non-ASCII"):
             emcm.super_features(model, pool)
     else:

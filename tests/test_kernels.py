@@ -156,7 +156,7 @@ class Clipped(LGBMRegressor):
         PoissonRegressor(),
         lgb(objective="poisson"),
         lgb(linear_tree=True),
-        XGBRegressor(n_estimators=4, booster="dart"),
+        XGBRegressor(n_estimators=4, booster="dart", rate_drop=0.5),
         Clipped(n_estimators=9, verbose=-1),
         ExtraTreesRegressor(2),
     ],

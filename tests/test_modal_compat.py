@@ -65,7 +65,7 @@ def test_mixed_lists_keep_their_numbers():
 @pytest.mark.parametrize(
     ("rows", "labels"),
     [
-        (pd.DataFrame({"a": [1.0], "b": [2.0]}), np.ones(1)),
+        (pd.DataFrame({"a": [1.0], "b": [2.0]}), np.ones((1, 2))),
         (pd.DataFrame({"a": [1.0], "z": [2.0]}), np.ones((1, 1))),
         (np.ones((1, 3)), np.ones((1, 1))),
         (np.ones((2, 2)), np.ones((1, 1))),

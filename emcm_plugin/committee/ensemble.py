@@ -9,7 +9,9 @@ from emcm_plugin.aliases import Floats, Table
 from emcm_plugin.extractors.features import SuperFeatures
 from emcm_plugin.extractors.trees import Forest
 from emcm_plugin.models.model import Model
+from emcm_plugin.models.quiet import quietly
 from emcm_plugin.scoring import compiled
+from emcm_plugin.scoring.trial import trial_rows
 
 
 @dataclass
@@ -52,16 +54,27 @@ class Ensemble:
         first = group.indices[0]
         model = self.models[first]
         kernel = compiled.build_kernel(group.forms, model.core.n_features_in_, first in self.phis)
-        found = kernel(model.features(probe))
-        if found is None:
-            return None
+        with model.reading("the pool"):
+            features = model.features(probe)
         # Models in a group must agree on the column order, too.
         if len({tuple(self.models[index].names or ()) for index in group.indices} - {()}) > 1:
             return None
-        for index, predictions in zip(group.indices, found[0], strict=True):
-            member = self.models[index]
-            expected = np.ravel(member.core.predict(member.features(probe)))
-            if not np.abs(predictions - expected).max() <= 1e-10 * np.abs(expected).max():
+        if kernel(features) is None:
+            return None
+        forests = [form for form in group.forms if isinstance(form, Forest)]
+        rows = trial_rows(forests, features) if forests else features
+        found = kernel(rows)
+        if found is None:
+            return None
+        try:
+            with quietly():
+                expected = [np.ravel(self.models[at].core.predict(rows)) for at in group.indices]
+                if first in self.phis:
+                    expected.append(self.phis[first].squared_norms(rows)[:, 0])
+        except Exception:  # the library reads some of these cells in a way that we do not know
+            return None
+        for ours, theirs in zip([*found[0], found[1]], expected, strict=False):
+            if not np.abs(ours - theirs).max() <= 1e-10 * np.abs(theirs).max():
                 return None
         return kernel
 

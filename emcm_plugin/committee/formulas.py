@@ -8,6 +8,7 @@ import numpy as np
 
 from emcm_plugin.aliases import Floats, Table
 from emcm_plugin.committee.ensemble import Ensemble
+from emcm_plugin.models.model import RefusedRows
 
 
 class Extent(NamedTuple):
@@ -30,6 +31,7 @@ class Extent(NamedTuple):
 
     @property
     def _rounding(self) -> float:
+        # 1e-12 and the 1e-6 below are round numbers, somewhat above each precision's own steps.
         return 1e-12 * float(max(-self.low.min(), self.high.max()))
 
     @property
@@ -76,7 +78,7 @@ class Committee:
         members = predictions[self.first_member :]
         if not np.isfinite(sum(values.sum() for values in predictions)):
             if not (self.may_abstain and np.isfinite(own).all()):
-                raise ValueError(
+                raise RefusedRows(
                     "The model or its committee predicts NaN or infinity for some pool rows. "
                     "Drop those rows, or impute their missing values."
                 )

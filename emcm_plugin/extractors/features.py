@@ -7,12 +7,10 @@ from sklearn.utils.extmath import row_norms
 
 from emcm_plugin.aliases import Extractor, Floats, Matrix, Positions, Table
 from emcm_plugin.extractors.registry import BUILT_INS, find_extractor
-from emcm_plugin.extractors.trees import TreeFeatures
-from emcm_plugin.models.model import Model
-from emcm_plugin.tables.containers import take_rows, to_floats
+from emcm_plugin.extractors.trees import TreeFeatures, Unsupported
+from emcm_plugin.models.model import Model, RefusedRows
+from emcm_plugin.tables.containers import as_rows, to_floats
 from emcm_plugin.tables.stacking import side_by_side
-
-_VERIFIED_ROWS = 8
 
 _HOW_TO_REGISTER = """\
 No extractor knows the super features of {name}. Use emcm_batch_sampling or qbc_sampling, \
@@ -40,12 +38,9 @@ class SuperFeatures:
 
     def __init__(self, plugin: str, extractor: Extractor, sample: Table) -> None:
         self.plugin, self.extractor = plugin, extractor
-        self.is_built_in = any(plugin == module.__name__ for module in BUILT_INS)
+        self.is_built_in = _is_built_in(plugin)
         self.n_features: int | None = None
-        sample = take_rows(sample, slice(_VERIFIED_ROWS))
         phi = self(sample)
-        if isinstance(extractor, TreeFeatures):
-            extractor.verify(sample, phi)
         self.n_features = phi.shape[1]
         self.width = phi.nnz // phi.shape[0] + 1 if sparse.issparse(phi) else phi.shape[1]
         self.targets: Positions | None = (
@@ -57,9 +52,12 @@ class SuperFeatures:
         try:
             output = self.extractor(features)
             phi = to_floats(output)
+        except Unsupported:
+            raise
         except Exception as error:
-            raise ValueError(f"The extractor of plugin {self.plugin} failed: {error}") from error
-        n_rows = features.shape[0]
+            raise RefusedRows(f"The extractor of plugin {self.plugin} failed: {error}") from error
+        # A pipeline step may have returned an object of its own.
+        n_rows = (getattr(features, "shape", None) or phi.shape or (0,))[0]
         if phi.ndim != 2 or phi.shape != (n_rows, self.n_features or phi.shape[1] or 1):
             raise ValueError(
                 f"The extractor of plugin {self.plugin} returned shape {phi.shape} for {n_rows} "
@@ -70,6 +68,9 @@ class SuperFeatures:
                 f"The extractor of plugin {self.plugin} returned NaN or infinity. Super features "
                 "must be finite: impute or drop missing values in the rows, or mend the plugin."
             )
+        # On every row, since a sample would miss some category or marker that the trees split on.
+        if isinstance(self.extractor, TreeFeatures):
+            self.extractor.verify(features, phi)
         return phi
 
     def squared_norms(self, features: Table) -> Floats:
@@ -93,24 +94,40 @@ class _PerTarget:
 
 
 def find_super_features(model: Model, rows: Table) -> SuperFeatures | None:
-    """Return a model's super features, tried on `rows`, or None if no plugin serves it."""
-    found = find_extractor(model.core)
-    if found is not None:
-        return SuperFeatures(*found, model.features(rows))
-    if not isinstance(model.core, MultiOutputRegressor):
+    """Return a model's super features, tried on `rows`, or None if no plugin serves it rightly."""
+    try:
+        return _resolved(model, rows)
+    except Unsupported:
         return None
-    sample, parts = model.features(rows), []
+
+
+def require_super_features(model: Model, rows: Table) -> SuperFeatures:
+    """Return a model's super features, or show how to register an extractor for it."""
+    found = _resolved(model, rows)
+    if found is None:
+        raise TypeError(_HOW_TO_REGISTER.format(name=model.name))
+    return found
+
+
+def _resolved(model: Model, rows: Table) -> SuperFeatures | None:
+    found = find_extractor(model.core)
+    if found is None and not isinstance(model.core, MultiOutputRegressor):
+        return None
+    with model.reading("the pool"):
+        sample = model.features(rows)
+    is_ours = found is None or _is_built_in(found[0])
+    if is_ours and as_rows(sample, rows.shape[0]) is None:
+        return None
+    if found is not None:
+        return SuperFeatures(*found, sample)
+    parts = []
     for inner in map(Model, model.core.estimators_):
-        phi = find_super_features(inner, sample)
+        phi = _resolved(inner, sample)
         if phi is None:
             return None
         parts.append((inner, phi))
     return SuperFeatures(parts[0][1].plugin, _PerTarget(parts), sample)
 
 
-def require_super_features(model: Model, rows: Table) -> SuperFeatures:
-    """Return a model's super features, or show how to register an extractor for it."""
-    found = find_super_features(model, rows)
-    if found is None:
-        raise TypeError(_HOW_TO_REGISTER.format(name=model.name))
-    return found
+def _is_built_in(plugin: str) -> bool:
+    return any(plugin == module.__name__ for module in BUILT_INS)

@@ -22,6 +22,7 @@ class LinearFeatures:
     def __call__(self, X: Table) -> Matrix:
         """Return phi, which is sparse if `X` is."""
         x = to_floats(X)
+        x = x if x.ndim == 2 else x.reshape(len(x), -1)
         if self.nan_is_zero:
             x = x.copy()
             values = x.data if sparse.issparse(x) else x

@@ -38,6 +38,7 @@ class _CartFeatures(TreeFeatures):
     def __init__(self, estimator: Estimator, trees: list[Any], tables: list[Floats]) -> None:
         super().__init__(estimator, tables)
         self.trees = trees
+        self.is_categorical = getattr(estimator, "is_categorical_", None) is not None
         self.reading = Reading(as_float32=True, takes_nan=get_tags(estimator).input_tags.allow_nan)
 
     def read(self, X: Table) -> Matrix:
@@ -88,7 +89,7 @@ class BoostingFeatures(_CartFeatures):
 
     def forest(self) -> Forest | None:
         start = self.estimator.init_
-        if not isinstance(start, str | DummyRegressor):
+        if self.is_categorical or not isinstance(start, str | DummyRegressor):
             return None
         constant = 0.0 if isinstance(start, str) else float(np.ravel(start.constant_)[0])
         return Forest(self.splits(self.estimator.learning_rate), self.reading, constant)
@@ -101,20 +102,25 @@ class AveragedFeatures(_CartFeatures):
         trees = [member.tree_ for member in getattr(estimator, "estimators_", [estimator])]
         tables = [(tree.value[:, :, 0] - tree.value[0, :, 0]) / len(trees) for tree in trees]
         super().__init__(estimator, trees, tables)
-
-    def raw(self, X: Table) -> Floats:
-        stock = next(
+        self.stock = next(
             cls
             for cls in (RandomForestRegressor, ExtraTreesRegressor, DecisionTreeRegressor)
-            if isinstance(self.estimator, cls)
+            if isinstance(estimator, cls)
         )
-        return np.asarray(stock.predict(self.estimator, X))
+
+    def leaves(self, X: Table) -> Positions:
+        if self.is_categorical:  # only the library knows how it codes the levels
+            return np.asarray(self.stock.apply(self.estimator, X))
+        return super().leaves(X)
+
+    def raw(self, X: Table) -> Floats:
+        return np.asarray(self.stock.predict(self.estimator, X))
 
     def intercept(self, X: Table) -> Floats:
         return np.asarray(np.mean([tree.value[0, :, 0] for tree in self.trees], axis=0))
 
     def forest(self) -> Forest | None:
-        if self.estimator.n_outputs_ > 1:
+        if self.estimator.n_outputs_ > 1 or self.is_categorical:
             return None
         return Forest(self.splits(1.0), self.reading, divisor=len(self.trees))
 

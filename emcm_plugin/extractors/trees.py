@@ -10,6 +10,10 @@ from numpy.typing import NDArray
 from emcm_plugin.aliases import Estimator, Floats, Positions, Table
 
 
+class Unsupported(ValueError):
+    """A built-in extractor misreads this model."""
+
+
 @dataclass(frozen=True)
 class Tree:
     """Numeric splits as arrays over nodes, with the root first.
@@ -56,7 +60,7 @@ class TreeFeatures(ABC):
         The target that each super feature contributes to.
     """
 
-    rounding = 1e-9  # the library's relative error in a sum of leaf values
+    rounding = 1e-9  # allowed in a float64 sum; a round number, far above the 1e-14 that occurs
 
     def __init__(
         self, estimator: Estimator, tables: Sequence[Floats], targets: Sequence[int] | None = None
@@ -94,11 +98,11 @@ class TreeFeatures(ABC):
     def verify(self, X: Table, phi: Floats) -> None:
         """Refuse super features `phi` of `X` that do not add up to the raw prediction."""
         raw = np.asarray(self.raw(X), dtype=np.float64).reshape(len(phi), -1)
-        sums = [phi[:, self.targets == target].sum(axis=1) for target in range(raw.shape[1])]
-        error = np.abs(np.column_stack(sums) + self.intercept(X) - raw).max()
+        sums = phi @ (self.targets[:, None] == np.arange(raw.shape[1])).astype(np.float64)
+        error = np.abs(sums + self.intercept(X) - raw).max()
         scale = np.abs(raw).max() + np.abs(phi).sum(axis=1).max()
         if not error <= self.rounding * np.sqrt(phi.shape[1] + 16) * scale:
-            raise ValueError(
+            raise Unsupported(
                 f"The super features of {type(self.estimator).__name__} do not add up to its raw "
                 f"prediction (off by {error:.3g}), so this library version or setting is not "
                 "supported. Register an extractor of your own, or use qbc_sampling."

@@ -29,7 +29,7 @@ def emcm_feature_extractor(estimator: Estimator) -> TreeFeatures | None:
 class XGBoostFeatures(TreeFeatures):
     """gbtree, dart and forest mode, with one tree for each target or with vector leaves."""
 
-    rounding = 2e-7
+    rounding = 2e-7  # about two steps of float32, in which XGBoost sums
 
     def __init__(self, estimator: Estimator) -> None:
         learner = json.loads(estimator.get_booster().save_raw("json"))["learner"]
@@ -38,15 +38,18 @@ class XGBoostFeatures(TreeFeatures):
         # Early stopping leaves the surplus trees in the booster.
         last_round = getattr(estimator, "best_iteration", -2)
         self.trees = model["trees"][: model["iteration_indptr"][last_round + 1]]
-        self.is_dart = "weight_drop" in booster
-        weights = booster.get("weight_drop", [1.0] * len(self.trees))
+        # Newer versions let any tree booster drop trees, and keep the weights with the model.
+        dropout = booster.get("weight_drop") or model.get("weight_drop")
+        self.is_dart = bool(dropout)
+        weights = dropout or [1.0] * len(self.trees)
+        self.marker = np.float32(np.nan if estimator.missing is None else estimator.missing)
         tables = [w * _leaf_values(tree) for w, tree in zip(weights, self.trees, strict=False)]
         targets = model["tree_info"][: len(tables)] if tables[0].ndim == 1 else None
         super().__init__(estimator, tables, targets)
         self.base = _base_margin(learner)
 
     def leaves(self, X: Table) -> Floats:
-        return np.asarray(self.estimator.apply(_without_infinity(X)))
+        return np.asarray(self.estimator.apply(_without_infinity(X, float(self.marker))))
 
     def raw(self, X: Table) -> Floats:
         stock = sys.modules["xgboost"].XGBModel
@@ -74,8 +77,8 @@ class XGBoostFeatures(TreeFeatures):
                     values,
                 )
             )
-        marker = np.float32(np.nan if self.estimator.missing is None else self.estimator.missing)
-        reading = Reading(as_float32=True, missing=None if np.isnan(marker) else float(marker))
+        missing = None if np.isnan(self.marker) else float(self.marker)
+        reading = Reading(as_float32=True, missing=missing)
         return Forest(trees, reading, float(self.base[0]), sums_in_float32=True)
 
 
@@ -94,16 +97,22 @@ def _base_margin(learner: dict[str, Any]) -> Floats:
     objective = learner["objective"]["name"]
     if objective in _LOG_LINKS:
         return np.log(score)
+    if objective == "reg:expectileerror":
+        # Each expectile is the one before plus the softplus of its margin.
+        gaps = np.diff(score)
+        return np.append(score[0], gaps + np.log(-np.expm1(-gaps)))
     return np.asarray(special.logit(score)) if objective in _LOGIT_LINKS else score
 
 
-def _without_infinity(X: Table) -> Table:
+def _without_infinity(X: Table, marker: float) -> Table:
     """XGBoost's `predict` takes infinity, but its `apply` does not."""
     if isinstance(X, pd.DataFrame):
         X = X.copy(deep=False)
         for position in np.flatnonzero([dtype.kind == "f" for dtype in X.dtypes]):
-            X.isetitem(position, _without_infinity(X.iloc[:, position].to_numpy(float)))
+            X.isetitem(position, _without_infinity(X.iloc[:, position].to_numpy(float), marker))
         return X
     if sparse.issparse(X):
-        return sparse.csr_matrix((_without_infinity(X.data), X.indices, X.indptr), X.shape)
-    return np.clip(X.astype(np.float64), -_LARGEST, _LARGEST)
+        return sparse.csr_matrix((_without_infinity(X.data, marker), X.indices, X.indptr), X.shape)
+    with np.errstate(over="ignore"):
+        X = np.asarray(X).astype(np.float32)
+    return np.where(X == marker, np.float32(np.nan), np.clip(X, -_LARGEST, _LARGEST))

@@ -8,9 +8,17 @@ from modAL.models.base import BaseCommittee, BaseLearner
 
 from emcm_plugin.aliases import Estimator, Floats, Table
 from emcm_plugin.models.model import Model
+from emcm_plugin.models.notes import lacks_taught_rows
 from emcm_plugin.tables.cells import row_hashes
-from emcm_plugin.tables.containers import as_labels, as_table, take_rows
+from emcm_plugin.tables.containers import (
+    as_labels,
+    as_rows,
+    as_table,
+    refuse_several_inputs,
+    take_rows,
+)
 from emcm_plugin.tables.stacking import stack_rows
+from emcm_plugin.warning import warn
 
 
 def models_of(regressor: Estimator) -> list[Model]:
@@ -40,9 +48,22 @@ def labelled_rows(
         X, y = getattr(regressor, "X_training", None), getattr(regressor, "y_training", None)
     if X is None:
         return None, None
+    if y is not None and isinstance(X, list | tuple):
+        refuse_several_inputs(X, "X_training", as_table(y, "y_training").shape[0])
     rows = as_table(X, "X_training")
     labels = None if y is None else as_labels(y, rows.shape[0], "y_training", with_gaps=with_gaps)
     return (rows, labels) if rows.shape[0] else (None, None)
+
+
+def warn_of_unstored_rows(regressor: Estimator) -> None:
+    """Warn if a learner's model has seen labelled rows that the learner did not keep."""
+    for learner in regressor if isinstance(regressor, BaseCommittee) else [regressor]:
+        if isinstance(learner, BaseLearner) and lacks_taught_rows(learner):
+            warn(
+                "modAL does not store rows taught with only_new=True, so this query takes them "
+                "for unlabelled. Pass all the labelled rows to it as X_training and y_training."
+            )
+            return
 
 
 def _pooled(sets: list[tuple[Table | None, Floats | None]]) -> tuple[Table | None, Floats | None]:
@@ -70,11 +91,14 @@ def predict_mean(models: Sequence[Model], rows: Table, what: str = "the pool") -
 
 
 def transformed(models: Sequence[Model], rows: Table) -> Table:
-    """Pass rows through the first model's pipeline steps, if there is one."""
+    """Return the last table that the first model's pipeline steps make of the rows."""
     if not models or not models[0].steps:
         return rows
     with models[0].reading("the pool"):
-        return as_table(models[0].transform(rows), "The pipeline's output")
+        outputs = [rows, *models[0].stages(rows)]
+    # A step may hand the next one an object of its own, such as a data set.
+    tables = (as_rows(output, rows.shape[0]) for output in reversed(outputs))
+    return next(table for table in tables if table is not None)
 
 
 def labels_like(y: Floats, predictions: Floats) -> Floats:

@@ -20,9 +20,10 @@ from emcm_plugin.aliases import Estimator, Floats, Table
 from emcm_plugin.models.inputs import Reader, recorded_names
 from emcm_plugin.models.libraries import has_stock_predict, is_booster, is_lightgbm, quirks_of
 from emcm_plugin.models.lightgbm import keeping_log_level
+from emcm_plugin.models.notes import fit_arguments
 from emcm_plugin.models.parts import parts_of, with_own_generators
 from emcm_plugin.optional import is_instance
-from emcm_plugin.tables.containers import copy_of, take_rows
+from emcm_plugin.tables.containers import copy_of, is_frame, take_rows
 
 # On a small pool their predict spends several times longer on checks than on arithmetic.
 _DOT_PRODUCTS = (LinearRegression, Ridge, Lasso, ElasticNet)
@@ -62,10 +63,7 @@ class Model:
 
     def __init__(self, estimator: Estimator) -> None:
         self.estimator = estimator.estimator if isinstance(estimator, BaseLearner) else estimator
-        is_learner = isinstance(estimator, BaseLearner)
-        self.fit_arguments: tuple[str, ...] = (
-            getattr(estimator, "_fit_arguments", ()) if is_learner else ()
-        )
+        self.fit_arguments = fit_arguments(estimator) if isinstance(estimator, BaseLearner) else ()
         self.steps: list[Estimator] = []
         self.target_transformers: list[Estimator] = []
         self.is_transparent = True
@@ -173,13 +171,23 @@ class Model:
                 f"a pipeline step that imputes or encodes them. It said: {error}"
             ) from error
 
-    def transform(self, X: Table) -> Table:
-        """Return what the pipeline's steps make of `X`."""
+    def stages(self, X: Table) -> Iterator[Any]:
+        """Yield what each of the pipeline's steps makes of `X`, in turn."""
+        n_rows = X.shape[0]
         if self.steps:
             X = copy_of(X)  # a step with copy=False writes to its input
         for step in self.steps:
             X = step.transform(X)
-        return X
+            if (is_frame(X) or isinstance(X, np.ndarray)) and len(X) < n_rows:
+                raise ValueError(f"{type(step).__name__} returns fewer rows than it is given.")
+            yield X
+
+    def transform(self, X: Table) -> Table:
+        """Return what the pipeline's steps make of `X`."""
+        output = X
+        for stage in self.stages(X):
+            output = stage
+        return output
 
     def features(self, X: Table) -> Table:
         """Return what the final estimator sees of `X`."""

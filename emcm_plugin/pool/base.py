@@ -1,5 +1,6 @@
 """What every pool offers, and the loop over one table's blocks."""
 
+import math
 import os
 import threading
 from abc import ABC, abstractmethod
@@ -18,8 +19,8 @@ from emcm_plugin.tables.schema import Schema
 
 Result = TypeVar("Result")
 
-BLOCK_CELLS = 2**21  # 16 MB of float64 for the widest array made from one block
-_MAX_THREADS = 8  # each thread holds a block, so this bounds memory on large machines
+BLOCK_CELLS = 2**21  # a round 16 MB of float64 for the widest array made from one block
+_MAX_THREADS = 8  # each thread holds a block, so this bounds memory on large machines; not tuned
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def stored_width(X: Table) -> int:
     """Return how many values a typical row stores."""
     if sparse.issparse(X):
         return int(X.nnz // max(X.shape[0], 1)) + 1
-    return int(X.shape[1]) if len(X.shape) > 1 else 1
+    return max(1, math.prod(X.shape[1:]))
 
 
 def scan_table(

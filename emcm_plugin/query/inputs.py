@@ -1,7 +1,8 @@
 """Gather and check everything that one query is given, before any costly work."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import Any
 
@@ -11,17 +12,26 @@ from scipy import sparse
 
 from emcm_plugin.aliases import Estimator, Floats, Seed, Table
 from emcm_plugin.arguments import SEED_LIMIT, as_generator, check_count
-from emcm_plugin.models.learners import labelled_rows, models_of, predict_mean, transformed
+from emcm_plugin.models.learners import (
+    labelled_rows,
+    models_of,
+    predict_mean,
+    transformed,
+    warn_of_unstored_rows,
+)
 from emcm_plugin.models.libraries import is_booster
-from emcm_plugin.models.model import Model
+from emcm_plugin.models.model import Model, RefusedRows
 from emcm_plugin.models.refit import limit_threads_in_place
 from emcm_plugin.pool import open_pool
 from emcm_plugin.pool.base import Result, Scan, stored_width
+from emcm_plugin.query.culprits import FindCulprits, listed
+from emcm_plugin.query.mistakes import explaining_ranges, refuse_text_for_objects, warn_if_ranges
 from emcm_plugin.tables.cells import first_nonfinite_rows
 from emcm_plugin.tables.containers import is_frame, is_numeric, take_rows, to_pandas
 from emcm_plugin.tables.schema import Schema, check_width, match_columns
 
-_PROBE_ROWS = 16
+_PROBE_ROWS = 16  # a round number, not tuned: these rows only try the model out
+_POOL = "the pool"
 
 
 class Query:
@@ -54,36 +64,44 @@ class Query:
         self.regressor = regressor
         self.models = [] if regressor is None else models_of(regressor)
         self.X, self.y = labelled_rows(regressor, X_training, y_training, with_gaps)
-        self.pool = open_pool(X_pool, progress)
-        if not self.pool.n_rows:
-            raise ValueError("X_pool is empty. Give it at least one row.")
-        if self.n > self.pool.n_rows:
-            raise ValueError(
-                f"n_instances is {self.n}, which exceeds the {self.pool.n_rows} rows in the pool. "
-                "Ask for fewer."
-            )
-        head = self.pool.take(np.arange(min(_PROBE_ROWS, self.pool.n_rows)))
-        self.pool.schema = self._schema(head if self.X is None else take_rows(self.X, slice(1)))
+        if X_training is None:
+            warn_of_unstored_rows(regressor)
+        with explaining_ranges(X_pool):
+            self.pool = open_pool(X_pool, progress)
+            if not self.pool.n_rows:
+                raise ValueError("X_pool is empty. Give it at least one row.")
+            if self.n > self.pool.n_rows:
+                raise ValueError(
+                    f"n_instances is {self.n}, which exceeds the {self.pool.n_rows} rows in the "
+                    "pool. Ask for fewer."
+                )
+            head = self.pool.take(np.arange(min(_PROBE_ROWS, self.pool.n_rows)))
+            self.pool.schema = self._schema(head if self.X is None else self.X)
+            self.probe = self.pool.schema.conform(head)
         if self.X is not None:
             self.X = self.pool.schema.conform(self.X, "X_training")
-        self.probe = self.pool.schema.conform(head)
         self.is_fitted = bool(self.models) and all(m.is_fitted(self.probe) for m in self.models)
+        if self.is_fitted and self.X is None:
+            refuse_text_for_objects(self.models[0], self.probe)
+        knows_width = self.is_fitted or self.X is not None
+        warn_if_ranges(X_pool, stored_width(self.probe) if knows_width else None)
 
     def _schema(self, like: Table) -> Schema:
         """Take the form from the labelled rows, and the column order from the model."""
         name = "X_pool" if self.X is None else "X_training"
         if not self.models:
-            return Schema(like)
+            return Schema.of(like)
         model = self.models[0]
         names, n_columns = model.names, model.n_columns
         if names is not None and is_frame(like):
-            return Schema(match_columns(like, names, name))
-        if n_columns is not None:
+            return Schema.of(match_columns(like, names, name))
+        # Models disagree on what to count as the columns of an image or a sequence.
+        if n_columns is not None and len(like.shape) <= 2:
             check_width(like, (n_columns,), name)
         if names is not None and not sparse.issparse(like):
             if model.steps or not is_booster(model.core):
-                return Schema(to_pandas(like).set_axis(pd.Index(names), axis=1))
-        return Schema(like, names)
+                return Schema.of(to_pandas(like).set_axis(pd.Index(names), axis=1))
+        return Schema.of(like, names)
 
     @cached_property
     def tie_seed(self) -> int:
@@ -126,17 +144,39 @@ class Query:
 
     def _check_block(self, block: Table, offset: int) -> None:
         suspects = first_nonfinite_rows(block)
-        if len(suspects):
-            what = f"pool rows with NaN or infinity, such as position {offset + suspects[0]}"
+        try:
+            if len(suspects):
+                predict_mean(self.models, take_rows(block, suspects))
+        except RefusedRows:
+            # The model may take missing cells in some columns.
+            refused = FindCulprits(self.models).visit(take_rows(block, suspects), 0)
+            first = suspects[min(refused, default=0)]
+            what = f"pool rows with NaN or infinity, such as position {offset + first}"
             self.predict(take_rows(block, suspects), what)
 
-    def predict(self, rows: Table, what: str = "the pool") -> Floats:
+    def predict(self, rows: Table, what: str = _POOL) -> Floats:
         """Return the learner's (rows, targets) predictions, which must be finite."""
-        return predict_mean(self.models, rows, what)
+        with self.naming_rows() if what == _POOL else nullcontext():
+            return predict_mean(self.models, rows, what)
 
     def features(self, rows: Table) -> Table:
         """Return what the last step of a fitted pipeline sees, or else the rows themselves."""
-        return transformed(self.models if self.is_fitted else [], rows)
+        with self.naming_rows():
+            return transformed(self.models if self.is_fitted else [], rows)
+
+    @contextmanager
+    def naming_rows(self, members: Sequence[Model] = ()) -> Iterator[None]:
+        """Add positions to a complaint of the learner's models, or of these members, about rows."""
+        try:
+            yield
+        except RefusedRows as error:
+            for models in filter(None, (self.models, members)):
+                search = FindCulprits(models)
+                if found := self.pool.scan(Scan(search.visit, search.merge)):
+                    raise ValueError(f"{listed(found, 'X_pool')} {error}") from error
+                if self.X is not None and (found := search.visit(self.X, 0)):
+                    raise ValueError(f"{listed(found, 'X_training')} {error}") from error
+            raise
 
     @property
     def feature_width(self) -> int:
@@ -148,7 +188,10 @@ class Query:
         """Run a scan that uses the learner's models and these members."""
         if self.pool.is_remote:
             # Each Dask task has one core, and the user's models must stay as they are.
-            scan, models = copy.deepcopy((scan, [*self.models, *members]))
-            for model in models:
-                limit_threads_in_place([*model.steps, model.core])
-        return self.pool.scan(scan)
+            # Those that cannot be copied can still be shared by Dask's threads.
+            with suppress(TypeError, copy.Error):
+                scan, models = copy.deepcopy((scan, [*self.models, *members]))
+                for model in models:
+                    limit_threads_in_place([*model.steps, model.core])
+        with self.naming_rows(members):
+            return self.pool.scan(scan)

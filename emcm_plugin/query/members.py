@@ -58,9 +58,8 @@ def convene(
     if is_bootstrap:
         X, y = query.require_labels(", or pass a fitted committee")
         query.check_rows()
-    phis = []
-    for model in models if with_phi else ():
-        phis.append(require_super_features(model, query.probe))
+    with query.naming_rows():
+        phis = [require_super_features(model, query.probe) for model in models if with_phi]
     members = [] if committee is None else given_members(query, committee, minimum)
     if is_bootstrap:
         fitted = fit_members(models[0], X, y, n_members, query.rng, n_jobs, fit_params)
@@ -68,7 +67,8 @@ def convene(
     else:
         # Drawn and dropped, so that ties go as if this call had fitted the members.
         query.rng.integers(SEED_LIMIT, size=len(members))
-    ensemble = Ensemble(models + members, phis, query.pool.n_rows, query.probe)
+    with query.naming_rows(members):
+        ensemble = Ensemble(models + members, phis, query.pool.n_rows, query.probe)
     return Committee(ensemble, len(models), len(models) if members else 0, is_bootstrap)
 
 

@@ -19,7 +19,7 @@ from emcm_plugin.models.model import Model
 from emcm_plugin.scoring.forest_plan import fits_in_bytes, plan_forests
 from emcm_plugin.tables.containers import is_frame, is_numeric, to_floats
 
-# Smaller pools are scored sooner than Numba loads, let alone compiles.
+# Smaller pools are scored sooner than Numba loads, let alone compiles. Both are round numbers.
 MIN_ROWS_FOR_TREES = 50_000
 MIN_ROWS_FOR_LINEAR = 200_000
 

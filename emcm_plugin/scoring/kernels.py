@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba import njit, uint8, uint64
 
-TILE = 1024  # rows handled at once, so that the working set stays in cache
+TILE = 1024  # rows handled at once, so that the working set stays in cache; a round number
 _ANY_ORDER = {"reassoc", "contract"}  # lets a dot product be vectorised, as BLAS does
 
 

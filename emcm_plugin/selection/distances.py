@@ -1,14 +1,16 @@
 """Distances between dense or sparse points, in bounded memory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from emcm_plugin.aliases import Floats, Matrix, Positions
 
-_CHUNK_CELLS = 2**19
+_CHUNK_CELLS = 2**19  # a round 4 MB of float64
+_RESOLUTION = 1e-12  # float64 keeps 16 digits, so a square this much smaller still has four
 
 
 def squared_distances(A: Matrix, B: Matrix) -> Floats:
@@ -35,15 +37,49 @@ def nearest(points: Sequence[Matrix], centres: Sequence[Matrix]) -> tuple[Positi
     for start in range(0, n_rows, size):
         rows = slice(start, start + size)
         pairs = [(A[rows], B) for A, B in zip(points, centres, strict=True)]
-        if n_centres > 1:
-            product = squared_distances(*pairs[0])
-            for pair in pairs[1:]:
-                product *= squared_distances(*pair)
-            found[rows] = product.argmin(axis=1)
-        # Measured again directly, so that a copy of a centre is at exactly zero.
-        for A, B in pairs:
-            squares[rows] *= row_norms(A - B[found[rows]], squared=True)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if n_centres > 1:
+                found[rows] = _nearest_by(squared_distances, pairs)
+            # Measured again directly, so that a copy of a centre is at exactly zero.
+            direct = [row_norms(A - B[found[rows]], squared=True) for A, B in pairs]
+            squares[rows] = np.prod(direct, axis=0)
+            if n_centres > 1 and len(blurred := _blurred(pairs, direct)):
+                pairs = [(A[blurred], B) for A, B in pairs]
+                found[start + blurred] = best = _nearest_by(_exact_squared_distances, pairs)
+                direct = [row_norms(A - B[best], squared=True) for A, B in pairs]
+                squares[start + blurred] = np.prod(direct, axis=0)
+    if not np.isfinite(squares).all():
+        raise ValueError(
+            "Some cells or predictions are too large to measure distances with. Replace a code "
+            "for a missing value with NaN, or rescale the column or take its logarithm."
+        )
     return found, squares
+
+
+_Pairs = list[tuple[Matrix, Matrix]]
+
+
+def _nearest_by(measure: Callable[[Matrix, Matrix], Floats], pairs: _Pairs) -> Positions:
+    product = measure(*pairs[0])
+    for pair in pairs[1:]:
+        product *= measure(*pair)
+    return product.argmin(axis=1)
+
+
+def _blurred(pairs: _Pairs, direct: list[Floats]) -> Positions:
+    """Return the rows whose distance is so small a part of the expanded square that it is lost."""
+    flags = np.zeros(len(direct[0]), dtype=bool)
+    for (_, B), squares in zip(pairs, direct, strict=True):
+        reach = row_norms(B if sparse.issparse(B) else B - B.mean(axis=0), squared=True).max()
+        flags |= (squares > 0) & (squares < _RESOLUTION * reach)
+    return np.flatnonzero(flags)
+
+
+def _exact_squared_distances(A: Matrix, B: Matrix) -> Floats:
+    if not sparse.issparse(B):
+        return np.asarray(cdist(A, B, "sqeuclidean"))
+    copies = (B[np.full(A.shape[0], index)] for index in range(B.shape[0]))
+    return np.column_stack([row_norms(A - centre, squared=True) for centre in copies])
 
 
 def stack_points(parts: Sequence[Matrix]) -> Matrix:

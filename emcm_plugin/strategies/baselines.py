@@ -17,11 +17,12 @@ from emcm_plugin.query.diagnostics import warn_if_constant
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.selection.farthest import FindLeaders, Leaders, farthest_first
 from emcm_plugin.strategies.docstrings import documented
+from emcm_plugin.strategies.repeats import labelled_last
 from emcm_plugin.tables.coordinates import Encoder
 from emcm_plugin.tables.stacking import stack_rows
 
-_REFERENCE_ROWS = 1024
-MIN_LEADERS, LEADERS_PER_PICK = 512, 4  # more would only save passes over the pool
+_REFERENCE_ROWS = 1024  # a round number, not tuned: these give the levels and means
+MIN_LEADERS, LEADERS_PER_PICK = 512, 4  # round numbers: they change the passes, not the picks
 
 
 @documented
@@ -47,7 +48,8 @@ def random_sampling(
     """
     query = Query(regressor, X_pool, n_instances, X_training, y_training, random_state, progress)
     query.check_rows()
-    return query.rng.choice(query.pool.n_rows, query.n, replace=False), np.ones(query.n)
+    positions = query.rng.choice(query.pool.n_rows, query.n, replace=False)
+    return labelled_last(query, (positions, np.ones(query.n)))
 
 
 @documented
@@ -164,4 +166,5 @@ def _farthest(
     search = FindLeaders(
         space, centres, picked, max(MIN_LEADERS, LEADERS_PER_PICK * n), query.tie_seed
     )
-    return farthest_first(search, partial(_scan, query, space), query.pool.take, n)
+    picks = farthest_first(search, partial(_scan, query, space), query.pool.take, n)
+    return labelled_last(query, picks)

@@ -14,9 +14,11 @@ from emcm_plugin.selection.clusters import LargestCluster
 from emcm_plugin.selection.greedy import Batch, descending
 from emcm_plugin.selection.ranking import settled
 from emcm_plugin.strategies.docstrings import documented
+from emcm_plugin.strategies.repeats import labelled_last
 from emcm_plugin.strategies.scored import KeepRows
+from emcm_plugin.tables.coordinates import LARGEST
 
-MAX_CLUSTERED_ROWS = 100_000
+MAX_CLUSTERED_ROWS = 100_000  # a round number, not tuned: it bounds time and memory
 
 
 @documented
@@ -54,7 +56,7 @@ def lcmd_sampling(
     n_rows = query.pool.n_rows
     size = min(n_rows, max(MAX_CLUSTERED_ROWS, query.n))
     sample = query.rng.choice(n_rows, size, replace=False)
-    keep = KeepRows(members.deviations, np.sort(sample))
+    keep = KeepRows(members.deviations, np.sort(sample), LARGEST)
     points, extent = scan_with(query, members, keep.visit, keep.merge)
     if warn_if_uninformative(query, extent):
         return spread(query)
@@ -62,4 +64,4 @@ def lcmd_sampling(
     batch = Batch(tiers=np.zeros(size, dtype=int))
     # In the sample's random order, which decides ties.
     batch.fill(LargestCluster(points[np.argsort(np.argsort(sample))], centres), query.n)
-    return sample[batch.picks], descending(np.sqrt(batch.gains))
+    return labelled_last(query, (sample[batch.picks], descending(np.sqrt(batch.gains))))

@@ -96,11 +96,12 @@ def super_features(estimator: Estimator, X: Table) -> Matrix:
     if len(query.models) > 1:
         raise TypeError("A committee has no single set of super features. Pass one of its members.")
     model = query.models[0]
-    phi = require_super_features(model, query.probe)
 
     def visit(block: Table, _: int) -> Matrix:
         with model.reading("X"):
             features = model.features(block)
         return phi(features)
 
-    return query.pool.scan(Scan(visit, stack_points, phi.width))
+    with query.naming_rows():
+        phi = require_super_features(model, query.probe)
+        return query.pool.scan(Scan(visit, stack_points, phi.width))

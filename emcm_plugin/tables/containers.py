@@ -31,6 +31,8 @@ def as_table(X: Any, name: str) -> Table:
     if is_frame(X) or isinstance(X, pd.Series):
         return X
     if sparse.issparse(X):
+        if X.ndim != 2:
+            raise ValueError(f"{name} is a sparse array of shape {X.shape}. Reshape it to 2-D.")
         return sparse.csr_matrix(X)
     if isinstance(X, np.ma.MaskedArray):
         return np.ma.filled(X.astype(float), np.nan)
@@ -48,13 +50,36 @@ def as_table(X: Any, name: str) -> Table:
     return pd.DataFrame(array) if array.dtype.names else array
 
 
+def as_rows(output: Any, n_rows: int) -> Table | None:
+    """Return a transformer's output as a table, or None if it is not one with these rows."""
+    try:
+        table = as_table(output, "The output")
+    except (TypeError, ValueError):
+        return None
+    return table if table.shape[0] == n_rows else None
+
+
 def _array_from_rows(rows: Any, name: str) -> Table:
     try:
         array = np.asarray(rows)
     except ValueError as error:
+        refuse_several_inputs(rows, name)
         raise ValueError(f"The rows of {name} differ in length. Give each the same.") from error
     # One text cell would otherwise turn every number into text.
     return np.asarray(rows, dtype=object) if array.dtype.kind in "US" else array
+
+
+def refuse_several_inputs(X: Any, name: str, n_rows: int | None = None) -> None:
+    """Refuse a list that holds no rows, but one table for each input of a model."""
+    if not isinstance(X, list | tuple) or len(X) in (0, n_rows):
+        return
+    shapes = [getattr(part, "shape", None) or (None,) for part in X]
+    lengths = {shape[0] for shape in shapes} | ({n_rows} if n_rows else set())
+    if len(lengths) == 1 and None not in lengths and max(map(len, shapes)) > 1:
+        raise ValueError(
+            f"{name} is a list of {len(X)} tables, as for a model with several inputs. Join them "
+            "side by side into one table, and split it in the model or in a pipeline step."
+        )
 
 
 def as_labels(y: Any, n_rows: int, name: str, *, with_gaps: bool = False) -> Floats:
@@ -67,7 +92,12 @@ def as_labels(y: Any, n_rows: int, name: str, *, with_gaps: bool = False) -> Flo
         labels = to_floats(table.toarray() if sparse.issparse(table) else table)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers, as regression needs: {error}") from error
-    if labels.ndim > 2 or len(labels) != n_rows:
+    if labels.ndim > 2:
+        raise ValueError(
+            f"{name} has {labels.ndim} dimensions, but labels have at most 2. Flatten each row's "
+            "targets with reshape(len(y), -1), and have the model take and predict them so."
+        )
+    if len(labels) != n_rows:
         raise ValueError(
             f"{name} has shape {labels.shape}, but there are {n_rows} labelled rows. "
             "Their lengths must match: give one label, or one row of targets, for each."
@@ -115,6 +145,10 @@ def _polars_column(column: Any) -> Any:
         return pd.Categorical(column.to_list())
     if is_instance(column.dtype, "polars", "Boolean") and column.null_count():
         return pd.array(column.to_list(), dtype="boolean")
+    if is_instance(column.dtype, "polars", "Array"):
+        return pd.Series(list(column.to_numpy()), dtype=object)
+    if column.dtype.is_nested():
+        return pd.Series(column.to_list(), dtype=object)
     return column.to_numpy()
 
 

@@ -1,31 +1,40 @@
 """Turn mixed columns and missing cells into points that have distances."""
 
+import math
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from emcm_plugin.aliases import Floats, Matrix, Table
-from emcm_plugin.tables.cells import as_text
 from emcm_plugin.tables.containers import is_numeric, to_floats, to_pandas
 from emcm_plugin.tables.scaling import column_extremes, stored_cells
 from emcm_plugin.tables.stacking import side_by_side
+from emcm_plugin.tables.values import as_text, as_times, cell_numbers
 
-_MAX_DENSE_LEVELS = 256
+_MAX_DENSE_LEVELS = 256  # a round number, not tuned: it only decides between dense and sparse
+LARGEST = 1e150  # float64 ends at 1.8e308, so millions of squares of this still add up
 
 
 class Encoder:
     """Map rows to finite float64 points, as learnt from some reference rows.
 
-    Numbers keep their units, dates become days, and other columns are one-hot encoded. A missing
-    number becomes the reference mean, and an infinite one the reference extreme on its side.
+    Numbers keep their units, dates become days, arrays in cells are unpacked, and other columns
+    are one-hot encoded. A missing number becomes the reference mean, and an infinite one the
+    reference extreme on its side.
     """
 
     def __init__(self, reference: Table) -> None:
         self.levels: dict[int, pd.Index] = {}
+        self.widths: dict[int, int] = {}
         if not is_numeric(reference):
             for position, (_, column) in enumerate(to_pandas(reference).items()):
-                if _as_numbers(column) is None:
+                numbers = _as_numbers(column)
+                if numbers is None:
                     self.levels[position] = pd.Index(np.unique(as_text(column)), dtype=object)
+                elif numbers.ndim > 1:
+                    self.widths[position] = numbers.shape[1]
         self.means, self.lows, self.highs = _finite_summary(self._numbers(reference))
 
     def __call__(self, X: Table) -> Matrix:
@@ -48,34 +57,67 @@ class Encoder:
         return side_by_side([points, *parts])
 
     def _numbers(self, X: Table) -> Matrix:
+        numbers = self._cells(X)
+        _refuse_enormous(numbers)
+        return numbers
+
+    def _cells(self, X: Table) -> Matrix:
         if is_numeric(X):
             numbers = to_floats(X)
             if sparse.issparse(numbers):
                 return numbers
-            if not self.levels:
-                return numbers.reshape(len(numbers), -1)
+            if not (self.levels or self.widths):
+                return numbers.reshape(len(numbers), math.prod(numbers.shape[1:]))
         frame = to_pandas(X)
-        positions = [at for at in range(frame.shape[1]) if at not in self.levels]
-        numbers = np.empty((len(frame), len(positions)))
-        for target, position in enumerate(positions):
-            values = _as_numbers(frame.iloc[:, position])
-            if values is None:
+        parts: list[Floats] = [np.empty((len(frame), 0))]
+        for position, (name, column) in enumerate(frame.items()):
+            if position in self.levels:
+                continue
+            values, width = _as_numbers(column), self.widths.get(position, 1)
+            if column.isna().all():
+                values = np.full((len(frame), width), np.nan)
+            if values is None or values.size != len(frame) * width:
                 raise ValueError(
-                    f"Column {frame.columns[position]!r} mixes text and numbers. "
-                    "Give it one dtype, with NaN for missing values."
+                    f"Column {name!r} mixes text and numbers, or arrays of different lengths. "
+                    "Give it one kind of cell, with NaN for missing values."
                 )
-            numbers[:, target] = values
-        return numbers
+            parts.append(values.reshape(len(frame), width))
+        return np.hstack(parts)
+
+
+def _refuse_enormous(numbers: Matrix) -> None:
+    values, _ = stored_cells(numbers)
+    enormous = values[(values > LARGEST) | (values < -LARGEST)]
+    if np.isfinite(enormous).any():
+        raise ValueError(
+            f"A cell holds {enormous[np.isfinite(enormous)][0]:.3g}, which is too large to measure "
+            "distances with. If it stands for a missing value, replace it with NaN. Otherwise "
+            "rescale its column or take its logarithm."
+        )
 
 
 def _as_numbers(column: pd.Series) -> Floats | None:
-    if column.dtype.kind in "mM":
-        origin = pd.Timestamp(0, tz=column.dt.tz) if column.dtype.kind == "M" else pd.Timedelta(0)
-        return to_floats((column - origin) / pd.Timedelta(days=1))
+    """Return one number for each cell, or a row of them if the cells hold equally long arrays."""
+    if (times := as_times(column)) is not None:
+        zero = np.zeros((), times.dtype)
+        return np.asarray((times - zero) / np.timedelta64(1, "D"))
     kinds = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
-    if is_numeric(column) or pd.api.types.infer_dtype(column.dropna()) in kinds:
+    if is_numeric(column) or (inferred := pd.api.types.infer_dtype(column.dropna())) in kinds:
         return to_floats(column)
-    return None
+    return None if inferred in ("string", "categorical") else _unpacked(column)
+
+
+def _unpacked(column: pd.Series) -> Floats | None:
+    arrays: list[Any] = []
+    for cell in column.dropna().tolist():
+        arrays.append(cell_numbers(cell))
+        if arrays[-1] is None or np.shape(arrays[-1]) != np.shape(arrays[0]):
+            return None
+    if not arrays:
+        return None
+    numbers = np.full((len(column), np.size(arrays[0])), np.nan)
+    numbers[column.notna().to_numpy()] = np.reshape(arrays, (len(arrays), -1))
+    return numbers
 
 
 def _one_hot(column: pd.Series, levels: pd.Index) -> Matrix:

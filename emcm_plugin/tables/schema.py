@@ -1,8 +1,8 @@
 """Bring rows into the column order, container and dtypes that a model was trained on."""
 
-import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,16 @@ import pandas as pd
 from scipy import sparse
 
 from emcm_plugin.aliases import Table
-from emcm_plugin.tables.containers import is_frame, is_numeric, is_polars, to_floats, to_pandas
+from emcm_plugin.tables.containers import (
+    is_frame,
+    is_numeric,
+    is_polars,
+    take_rows,
+    to_floats,
+    to_pandas,
+)
+from emcm_plugin.tables.objects import ObjectColumn, from_text, object_columns
+from emcm_plugin.tables.polars_frames import like_polars, to_polars
 
 
 @dataclass(frozen=True)
@@ -23,10 +32,18 @@ class Schema:
         A few rows in the wanted form.
     names : sequence, optional
         The column order, where it is known.
+    objects : mapping
+        By position, what the columns of Python objects hold, which their dtype does not say.
     """
 
     like: Table
     names: Sequence[Any] | None = None
+    objects: Mapping[int, ObjectColumn] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, rows: Table, names: Sequence[Any] | None = None) -> "Schema":
+        """Return the form that `rows` have."""
+        return cls(take_rows(rows, slice(1)), names, object_columns(rows))
 
     def conform(self, X: Table, name: str = "X_pool") -> Table:
         """Return the rows of `X` in this form, or say why they do not fit."""
@@ -42,7 +59,10 @@ class Schema:
             # XGBoost reads an absent entry as missing, but was trained on it as a zero.
             X = X.toarray()
         if is_polars(like):
-            return X if is_polars(X) else _to_polars(_like_frame(X, to_pandas(like), name))
+            X = X if is_polars(X) else to_polars(_like_frame(X, to_pandas(like), name))
+            return like_polars(X, like, name)
+        if self.objects and is_frame(X):
+            X = from_text(to_pandas(X), self.objects, name)
         if isinstance(like, pd.DataFrame):
             return _like_frame(X, like, name)
         if isinstance(like, pd.Series):
@@ -146,7 +166,18 @@ def _like_column(column: pd.Series, wanted: Any) -> Any:
         return column.astype(object).where(column.notna(), np.nan)
     if column.dtype.kind in "biuf" and column.notna().any():
         raise TypeError("it holds numbers")
+    if _differ_only_in_unit(column.dtype, wanted):
+        # The other unit could cut off fractions of a second, or not reach a far date.
+        with suppress(OverflowError, ValueError):
+            return column.dt.as_unit(pd.array([], wanted).unit, round_ok=False)
+        return column
     return column.astype(wanted)
+
+
+def _differ_only_in_unit(found: Any, wanted: Any) -> bool:
+    is_native = all(isinstance(dtype, np.dtype | pd.DatetimeTZDtype) for dtype in (found, wanted))
+    same_zone = getattr(found, "tz", None) == getattr(wanted, "tz", None)
+    return is_native and same_zone and found.kind == wanted.kind and found.kind in "mM"
 
 
 def _with_levels(column: pd.Series, wanted: pd.CategoricalDtype) -> pd.Categorical:
@@ -157,16 +188,3 @@ def _with_levels(column: pd.Series, wanted: pd.CategoricalDtype) -> pd.Categoric
         raise TypeError("one holds text and the other does not")
     new = found[~found.isin(known)]
     return values.set_categories(known.append(new) if len(new) else known, ordered=wanted.ordered)
-
-
-def _to_polars(frame: pd.DataFrame) -> Table:
-    polars = sys.modules["polars"]
-    columns = []
-    for label, column in frame.items():
-        if isinstance(column.dtype, np.dtype) and column.dtype != object:
-            values = column.to_numpy()
-        else:
-            values = column.astype(object).where(column.notna(), None).tolist()
-        dtype = polars.Categorical if column.dtype == "category" else None
-        columns.append(polars.Series(label, values, dtype=dtype, nan_to_null=True))
-    return polars.DataFrame(columns)

@@ -1,6 +1,5 @@
 """Join tables, by rows or by columns, without losing their dtypes or sparsity."""
 
-import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +8,8 @@ from scipy import sparse
 
 from emcm_plugin.aliases import Matrix, Table
 from emcm_plugin.optional import is_instance
-from emcm_plugin.tables.containers import as_table, is_polars, take_rows
+from emcm_plugin.tables.containers import as_table, is_polars
+from emcm_plugin.tables.polars_frames import stack_polars
 from emcm_plugin.tables.schema import Schema, check_width
 
 _NAME = "the new data"
@@ -27,14 +27,14 @@ def stack_rows(blocks: Sequence[Table]) -> Table:
         if isinstance(first, pd.Series):
             return pd.concat([first, *(pd.Series(block, name=first.name) for block in rest)])
         return type(first)(first.name, np.concatenate([first, *rest]))
-    schema = Schema(take_rows(first, slice(1)))
+    schema = Schema.of(first)
     parts = [first, *(schema.conform(block, _NAME) for block in rest)]
     if sparse.issparse(first):
         return sparse.vstack(parts, format="csr")
     if is_polars(first):
-        return sys.modules["polars"].concat(parts, how="vertical_relaxed")
+        return stack_polars(parts)
     if isinstance(first, pd.DataFrame):
-        return pd.concat(_share_levels(parts))
+        return pd.concat(_share_units(_share_levels(parts)))
     return np.concatenate(parts)
 
 
@@ -53,4 +53,13 @@ def _share_levels(frames: list[pd.DataFrame]) -> list[pd.DataFrame]:
         levels = columns[0].categories.append([c.categories for c in columns[1:]]).unique()
         for frame, column in zip(frames, columns, strict=True):
             frame.isetitem(position, column.set_categories(levels))
+    return frames
+
+
+def _share_units(frames: list[pd.DataFrame]) -> list[pd.DataFrame]:
+    """Join dates of different units as microseconds. pandas would overflow the finer unit."""
+    for position, dtypes in enumerate(zip(*(frame.dtypes for frame in frames), strict=True)):
+        if len(set(dtypes)) > 1 and all(dtype.kind == "M" for dtype in dtypes):
+            for frame in frames:
+                frame.isetitem(position, frame.iloc[:, position].dt.as_unit("us"))
     return frames

@@ -1,0 +1,41 @@
+"""Put copies of labelled rows last, for strategies whose scores alone may not."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from emcm_plugin.aliases import Picks, Positions, Table
+from emcm_plugin.pool.base import Scan
+from emcm_plugin.query.diagnostics import warn_all_labelled
+from emcm_plugin.query.inputs import Query
+from emcm_plugin.tables.cells import RowSet
+
+
+def labelled_last(query: Query, picks: Picks) -> Picks:
+    """Swap labelled picks for unlabelled rows drawn at random.
+
+    This suits a strategy that picks a labelled row only when it has nothing to choose by.
+    """
+    positions, scores = picks
+    if query.X is None:
+        return picks
+    known = RowSet(query.X)
+    is_repeat = known.holds(query.pool.take(positions))
+    if not is_repeat.any():
+        return picks
+    n_rows = query.pool.n_rows
+    labelled = query.pool.scan(Scan(_FindLabelled(known), np.concatenate))
+    if len(labelled) == n_rows:
+        warn_all_labelled()
+    drawn = query.rng.choice(n_rows, min(n_rows, len(labelled) + len(positions)), replace=False)
+    fresh = drawn[~np.isin(drawn, np.append(labelled, positions))]
+    ordered = np.concatenate([positions[~is_repeat], fresh, positions[is_repeat]])
+    return ordered[: len(positions)], scores
+
+
+@dataclass
+class _FindLabelled:
+    known: RowSet
+
+    def __call__(self, block: Table, offset: int) -> Positions:
+        return offset + np.flatnonzero(self.known.holds(block))

@@ -1,0 +1,90 @@
+"""Read what cells hold besides plain floats: text, dates, large integers and arrays."""
+
+import hashlib
+from datetime import UTC
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from emcm_plugin.aliases import Positions, Table
+
+_KINDS_OF_TIME = {"date": "M", "datetime": "M", "datetime64": "M", "timedelta": "m"}
+
+
+def as_text(column: pd.Series) -> Table:
+    """Spell out a column's values in full, with one spelling for every kind of missing value."""
+    codes, values = distinct(column)
+    return np.array([*map(spelling, values), "\N{EMPTY SET}"], dtype=object)[codes]
+
+
+def distinct(column: pd.Series) -> tuple[Positions, list[Any]]:
+    """Return each cell's place in a list of the column's values, or -1 if it is missing."""
+    try:
+        codes, values = pd.factorize(column)
+    except (TypeError, NotImplementedError):  # cells that hold arrays have no hash
+        return np.where(column.isna(), -1, np.arange(len(column))), column.tolist()
+    return codes, list(values)
+
+
+def spelling(cell: Any) -> str:
+    """Return text that tells a cell from any other. `str` would abridge a long array."""
+    if pd.api.types.is_scalar(cell):
+        return str(cell)
+    numbers = cell_numbers(cell)
+    if numbers is not None:
+        digest = hashlib.blake2b(str(numbers.shape).encode(), digest_size=16)
+        digest.update(number_bits(numbers).tobytes())
+        return digest.hexdigest()
+    try:
+        return str(joblib.hash(cell))
+    except Exception:  # it cannot be pickled, so it equals only itself
+        return str(id(cell))
+
+
+def cell_numbers(cell: Any) -> NDArray[Any] | None:
+    """Return the numbers of a cell that holds a list or an array of them."""
+    if not (isinstance(cell, list | tuple) or hasattr(cell, "__array__")):
+        return None
+    try:
+        numbers = np.asarray(cell)
+    except (TypeError, ValueError):
+        return None
+    return numbers if numbers.dtype.kind in "biuf" else None
+
+
+def number_bits(numbers: NDArray[Any]) -> NDArray[np.uint64]:
+    """Return 64 bits for each number, the same whatever its dtype, and all clear for zero."""
+    floats = np.add(numbers, 0.0, dtype=np.float64)  # a copy, without -0.0
+    if numbers.dtype.kind == "f":
+        floats[np.isnan(floats)] = np.nan
+    bits = floats.view(np.uint64)
+    if numbers.dtype.kind in "iu" and numbers.dtype.itemsize == 8:
+        # Floats cannot tell neighbours this large apart, as in packed fingerprints.
+        large = np.abs(floats) > 2.0**53
+        bits[large] = numbers[large].view(np.uint64)
+    return bits
+
+
+def as_times(column: pd.Series) -> NDArray[Any] | None:
+    """Return a column of dates or durations as NumPy's, in UTC, or None if it is not one."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    if isinstance(column.dtype, pd.DatetimeTZDtype):
+        column = column.dt.tz_convert(None)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "mM":
+        return np.asarray(column)
+    kind = column.dtype.kind
+    if column.dtype == object:
+        kind = _KINDS_OF_TIME.get(pd.api.types.infer_dtype(column.dropna()), kind)
+    if kind not in "mM":
+        return None
+    # Microseconds reach any date that Python has. Nanoseconds stop at the year 2262.
+    codes, values = distinct(column)
+    naive = [
+        value.astimezone(UTC).replace(tzinfo=None) if getattr(value, "tzinfo", None) else value
+        for value in values
+    ]
+    return np.array([*naive, "NaT"], dtype=f"{kind}8[us]")[codes]
