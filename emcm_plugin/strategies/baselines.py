@@ -16,7 +16,6 @@ from emcm_plugin.pool.base import Scan, stored_width
 from emcm_plugin.query.diagnostics import warn_if_constant
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.selection.farthest import FindLeaders, Leaders, farthest_first
-from emcm_plugin.strategies.docstrings import documented
 from emcm_plugin.strategies.repeats import labelled_last
 from emcm_plugin.tables.coordinates import Encoder
 from emcm_plugin.tables.stacking import stack_rows
@@ -25,7 +24,6 @@ _REFERENCE_ROWS = 1024  # a round number, not tuned: these give the levels and m
 MIN_LEADERS, LEADERS_PER_PICK = 512, 4  # round numbers: they change the passes, not the picks
 
 
-@documented
 def random_sampling(
     regressor: Estimator,
     X_pool: Table,
@@ -40,11 +38,27 @@ def random_sampling(
 
     Parameters
     ----------
-    {parameters}
+    regressor : modAL learner or regressor
+        An ActiveLearner, a CommitteeRegressor, or a bare estimator.
+    X_pool : table of shape (n_rows, n_columns)
+        The candidates: an array, list, sparse matrix, pandas or Polars frame, or Dask collection.
+    n_instances : int, default=1
+        The number of rows to pick.
+    X_training : table or None, default=None
+        The labelled rows. By default, the learner's own.
+    y_training : array-like or None, default=None
+        Their labels, of shape (n_labelled,) or (n_labelled, n_targets).
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds every random choice, ties included. None follows `np.random.seed`.
+    progress : bool, default=False
+        Whether to show a progress bar for each pass over the pool.
 
     Returns
     -------
-    {picks}
+    positions : ndarray of int, shape (n_instances,)
+        Distinct positions in the pool, best first. Copies of labelled rows come last.
+    scores : ndarray of float, shape (n_instances,)
+        What each pick was worth; they never increase.
     """
     query = Query(regressor, X_pool, n_instances, X_training, y_training, random_state, progress)
     query.check_rows()
@@ -52,7 +66,6 @@ def random_sampling(
     return labelled_last(query, (positions, np.ones(query.n)))
 
 
-@documented
 def greedy_sampling(
     regressor: Estimator,
     X_pool: Table,
@@ -70,11 +83,27 @@ def greedy_sampling(
 
     Parameters
     ----------
-    {parameters}
+    regressor : modAL learner or regressor
+        An ActiveLearner, a CommitteeRegressor, or a bare estimator.
+    X_pool : table of shape (n_rows, n_columns)
+        The candidates: an array, list, sparse matrix, pandas or Polars frame, or Dask collection.
+    n_instances : int, default=1
+        The number of rows to pick.
+    X_training : table or None, default=None
+        The labelled rows. By default, the learner's own.
+    y_training : array-like or None, default=None
+        Their labels, of shape (n_labelled,) or (n_labelled, n_targets).
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds every random choice, ties included. None follows `np.random.seed`.
+    progress : bool, default=False
+        Whether to show a progress bar for each pass over the pool.
 
     Returns
     -------
-    {picks}
+    positions : ndarray of int, shape (n_instances,)
+        Distinct positions in the pool, best first. Copies of labelled rows come last.
+    scores : ndarray of float, shape (n_instances,)
+        What each pick was worth; they never increase.
     """
     query = Query(regressor, X_pool, n_instances, X_training, y_training, random_state, progress)
     query.check_rows()
@@ -94,7 +123,6 @@ def greedy_sampling(
     return positions, np.concatenate([[distances.max(initial=0)], distances])
 
 
-@documented
 def igs_sampling(
     regressor: Estimator,
     X_pool: Table,
@@ -112,11 +140,27 @@ def igs_sampling(
 
     Parameters
     ----------
-    {parameters}
+    regressor : modAL learner or regressor
+        An ActiveLearner, a CommitteeRegressor, or a bare estimator.
+    X_pool : table of shape (n_rows, n_columns)
+        The candidates: an array, list, sparse matrix, pandas or Polars frame, or Dask collection.
+    n_instances : int, default=1
+        The number of rows to pick.
+    X_training : table or None, default=None
+        The labelled rows. By default, the learner's own.
+    y_training : array-like or None, default=None
+        Their labels, of shape (n_labelled,) or (n_labelled, n_targets).
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds every random choice, ties included. None follows `np.random.seed`.
+    progress : bool, default=False
+        Whether to show a progress bar for each pass over the pool.
 
     Returns
     -------
-    {picks}
+    positions : ndarray of int, shape (n_instances,)
+        Distinct positions in the pool, best first. Copies of labelled rows come last.
+    scores : ndarray of float, shape (n_instances,)
+        What each pick was worth; they never increase.
     """
     query = Query(regressor, X_pool, n_instances, X_training, y_training, random_state, progress)
     query.require_fitted()

@@ -13,7 +13,6 @@ from emcm_plugin.query.members import convene, scan_with
 from emcm_plugin.selection.clusters import LargestCluster
 from emcm_plugin.selection.greedy import Batch, descending
 from emcm_plugin.selection.ranking import settled
-from emcm_plugin.strategies.docstrings import documented
 from emcm_plugin.strategies.repeats import labelled_last
 from emcm_plugin.strategies.scored import KeepRows
 from emcm_plugin.tables.coordinates import LARGEST
@@ -21,7 +20,6 @@ from emcm_plugin.tables.coordinates import LARGEST
 MAX_CLUSTERED_ROWS = 100_000  # a round number, not tuned: it bounds time and memory
 
 
-@documented
 def lcmd_sampling(
     regressor: Estimator,
     X_pool: Table,
@@ -45,11 +43,35 @@ def lcmd_sampling(
 
     Parameters
     ----------
-    {parameters}
+    regressor : modAL learner or regressor
+        An ActiveLearner, a CommitteeRegressor, or a bare estimator.
+    X_pool : table of shape (n_rows, n_columns)
+        The candidates: an array, list, sparse matrix, pandas or Polars frame, or Dask collection.
+    n_instances : int, default=1
+        The number of rows to pick.
+    X_training : table or None, default=None
+        The labelled rows. By default, the learner's own.
+    y_training : array-like or None, default=None
+        Their labels, of shape (n_labelled,) or (n_labelled, n_targets).
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds every random choice, ties included. None follows `np.random.seed`.
+    n_members : int, default=10
+        The size of the committee, at most 1000.
+    n_jobs : int or None, default=None
+        The number of joblib workers that fit the members. The result does not depend on it.
+    fit_params : mapping or None, default=None
+        The arguments of the model's `fit`. Per-row values stay with their rows.
+    committee : sequence of fitted regressors, CommitteeRegressor or None, default=None
+        Members to use in place of newly fitted ones.
+    progress : bool, default=False
+        Whether to show a progress bar for each pass over the pool.
 
     Returns
     -------
-    {picks}
+    positions : ndarray of int, shape (n_instances,)
+        Distinct positions in the pool, best first. Copies of labelled rows come last.
+    scores : ndarray of float, shape (n_instances,)
+        What each pick was worth; they never increase.
     """
     query = Query(regressor, X_pool, n_instances, X_training, y_training, random_state, progress)
     members = convene(query, n_members, n_jobs, fit_params, committee, with_phi=False)

@@ -9,11 +9,9 @@ from emcm_plugin.pool.base import Scan
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.members import convene
 from emcm_plugin.selection.distances import stack_points
-from emcm_plugin.strategies.docstrings import documented
 from emcm_plugin.strategies.scored import all_scores
 
 
-@documented
 def expected_model_change(
     regressor: Estimator,
     X: Table,
@@ -31,7 +29,26 @@ def expected_model_change(
 
     Parameters
     ----------
-    {parameters}
+    regressor : modAL learner or regressor
+        An ActiveLearner, a CommitteeRegressor, or a bare estimator.
+    X : table of shape (n_rows, n_columns)
+        The candidates: an array, list, sparse matrix, pandas or Polars frame, or Dask collection.
+    X_training : table or None, default=None
+        The labelled rows. By default, the learner's own.
+    y_training : array-like or None, default=None
+        Their labels, of shape (n_labelled,) or (n_labelled, n_targets).
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds every random choice, ties included. None follows `np.random.seed`.
+    n_members : int, default=4
+        The size of the committee, at most 1000.
+    n_jobs : int or None, default=None
+        The number of joblib workers that fit the members. The result does not depend on it.
+    fit_params : mapping or None, default=None
+        The arguments of the model's `fit`. Per-row values stay with their rows.
+    committee : sequence of fitted regressors, CommitteeRegressor or None, default=None
+        Members to use in place of newly fitted ones.
+    progress : bool, default=False
+        Whether to show a progress bar for each pass over the pool.
 
     Returns
     -------
@@ -43,7 +60,6 @@ def expected_model_change(
     return all_scores(query, members, members.model_change)
 
 
-@documented
 def committee_variance(
     regressor: Estimator,
     X: Table,
@@ -61,7 +77,26 @@ def committee_variance(
 
     Parameters
     ----------
-    {parameters}
+    regressor : modAL learner or regressor
+        An ActiveLearner, a CommitteeRegressor, or a bare estimator.
+    X : table of shape (n_rows, n_columns)
+        The candidates: an array, list, sparse matrix, pandas or Polars frame, or Dask collection.
+    X_training : table or None, default=None
+        The labelled rows. By default, the learner's own.
+    y_training : array-like or None, default=None
+        Their labels, of shape (n_labelled,) or (n_labelled, n_targets).
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds every random choice, ties included. None follows `np.random.seed`.
+    n_members : int, default=4
+        The size of the committee, at most 1000.
+    n_jobs : int or None, default=None
+        The number of joblib workers that fit the members. The result does not depend on it.
+    fit_params : mapping or None, default=None
+        The arguments of the model's `fit`. Per-row values stay with their rows.
+    committee : sequence of fitted regressors, CommitteeRegressor or None, default=None
+        Members to use in place of newly fitted ones.
+    progress : bool, default=False
+        Whether to show a progress bar for each pass over the pool.
 
     Returns
     -------
