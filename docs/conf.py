@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-import emcm_plugin
+from emcm_plugin._version import __version__
 
 DOCS = Path(__file__).resolve().parent
 ROOT = DOCS.parent
@@ -12,7 +12,7 @@ ROOT = DOCS.parent
 project = "emcm_plugin"
 author = "the emcm_plugin contributors"
 copyright = author
-release = emcm_plugin.__version__
+release = __version__
 
 extensions = ["myst_parser", "sphinx.ext.autodoc", "numpydoc"]
 myst_heading_anchors = 4

@@ -7,16 +7,20 @@ import pytest
 from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
 from scipy import sparse
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import GradientBoostingRegressor
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVR
 from support import BOOTSTRAPPING, NEED_LABELS, STRATEGIES, USE_MODEL, make_rows, picks
 from xgboost import XGBRegressor
 
 import emcm_plugin as emcm
+from emcm_plugin.pool import base
 
 ROWS, LABELS = make_rows(100)
 X, Y, POOL = ROWS[:40], LABELS[:40], ROWS[40:]
@@ -60,6 +64,9 @@ BAD_ARGUMENTS = [
     ({"pool": spoilt(POOL, np.inf)}, "NaN or infinity, such as position 59"),
     ({"pool": sparse.csr_matrix(spoilt(POOL, np.nan)), "X": sparse.csr_matrix(X)}, "position 59"),
     ({"X": spoilt(X, np.nan)}, "labelled rows with NaN"),
+    ({"y": np.ones((40, 2, 2))}, "3 dimensions"),
+    ({"X": [X[:, :2], X[:, 2:4]]}, "several inputs"),
+    ({"pool": [POOL[:, :2], POOL[:, 2:]]}, "several inputs"),
     ({"random_state": "seed"}, "random_state"),
 ]
 
@@ -181,3 +188,47 @@ def test_ambiguous_columns(pool, message):
     frame = pd.DataFrame({"x": X[:, 0], "kind": pd.Categorical([1, 2] * 20)})
     with pytest.raises(ValueError, match=message):
         picks(emcm.qbc_sampling, LGBMRegressor(verbose=-1).fit(frame, Y), pool, frame, Y)
+
+
+def parse(texts):
+    return np.array([[float(part) for part in text.split("/")] for text in texts])
+
+
+@pytest.mark.parametrize("strategy", [*USE_MODEL, emcm.greedy_sampling])
+@pytest.mark.parametrize(("bad", "named"), [([3], "position 3"), ([41, 58], "positions 41, 58")])
+def test_rows_that_a_transformer_refuses_are_named(strategy, bad, named, monkeypatch):
+    monkeypatch.setattr(base, "BLOCK_CELLS", 100)
+    known, pool = (["/".join(map(str, row)) for row in rows] for rows in (X, POOL))
+    model = make_pipeline(FunctionTransformer(parse), Ridge()).fit(known, Y)
+    for position in bad:
+        pool[position] = "n.d."
+    with pytest.raises(ValueError, match=rf"X_pool at {named}\..*n\.d\."):
+        picks(strategy, model, pool, known, Y)
+
+
+def test_the_named_row_is_one_whose_nan_the_model_refuses():
+    columns = make_column_transformer((SimpleImputer(), [0]), remainder="passthrough")
+    pool = POOL.copy()
+    pool[20, 0] = pool[30, 1] = np.nan
+    with pytest.raises(ValueError, match="position 30"):
+        picks(emcm.qbc_sampling, make_pipeline(columns, Ridge()).fit(X, Y), pool, X, Y)
+
+
+@pytest.mark.parametrize("ranges", [[(0, 1), (10, 20)], [[0, 1]] * 5, {"dose": (0, 1)}])
+def test_ranges_in_place_of_a_pool(ranges, model):
+    with pytest.raises((TypeError, ValueError), match="scipy.stats.qmc"):
+        picks(emcm.qbc_sampling, model, ranges, X, Y, n=1)
+
+
+def test_pairs_that_could_be_rows_are_served():
+    model, pairs = Ridge().fit(X[:, :2], Y), [(0, 1), (10, 20)]
+    for regressor in (model, Ridge()):
+        with pytest.warns(emcm.EmcmWarning, match="scipy.stats.qmc"):
+            emcm.greedy_sampling(regressor, pairs)
+    for pool in ([*pairs, (2, 3)], [[0, 1], [10, 20]], [(1, 0), (10, 20)]):
+        assert picks(emcm.greedy_sampling, model, pool, X[:, :2], Y, n=1) == [1]
+
+
+def test_an_unfitted_gaussian_process_is_not_taken_for_fitted():
+    with pytest.raises(ValueError, match="not fitted"):
+        picks(emcm.qbc_sampling, GaussianProcessRegressor(), POOL, X, Y)

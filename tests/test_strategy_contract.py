@@ -1,6 +1,9 @@
 """What every strategy promises."""
 
+import ast
+import inspect
 import pickle
+import re
 from pathlib import Path
 
 import joblib
@@ -278,20 +281,35 @@ learners[0].teach(pool[:1], [1.0])
 @pytest.mark.parametrize(
     "path",
     [
-        "published.emcm_linear_sampling",
-        "published.emcm_gbdt_sampling",
-        "published.qbc_sampling",
-        "baselines.greedy_sampling",
-        "baselines.random_sampling",
-        "baselines.igs_sampling",
-        "lcmd.lcmd_sampling",
-        "batch.emcm_batch_sampling",
-        "measures.expected_model_change",
-        "measures.committee_variance",
+        "committee.bootstrap_committee",
+        "evaluation.compare.compare_strategies",
+        "evaluation.result.Comparison",
+        "extractors.registry.register_extractor",
+        "extractors.registry.unregister_extractor",
+        "models.refit._KeptStep",
+        "strategies.baselines.greedy_sampling",
+        "strategies.baselines.igs_sampling",
+        "strategies.baselines.random_sampling",
+        "strategies.batch.emcm_batch_sampling",
+        "strategies.lcmd.lcmd_sampling",
+        "strategies.measures.committee_variance",
+        "strategies.measures.expected_model_change",
+        "strategies.measures.super_features",
+        "strategies.published.emcm_gbdt_sampling",
+        "strategies.published.emcm_linear_sampling",
+        "strategies.published.qbc_sampling",
     ],
 )
 def test_paths_that_released_pickles_name(path):
-    module, name = path.split(".")
-    assert pickle.loads(f"cemcm_plugin.strategies.{module}\n{name}\n.".encode()) is getattr(
-        emcm, name
-    )
+    module, _, name = path.rpartition(".")
+    found = pickle.loads(f"cemcm_plugin.{module}\n{name}\n.".encode())
+    assert found.__name__ == name and found is getattr(emcm, name, found)
+
+
+@pytest.mark.parametrize("name", [n for n in emcm.__all__ if inspect.isfunction(getattr(emcm, n))])
+def test_the_source_of_a_docstring_describes_every_parameter(name):
+    function = getattr(emcm, name)
+    written = ast.get_docstring(ast.parse(inspect.getsource(function)).body[0])
+    entries = re.findall(r"^([\w*, ]+?)(?: : .*)?$", written, re.MULTILINE)
+    described = set(re.findall(r"\w+", " ".join(entries)))
+    assert set(inspect.signature(function).parameters) <= described
