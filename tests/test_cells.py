@@ -80,7 +80,7 @@ def graded(levels):
     return model.fit(frame, y), frame, y
 
 
-@pytest.mark.parametrize("levels", [[1, 2], [True, None], ["n/a", 3], DAYS[:2]])
+@pytest.mark.parametrize("levels", [[1, 2], [True, None], DAYS[:2]])
 def test_dask_text_that_stands_for_other_objects_is_refused(levels):
     model, frame, y = graded(levels)
     with pytest.raises(ValueError, match="'grade'.*convert-string"):
@@ -90,6 +90,16 @@ def test_dask_text_that_stands_for_other_objects_is_refused(levels):
     with dask.config.set({"dataframe.convert-string": False}):
         phi = emcm.super_features(model, dd.from_pandas(frame, 2))
     np.testing.assert_array_equal(phi[:, 1:], model[0].transform(frame))
+
+
+def test_text_is_refused_only_where_it_could_be_a_number():
+    X = pd.DataFrame({"grade": ["n/a", 3]})
+    for cell in ("n/a", "new"):
+        emcm.random_sampling(
+            None, pd.DataFrame({"grade": [cell, "x"]}, dtype="string"), X_training=X
+        )
+    with pytest.raises(ValueError, match="'grade'.*such as 3"):
+        emcm.random_sampling(None, pd.DataFrame({"grade": ["3"]}, dtype="string"), X_training=X)
 
 
 def test_dask_text_keeps_the_training_rows_missing_marker():

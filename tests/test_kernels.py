@@ -28,7 +28,10 @@ from xgboost import XGBRegressor
 import emcm_plugin as emcm
 from emcm_plugin.extractors.registry import find_extractor
 from emcm_plugin.pool import base
-from emcm_plugin.scoring import compiled, kernels
+from emcm_plugin.scoring import compiled
+
+pytest.importorskip("numba", reason="Intel Macs have no Numba for Python 3.14")
+kernels = compiled.load_kernels()
 
 
 @contextmanager

@@ -66,10 +66,15 @@ def _saved_state(estimator: Estimator) -> _Saved:
     """Return the attributes that put an estimator back, in the object that the user holds."""
     try:
         # Deep, since warm starts and networks change their weights in place.
-        return [(estimator, vars(copy.deepcopy(estimator)))]
+        attributes = copy.deepcopy(estimator).__dict__
     except Exception:  # whatever the model's own members raise when they are copied
         parts = [part for part in holders(estimator) if hasattr(part, "__dict__")]
         return [(part, {name: _copied(v) for name, v in vars(part).items()}) for part in parts]
+    # A class's own way of copying may leave attributes out, or reset them, as CatBoost's does.
+    for name, value in vars(estimator).items():
+        if name not in attributes or np.isscalar(value):
+            attributes[name] = value
+    return [(estimator, attributes)]
 
 
 def _copied(value: Any) -> Any:

@@ -136,7 +136,9 @@ class Model:
     @property
     def layout(self) -> list[Any]:
         """Equal for two fitted copies if their steps make the same columns, as far as they tell."""
-        layout: list[Any] = [getattr(self.core, "n_features_in_", None)]
+        # A CatBoost model that was copied has the names of its columns, but not their count.
+        names = getattr(self.core, quirks_of(self.core).names_attribute, ())
+        layout: list[Any] = [len(names) or getattr(self.core, "n_features_in_", None)]
         for step in self.steps:
             with suppress(AttributeError, TypeError, ValueError):
                 layout.append(list(step.get_feature_names_out()))

@@ -169,7 +169,7 @@ def _like_column(column: pd.Series, wanted: Any) -> Any:
     if _differ_only_in_unit(column.dtype, wanted):
         # The other unit could cut off fractions of a second, or not reach a far date.
         with suppress(OverflowError, ValueError):
-            return column.dt.as_unit(pd.array([], wanted).unit, round_ok=False)
+            return column.array.as_unit(pd.array([], wanted).unit, round_ok=False)
         return column
     return column.astype(wanted)
 
