@@ -1,87 +1,188 @@
-"""Build the criterion that suits a model."""
+"""Build the criterion that suits a model, from the most that it says about its own geometry."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
+from sklearn.gaussian_process.kernels import Matern
+from sklearn.multioutput import MultiOutputRegressor
+from sklearn.utils.extmath import row_norms
 
 from emcm_plugin.aliases import Floats, Matrix, Table
+from emcm_plugin.batch.linear import is_affine, linear_criterion
 from emcm_plugin.batch.opinions import Opinion
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.committee.guesser import Guesser
-from emcm_plugin.extractors.features import SuperFeatures
+from emcm_plugin.extractors.features import SuperFeatures, find_super_features
+from emcm_plugin.extractors.kernels import (
+    KERNEL_MODELS,
+    Kernel,
+    built_in_kernel,
+    dot_products,
+    plugin_kernel,
+)
+from emcm_plugin.models.model import Model
+from emcm_plugin.models.parts import parts_of
 from emcm_plugin.selection.coverage import Coverage, balanced
 from emcm_plugin.selection.greedy import Criterion
-from emcm_plugin.selection.least_squares import LeastSquares, orthonormal_basis
 from emcm_plugin.selection.roles import Roles
-from emcm_plugin.tables.containers import is_numeric, take_rows, to_floats
-from emcm_plugin.tables.scaling import Scaler, column_extremes, stored_cells
-from emcm_plugin.tables.schema import Schema
+from emcm_plugin.selection.variance import Posterior, VarianceReduction
+from emcm_plugin.tables.containers import take_rows
+from emcm_plugin.tables.scaling import Scaler, column_extremes
 from emcm_plugin.tables.stacking import side_by_side
 
-_MAX_COEFFICIENTS = 512  # bounds the one columns-by-columns matrix
-_TRIED_ROWS = 32
+# A criterion for any choice of candidates and pending rows.
+Recipe: TypeAlias = Callable[[Roles], Criterion]
+
+MAX_KERNEL_ROWS = 2048  # labelled, pending and picked; not tuned: a kernel's time is cubic in them
+_GRADIENT_NOISE = 1e-4
+_FINGERPRINT_NOISE = 0.2
+_FINGERPRINT_POWER = 0.5
+_WIDE_NOISE = 0.1
+_COLD_LENGTH = 1.5
+_LEAST_EXPLAINED = 0.02
 
 
-def criterion_for(
-    problem: Problem,
-    roles: Roles,
-    phi: SuperFeatures | None,
-    predictions: Floats,
-    opinion: Opinion,
-    guesser: Guesser | None,
-    label_weights: Floats,
-) -> Criterion:
-    """Return an exact criterion for a model that is linear, and coverage for any other."""
-    features = problem.query.models[0].features(problem.rows)
-    is_linear = phi is not None and _is_affine(phi, features)
-    if phi is not None and is_linear and len(roles.labelled):
-        basis = _linear_basis(phi(features), predictions, roles.mass)
-        if basis is not None:
-            return LeastSquares(basis, opinion.errors, roles, label_weights)
-    inputs = problem.inputs.clipped
-    views = [np.hstack(list(opinion.guesses))]
-    views.append(inputs if guesser is None else guesser.by_importance(inputs))
-    if phi is not None:
-        own = phi(features)
-        views.append(Scaler(own)(own).clipped if is_linear else own)
+@dataclass(frozen=True)
+class Geometry:
+    """What a fitted model offers: super features, a kernel, both or neither."""
+
+    phi: SuperFeatures | None
+    kernels: list[tuple[Kernel, Model | None]]  # for all outputs, or by output with its own model
+    is_from_plugin: bool
+
+    @classmethod
+    def of(cls, model: Model, probe: Table) -> "Geometry":
+        """Ask the plugins, whose word counts before a built-in kernel."""
+        phi = find_super_features(model, probe)
+        is_split = isinstance(model.core, MultiOutputRegressor)
+        parts = [Model(part) for part in model.core.estimators_] if is_split else [model]
+        kernels = [plugin_kernel(part.core) for part in parts]
+        is_from_plugin = all(kernels)
+        if not is_from_plugin and phi is None:
+            kernels = [built_in_kernel(part.core) for part in parts]
+        found = [
+            (k, part if is_split else None) for k, part in zip(kernels, parts, strict=True) if k
+        ]
+        return cls(phi, found if len(found) == len(parts) else [], is_from_plugin)
+
+
+def recipe_for(problem: Problem, geometry: Geometry, opinion: Opinion) -> Recipe:
+    """Return the first criterion that applies. docs/batch.md lists them in this order."""
+    roles = replace(problem.roles, labelled=problem.labelled[opinion.panel.outputs.measured])
+    design = None if geometry.phi is None else geometry.phi(problem.seen)
+    is_linear = geometry.phi is not None and is_affine(geometry.phi, problem.seen)
+    is_gradient = design is not None and not (is_linear or _are_parts(geometry, design, opinion))
+    recipe = None
+    if problem.space.is_fingerprint and not (geometry.is_from_plugin or is_gradient):
+        recipe = _by_variance(
+            problem, roles, _TANIMOTO, problem.inputs.clipped, opinion, _FINGERPRINT_POWER
+        )
+    elif geometry.kernels:
+        kernel, part = geometry.kernels[opinion.panel.outputs.columns[0] % len(geometry.kernels)]
+        features = problem.seen if part is None else part.features(problem.seen)
+        recipe = _by_variance(problem, roles, kernel, features, opinion)
+    elif is_gradient:
+        recipe = _by_variance(problem, roles, Kernel(dot_products), design, opinion)
+    if recipe is None and is_linear and len(roles.labelled):
+        recipe = linear_criterion(design, roles, opinion)
+    if recipe is not None:
+        return recipe
+    inputs, guesser = problem.inputs.clipped, opinion.panel.guesser
+    views = [np.hstack(list(opinion.guesses)), guesser.by_importance(inputs) if guesser else inputs]
+    if design is not None and not (is_linear and sparse.issparse(design)):
+        views.append(Scaler(design)(design).clipped if is_linear else design)
     points = side_by_side([balanced(view, roles) for view in views])
-    return Coverage(points, roles, np.sqrt(opinion.doubt), favour_far=True)
+    doubt = np.sqrt(opinion.doubts.sum(axis=1))
+    return lambda roles: Coverage(points, roles, doubt, favour_far=True)
 
 
-def spread_for(problem: Problem, roles: Roles) -> Criterion:
-    """Return the criterion that needs no labels: rows that represent those whose error counts."""
-    points = problem.inputs.clipped
+def cold_recipe(problem: Problem, roles: Roles) -> Recipe | None:
+    """Return a criterion for a first batch, if the rows or the kind of model suggest a kernel."""
+    points, models = problem.inputs.clipped, problem.query.models
+    if problem.space.is_fingerprint:
+        return _by_variance(problem, roles, _TANIMOTO, points)
+    if sparse.issparse(points) or not (models and _is_smooth(models[0])):
+        return None
+    kernel = Kernel(Matern(_COLD_LENGTH * np.sqrt(points.shape[1]), nu=2.5))
+    return _by_variance(problem, roles, kernel, _by_range(points))
+
+
+def spread_recipe(problem: Problem) -> Recipe:
+    """Return the criterion that needs nothing: rows that represent those whose error counts."""
+    points = _by_range(problem.inputs.clipped)
+    return partial(Coverage, points, doubt=np.ones(points.shape[0]), favour_far=False)
+
+
+def _by_range(points: Matrix) -> Matrix:
     # Scaled by its range, a column that separates clusters outweighs one of noise.
     low, high = column_extremes(points, 0)
-    points = points @ sparse.diags(1 / np.where(high > low, high - low, 1))
-    return Coverage(points, roles, np.ones(len(roles.mass)), favour_far=False)
+    return points @ sparse.diags(1 / np.where(high > low, high - low, 1))
 
 
-def _is_affine(phi: SuperFeatures, features: Table) -> bool:
-    """Tell whether, halfway between two rows, the super features are halfway too."""
-    if not is_numeric(features) or len(features.shape) != 2:
-        return False
-    tried = np.linspace(0, features.shape[0] - 1, _TRIED_ROWS).astype(int)
-    ends = to_floats(take_rows(features, tried)).copy()
-    np.nan_to_num(stored_cells(ends)[0], copy=False, posinf=0, neginf=0)
-    schema = Schema(take_rows(features, slice(1)))
-    try:
-        at_ends, halfway = (phi(schema.conform(x)) for x in (ends, (ends[1:] + ends[:-1]) / 2))
-    except ValueError:  # such as an extractor that takes only whole numbers
-        return False
-    bend = abs(halfway - (at_ends[1:] + at_ends[:-1]) / 2).max()
-    return bool(bend <= 1e-5 * abs(at_ends[1:] - at_ends[:-1]).max())
+def _is_smooth(model: Model) -> bool:
+    return any(isinstance(part, KERNEL_MODELS) for part in parts_of(model.core))
 
 
-def _linear_basis(design: Matrix, predictions: Floats, mass: Floats) -> Floats | None:
-    """Return a basis for what the model can predict, unless it is too wide or has a link."""
-    scaled = Scaler(design)(design).points
-    if scaled.shape[1] > _MAX_COEFFICIENTS:
+def _are_parts(geometry: Geometry, design: Matrix, opinion: Opinion) -> bool:
+    """Tell whether super features add up to the prediction, as trees' do and gradients do not."""
+    assert geometry.phi is not None
+    if geometry.phi.targets is not None:  # these were checked against the raw prediction
+        return True
+    total, predictions = np.asarray(design.sum(axis=1)).ravel(), opinion.predictions.sum(axis=1)
+    # By rank, since a link or a target transformer may follow the sum.
+    steps = np.diff(total[np.argsort(predictions)])
+    return bool(steps.min(initial=0) >= -1e-4 * np.ptp(total))
+
+
+def _by_variance(
+    problem: Problem,
+    roles: Roles,
+    kernel: Kernel,
+    features: Table,
+    opinion: Opinion | None = None,
+    power: float = 1,
+) -> Recipe | None:
+    """Return variance reduction, unless the kernel is too costly here, or of no use."""
+    if len(roles.known) + problem.conditions.n > MAX_KERNEL_ROWS:
         return None
-    low, high = column_extremes(design, 0)
-    if ((low == high) & (low != 0)).any():
-        # The same span, without the offsets that would cost digits.
-        design = side_by_side([np.ones((len(mass), 1)), scaled])
-    basis = orthonormal_basis(design, mass)
-    left_over = predictions - basis @ (basis.T @ (mass[:, None] * predictions))
-    variance = mass @ (predictions - mass @ predictions) ** 2
-    return basis if (mass @ left_over**2).sum() <= 1e-4 * variance.sum() else None
+    rows, mass = kernel.embed(features), roles.mass
+
+    def gram(some: Table, others: Table) -> Floats:
+        everyone = isinstance(others, slice)
+        return kernel.between(take_rows(rows, some), rows if everyone else take_rows(rows, others))
+
+    typical = np.argsort(-mass, kind="stable")[:128]
+    noise = kernel.noise or _GRADIENT_NOISE * float(gram(typical, typical).diagonal().mean())
+    try:
+        posterior = Posterior(gram, len(mass), noise, roles.labelled)
+    except np.linalg.LinAlgError:
+        return None
+    if opinion is None:
+        return partial(VarianceReduction, posterior, doubt=np.ones(len(mass)))
+    # A length scale that has collapsed links no row to another, so picks would not spread.
+    unknown = np.delete(np.arange(len(mass)), roles.labelled)
+    explained = mass[unknown] @ (posterior.prior - posterior.variances)[unknown]
+    if (
+        len(roles.labelled)
+        and explained <= _LEAST_EXPLAINED * mass[unknown] @ posterior.prior[unknown]
+    ):
+        return None
+    doubts = opinion.doubts**power
+    if kernel.is_exact and opinion.panel.guesser is not None:
+        doubts = doubts * posterior.surprise(opinion.panel.labels)
+    totals = mass @ (doubts * posterior.variances[:, None])
+    doubt = doubts @ (opinion.panel.outputs.weights / np.where(totals > 0, totals, np.inf))
+    return partial(VarianceReduction, posterior, doubt=doubt)
+
+
+def _tanimoto(A: Matrix, B: Matrix) -> Floats:
+    shared = dot_products(A, B)
+    either = row_norms(A, squared=True)[:, None] + row_norms(B, squared=True) - shared
+    # The constant stands for the model's intercept, so that the labels' mean is learnt too.
+    return np.asarray(1 + np.divide(shared, either, out=np.ones_like(shared), where=either > 0))
+
+
+_TANIMOTO = Kernel(_tanimoto, noise=_FINGERPRINT_NOISE)

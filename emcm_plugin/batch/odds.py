@@ -44,9 +44,10 @@ class Odds:
         if link.coef_[0, 0] > 0:
             self.slope, self.intercept = link.coef_[0, 0] / spread, link.intercept_[0]
 
-    def __call__(self, points: Matrix) -> Floats:
-        """Return one chance for each point."""
-        votes = _votes(self.guessers, points) if self.slope else np.zeros(points.shape[0])
+    def __call__(self, points: Matrix, n_trees: int | None = None) -> Floats:
+        """Return one chance for each point, from all the trees or from about `n_trees`."""
+        guessers = self.guessers[: n_trees and -(-n_trees // _TREES_IN_A_FOLD)]
+        votes = _votes(guessers, points) if self.slope else np.zeros(points.shape[0])
         return np.asarray(expit(self.intercept + self.slope * votes))
 
 

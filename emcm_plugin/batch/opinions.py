@@ -1,11 +1,12 @@
 """Set a second opinion beside the model's predictions, to see where they are in doubt."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin.aliases import Floats, Matrix, Positions, Table
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.committee.guesser import Guesser
 from emcm_plugin.models.learners import predict_mean
@@ -22,41 +23,7 @@ class Outputs(NamedTuple):
     measured: Positions  # among the labelled rows
 
 
-@dataclass
-class Opinion:
-    """What a committee makes of some outputs, for every row of a problem.
-
-    Attributes
-    ----------
-    guesses, errors : array of shape (n_members, n_rows, n_outputs)
-        The members' guesses, and those less the model's predictions. Each output is scaled so
-        that its mean doubt is its weight, which takes out its unit and its difficulty.
-    """
-
-    guesses: Floats
-    errors: Floats
-
-    @classmethod
-    def of(cls, guesses: Floats, predictions: Floats, weights: Floats, mass: Floats) -> "Opinion":
-        """Compare guesses by member, row and output with predictions by row and output."""
-        errors = guesses - predictions
-        typical = mass @ np.sqrt(doubt_of(errors))
-        scales = np.sqrt(weights) / np.where(typical > 0, typical, np.inf)
-        return cls(guesses * scales, errors * scales)
-
-    @property
-    def doubt(self) -> Floats:
-        """For each row, the squared error that the model is expected to make."""
-        return np.asarray(doubt_of(self.errors).sum(axis=1))
-
-
-def doubt_of(errors: Floats) -> Floats:
-    """Return the expected squared error by row and output, from each member's."""
-    # A single member is noisier than a label, so its variance counts half.
-    return np.asarray(errors.mean(axis=0) ** 2 + errors.var(axis=0) / 2)
-
-
-def group_outputs(labels: Floats, weights: Floats | None, *, apart: bool = False) -> list[Outputs]:
+def group_outputs(labels: Floats, weights: Floats | None, *, apart: bool) -> list[Outputs]:
     """Group the outputs that count by the rows on which they were measured, or keep them apart."""
     is_measured, n_outputs = ~np.isnan(labels), labels.shape[1]
     weights = np.broadcast_to(1.0 if weights is None else weights, n_outputs)
@@ -73,15 +40,64 @@ def group_outputs(labels: Floats, weights: Floats | None, *, apart: bool = False
     ]
 
 
-def guess_with_members(problem: Problem, members: list[Model]) -> Floats:
-    """Return given members' guesses by member, row and output."""
-    return np.array([predict_mean([member], problem.rows) for member in members])
+@dataclass
+class Panel:
+    """Those who guess some outputs: our trees, or else the user's members.
+
+    Attributes
+    ----------
+    labels, label_weights : array
+        The outputs' labels on the rows where they were measured, and those rows' weights.
+    """
+
+    outputs: Outputs
+    labels: Floats
+    label_weights: Floats
+    guesser: Guesser | None
+    members: Sequence[Model]
+
+    @property
+    def can_guess(self) -> bool:
+        """Whether there are members, or were enough labels for trees."""
+        return self.guesser is not None or bool(self.members)
+
+    def guess(self, rows: Table, points: Matrix, n_members: int | None = None) -> Floats:
+        """Return the first members' guesses, by member, row and output."""
+        if self.guesser is not None:
+            return self.guesser.guess(points, n_members)
+        guesses = [predict_mean([member], rows) for member in self.members[:n_members]]
+        return np.array(guesses)[:, :, self.outputs.columns]
 
 
-def guess_with_trees(
-    problem: Problem, guesser: Guesser, outputs: Outputs, labels: Floats
-) -> Floats:
-    """Return the trees' guesses, with the labels themselves where they are known."""
-    guesses = guesser.guess(problem.inputs.clipped)
-    guesses[:, problem.labelled[outputs.measured]] = labels
-    return guesses
+class Opinion:
+    """What a panel makes of every row of a problem.
+
+    Attributes
+    ----------
+    predictions : array of shape (n_rows, n_outputs)
+        The model's, for the panel's outputs.
+    guesses, errors : array of shape (n_members, n_rows, n_outputs)
+        The members' guesses, and those less the predictions. Each output is scaled so that its
+        typical doubt is its weight, which takes out both its unit and its difficulty.
+    doubts : array of shape (n_rows, n_outputs)
+        The squared error that the model is expected to make, on that scale.
+    """
+
+    def __init__(self, problem: Problem, panel: Panel, predictions: Floats) -> None:
+        self.panel, self.predictions = panel, predictions[:, panel.outputs.columns]
+        self.guesses = panel.guess(problem.rows, problem.inputs.clipped)
+        if panel.guesser is not None:
+            self.guesses[:, problem.labelled[panel.outputs.measured]] = panel.labels
+        self.errors = self.guesses - self.predictions
+        doubts = doubt_of(self.errors)
+        typical = problem.roles.mass @ np.sqrt(doubts)
+        scales = np.sqrt(panel.outputs.weights) / np.where(typical > 0, typical, np.inf)
+        self.guesses *= scales
+        self.errors *= scales
+        self.doubts = doubts * scales**2
+
+
+def doubt_of(errors: Floats) -> Floats:
+    """Return the expected squared error by row and output, from each member's error."""
+    # A single member is noisier than a label, so its variance counts half.
+    return np.asarray(errors.mean(axis=0) ** 2 + errors.var(axis=0) / 2)

@@ -2,34 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from emcm_plugin.aliases import FitParams, Floats, Picks, Positions
+from emcm_plugin.aliases import FitParams, Floats, Picks
 from emcm_plugin.batch.conditions import Conditions
-from emcm_plugin.batch.criteria import criterion_for, spread_for
-from emcm_plugin.batch.opinions import Opinion, group_outputs, guess_with_members, guess_with_trees
+from emcm_plugin.batch.criteria import Geometry, Recipe, cold_recipe, recipe_for, spread_recipe
+from emcm_plugin.batch.filling import Choice, fill
+from emcm_plugin.batch.opinions import Opinion, Outputs, Panel, group_outputs
 from emcm_plugin.batch.problem import Problem
+from emcm_plugin.batch.scouting import scout
 from emcm_plugin.committee.formulas import Extent
 from emcm_plugin.committee.guesser import Guesser
-from emcm_plugin.extractors.features import find_super_features
 from emcm_plugin.models.fit_params import member_fit_params, sample_weights
-from emcm_plugin.models.learners import labels_like
+from emcm_plugin.models.learners import labels_like, predict_mean
 from emcm_plugin.models.model import Model
 from emcm_plugin.query.diagnostics import warn_if_constant, warn_if_uninformative
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.selection.greedy import Batch, Blend, descending
+from emcm_plugin.selection.greedy import Blend, Criterion
+from emcm_plugin.selection.roles import Roles
+from emcm_plugin.tables.containers import take_rows
 
-_REVISITED_PICKS = 5
-
-
-class Choice(NamedTuple):
-    """A batch, best first, with each pick's gain for the money and its plain expected gain."""
-
-    positions: Positions
-    scores: Floats
-    gains: Floats
+_PAIRS_AT_ONCE = 2**23  # a kernel model holds 64 MB for this many rows times labelled rows
 
 
 def choose(
@@ -46,39 +40,33 @@ def choose(
         return _spread(Problem(query, conditions))
     model = query.models[0]
     label_weights = sample_weights(member_fit_params(model, fit_params, n_labelled), n_labelled)
-    phi = find_super_features(model, query.probe)
-    problem = Problem(query, conditions)
-    predictions = query.predict(problem.rows)
-    labels = predictions[problem.labelled] if query.y is None else labels_like(query.y, predictions)
-    if members:
-        given = guess_with_members(problem, list(members))
-        extent = Extent.of(predictions, float(np.abs(given - predictions).max()))
-        if warn_if_uninformative(query, extent):
-            return _spread(problem)
-    elif warn_if_constant(query, Extent.of(predictions)):
+    geometry = Geometry.of(model, query.probe)
+    problem = Problem(query, conditions, len(members) or n_members)
+    predictions = _predict(problem, geometry)
+    if _is_uninformative(problem, predictions, members):
         return _spread(problem)
-    groups, criteria = group_outputs(labels, conditions.output_weights), []
-    for outputs in groups:
-        rows, guesser = problem.labelled[outputs.measured], None
-        roles, weights = replace(problem.roles, labelled=rows), label_weights[outputs.measured]
-        if members:
-            guesses = given[:, :, outputs.columns]
-        elif len(rows) < 2:
-            criteria.append(spread_for(problem, roles))
-            continue
-        else:
-            known = labels[outputs.measured][:, outputs.columns]
-            known = np.where(np.isnan(known), predictions[rows][:, outputs.columns], known)
-            guesser = Guesser(
-                problem.inputs.clipped[rows], known, weights, n_members, query.rng, n_jobs
-            )
-            guesses = guess_with_trees(problem, guesser, outputs, known)
-        own = predictions[:, outputs.columns]
-        opinion = Opinion.of(guesses, own, outputs.weights, roles.mass)
-        criteria.append(criterion_for(problem, roles, phi, own, opinion, guesser, weights))
-    batch = _empty_batch(problem)
-    batch.fill(Blend(criteria, [float(outputs.weights.sum()) for outputs in groups]), conditions.n)
-    return _choice(problem, batch)
+    own = predictions[problem.labelled]
+    labels = own if query.y is None else labels_like(query.y, predictions)
+
+    def convene(outputs: Outputs) -> Panel:
+        rows, cells = outputs.measured, np.ix_(outputs.measured, outputs.columns)
+        known, guesser = np.where(np.isnan(labels), own, labels)[cells], None
+        if not members and len(rows) > 1:
+            points = problem.inputs.clipped[problem.labelled[rows]]
+            guesser = Guesser(points, known, label_weights[rows], n_members, query.rng, n_jobs)
+        return Panel(outputs, known, label_weights[rows], guesser, members)
+
+    groups = group_outputs(labels, conditions.output_weights, apart=len(geometry.kernels) > 1)
+    panels = [convene(outputs) for outputs in groups]
+    if scout(problem, panels, with_model=geometry.phi is not None):
+        predictions = _predict(problem, geometry)
+    recipes = [
+        recipe_for(problem, geometry, Opinion(problem, panel, predictions))
+        if panel.can_guess
+        else spread_recipe(problem)
+        for panel in panels
+    ]
+    return fill(problem, _blended(recipes, groups))
 
 
 def spread(query: Query) -> Picks:
@@ -87,39 +75,40 @@ def spread(query: Query) -> Picks:
 
 
 def _spread(problem: Problem) -> Choice:
-    batch, roles = _empty_batch(problem), problem.roles
-    batch.fill(spread_for(problem, roles), problem.conditions.n)
-    # The first picks were compromises between clusters, so make each again, given the rest.
-    size = len(batch.picks)
-    for slot in range(min(size, _REVISITED_PICKS)):
-        with batch.replacing(slot):
-            rest = replace(roles, pending=np.append(roles.pending, roles.candidates[batch.picks]))
-            batch.fill(spread_for(problem, rest), size)
-    return _choice(problem, batch)
+    scout(problem, [], with_model=False)
+    recipe = cold_recipe(problem, problem.roles)
+    return fill(problem, recipe or spread_recipe(problem), revisit=recipe is None)
 
 
-def _empty_batch(problem: Problem) -> Batch:
-    budget = np.inf if problem.conditions.budget is None else problem.conditions.budget
-    return Batch(problem.tiers, problem.chances[problem.candidates], problem.costs, budget)
+def _predict(problem: Problem, geometry: Geometry) -> Floats:
+    """Predict every row, in a time and memory that do not grow as the labels' square."""
+    query, rows = problem.query, np.arange(problem.rows.shape[0])
+    size = max(1, _PAIRS_AT_ONCE // max(len(problem.labelled), 1))
+    if geometry.phi is not None or size >= len(rows):
+        return query.predict(problem.rows)
+    # Only a linear model's criterion looks at the labelled rows' predictions.
+    rows = rows if query.y is None or np.isnan(query.y).any() else np.delete(rows, problem.labelled)
+    chunks = np.array_split(rows, len(rows) // size + 1)
+    found = np.concatenate([query.predict(take_rows(problem.rows, chunk)) for chunk in chunks])
+    predictions = np.tile(found[0], (problem.rows.shape[0], 1))
+    predictions[rows] = found
+    return predictions
 
 
-def _choice(problem: Problem, batch: Batch) -> Choice:
-    """Return the batch, topped up with copies if it must be full and distinct rows ran out."""
-    shortlist, conditions = problem.shortlist, problem.conditions
-    positions = shortlist.positions[batch.picks]
-    if conditions.budget is None:
-        is_spare = (
-            ~np.isin(shortlist.sample, positions) & ~shortlist.is_pending[shortlist.originals]
-        )
-        positions = np.append(positions, shortlist.sample[is_spare])[: conditions.n]
-        if len(positions) < conditions.n:
-            raise ValueError(
-                f"n_instances is {conditions.n}, but only {len(positions)} of the pool's rows are "
-                "not in X_pending. Ask for fewer."
-            )
-    if not len(positions):
-        raise ValueError("budget buys nothing.")
-    padding = np.zeros(len(positions) - len(batch.picks))
-    return Choice(
-        positions, descending(np.append(batch.scores, padding)), np.append(batch.gains, padding)
-    )
+def _is_uninformative(problem: Problem, predictions: Floats, members: Sequence[Model]) -> bool:
+    if not members:
+        return warn_if_constant(problem.query, Extent.of(predictions))
+    rows, own = problem.shortlist.rows, predictions[problem.candidates]
+    widest = max(float(np.abs(predict_mean([member], rows) - own).max()) for member in members)
+    return warn_if_uninformative(problem.query, Extent.of(predictions, widest))
+
+
+def _blended(recipes: list[Recipe], groups: list[Outputs]) -> Recipe:
+    def build(roles: Roles) -> Criterion:
+        criteria = [
+            recipe(replace(roles, labelled=roles.labelled[outputs.measured]))
+            for recipe, outputs in zip(recipes, groups, strict=True)
+        ]
+        return Blend(criteria, [float(outputs.weights.sum()) for outputs in groups])
+
+    return build

@@ -32,8 +32,10 @@ class Shortlist:
         The candidates. Of several copies, the cheapest stands for all.
     originals : array of int
         For each position in `sample`, the candidate that it is, or is a copy of.
-    counts, copies : array
-        How many pool rows each candidate stands for, and how many copies of it were drawn.
+    weights : array
+        For each position in `sample`, how many pool rows it stands for.
+    copies : array
+        How many copies of each candidate were drawn.
     is_labelled, is_pending, has_failed : array of bool
         Marks candidates that are copies of such rows.
     """
@@ -41,6 +43,7 @@ class Shortlist:
     def __init__(self, query: Query, conditions: Conditions) -> None:
         self._pool, self._costs, n = query.pool, conditions.costs, conditions.n
         size = min(self._pool.n_rows, max(SHORTLIST_ROWS, 2 * n))
+        self._size = size
         self._tried = [
             np.empty(0, np.uint64) if rows is None else row_hashes(rows)
             for rows in (query.X, conditions.pending, conditions.failed)
@@ -64,6 +67,14 @@ class Shortlist:
             self.sample = np.append(self.sample, positions)
             self.weights = np.append(self.weights, np.ones(len(positions)))
             self._read(stack_rows([self.sampled_rows, self._pool.take(positions)]))
+
+    def merge(self, positions: Positions, chances: Floats, chances_of_sample: Floats) -> None:
+        """Add a second, independent sample, given each row's chance of being in it."""
+        chances = np.append(chances_of_sample, chances[~np.isin(positions, self.sample)])
+        self.extend(positions)
+        is_drawn = (np.arange(len(chances)) < self._size) | np.isin(self.sample, positions)
+        in_either = 1 - (1 - self._size / self._pool.n_rows) * (1 - np.minimum(chances, 1))
+        self.weights = np.where(is_drawn, 1 / in_either, 1)
 
     @property
     def counts(self) -> Floats:

@@ -2,9 +2,10 @@
 
 import inspect
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import metadata
+from typing import Any
 
 import pluggy
 
@@ -14,7 +15,7 @@ from emcm_plugin.warning import warn
 
 BUILT_INS = (linear, sklearn_trees, xgboost, lightgbm, catboost)
 
-_HOOK = "emcm_feature_extractor"
+_HOOKS = ("emcm_feature_extractor", "emcm_kernel")
 _lock = threading.RLock()
 _manager: pluggy.PluginManager | None = None
 _registered_at_run_time: list[object] = []
@@ -26,7 +27,8 @@ def register_extractor(plugin: object) -> None:
     Parameters
     ----------
     plugin : object or module
-        Has a function `emcm_feature_extractor(estimator)` marked with `hookimpl`.
+        Has a function `emcm_feature_extractor(estimator)` or `emcm_kernel(estimator)`, or both,
+        marked with `hookimpl`.
         Registering the same object again moves it to the front.
 
     Raises
@@ -57,19 +59,27 @@ def unregister_extractor(plugin: object) -> None:
     """
     with _lock:
         manager = _plugins()
-        if not manager.is_registered(plugin):
+        if not _remove(manager, plugin):
             raise ValueError(
                 f"Plugin {_name_of(plugin)} is not registered. "
                 "Pass the same object that you gave to register_extractor."
             )
-        manager.unregister(plugin)
         _registered_at_run_time[:] = [p for p in _registered_at_run_time if p is not plugin]
 
 
 def find_extractor(estimator: Estimator) -> tuple[str, Extractor] | None:
     """Return the name of the first plugin that serves `estimator`, and its extractor."""
+    return _first_offer("emcm_feature_extractor", estimator)
+
+
+def find_kernel_plugin(estimator: Estimator) -> tuple[str, Callable[..., Any]] | None:
+    """Return the name of the first plugin that has a kernel for `estimator`, and the kernel."""
+    return _first_offer("emcm_kernel", estimator)
+
+
+def _first_offer(hook_name: str, estimator: Estimator) -> tuple[str, Callable[..., Any]] | None:
     # Called one by one, as pluggy would, so that a failure has a name and stops no other plugin.
-    for hook in reversed(_plugins().hook.emcm_feature_extractor.get_hookimpls()):
+    for hook in reversed(getattr(_plugins().hook, hook_name).get_hookimpls()):
         name = hook.plugin_name.partition("#")[0]
         try:
             extractor = hook.function(*[estimator][: len(hook.argnames)])
@@ -82,8 +92,8 @@ def find_extractor(estimator: Estimator) -> tuple[str, Extractor] | None:
             return name, extractor
         if extractor is not None:
             raise TypeError(
-                f"Plugin {name} returned {type(extractor).__name__} from {_HOOK}. "
-                "It must return a callable X -> array, or None."
+                f"Plugin {name} returned {type(extractor).__name__} from {hook_name}. "
+                "It must return a callable, or None."
             )
     return None
 
@@ -141,8 +151,8 @@ def _name_of(plugin: object) -> str:
 def _add(manager: pluggy.PluginManager, plugin: object, name: str) -> None:
     if inspect.isclass(plugin):
         raise TypeError(f"Plugin {name} is a class. Register an instance of it: {name}().")
-    if manager.is_registered(plugin):
-        manager.unregister(plugin)
+    _remove(manager, plugin)
+    wanted = " or ".join(f"{hook}(estimator)" for hook in _HOOKS)
     # Checked apart, because pluggy keeps traces of a registration that fails.
     trial = pluggy.PluginManager(hooks.PROJECT)
     trial.add_hookspecs(hooks)
@@ -150,13 +160,30 @@ def _add(manager: pluggy.PluginManager, plugin: object, name: str) -> None:
         trial.register(plugin, name)
         trial.check_pending()
     except pluggy.PluginValidationError as error:
-        raise TypeError(
-            f"Plugin {name} is malformed: {error}. The only hook is {_HOOK}(estimator)."
-        ) from error
-    found = trial.hook.emcm_feature_extractor.get_hookimpls()
+        raise TypeError(f"Plugin {name} is malformed: {error}. A hook is {wanted}.") from error
+    found = [impl for hook in _HOOKS for impl in getattr(trial.hook, hook).get_hookimpls()]
     if not found or any(hook.wrapper or hook.hookwrapper for hook in found):
         raise TypeError(
             f"Plugin {name} must be a module or an instance that has a plain function "
-            f"{_HOOK}(estimator), decorated with @emcm_plugin.hookimpl."
+            f"{wanted}, decorated with @emcm_plugin.hookimpl."
         )
-    manager.register(plugin, f"{name}#{id(plugin)}")
+    handle = _Handle(plugin)
+    for hook in _HOOKS:
+        for impl in getattr(trial.hook, hook).get_hookimpls():
+            setattr(handle, hook, impl.function)
+    manager.register(handle, f"{name}#{id(plugin)}")
+
+
+class _Handle:
+    """Stands in for a plugin, because pluggy takes two plugins that compare equal for one."""
+
+    def __init__(self, plugin: object) -> None:
+        self.holds = [plugin]
+
+
+def _remove(manager: pluggy.PluginManager, plugin: object) -> bool:
+    for known in manager.get_plugins():
+        if known is plugin or isinstance(known, _Handle) and known.holds[0] is plugin:
+            manager.unregister(known)
+            return True
+    return False

@@ -9,6 +9,7 @@ from emcm_plugin.selection.distances import nearest, squared_distances
 from emcm_plugin.selection.roles import Roles
 from emcm_plugin.selection.witnesses import Witnesses
 
+_CENTRES_AT_ONCE = 1024  # keeps the time in step with the number of labels
 _WITNESSES_AT_ONCE = 32  # keeps the temporary array in the processor's cache
 
 
@@ -30,7 +31,7 @@ class Coverage:
         gaps = np.full(points.shape[0], self.reach.max(initial=0))
         if len(roles.known):
             rows = np.union1d(roles.candidates, self.witnesses.rows)
-            gaps[rows] = nearest([points[rows]], [points[roles.known]])[1]
+            gaps[rows] = _gaps(points[rows], points[roles.known])
         self.gaps, self.witness_gaps = gaps[roles.candidates], gaps[self.witnesses.rows]
         self.savings = self._saved(np.arange(len(self.reach)))
 
@@ -57,11 +58,17 @@ class Coverage:
         return total
 
 
+def _gaps(points: Matrix, centres: Matrix) -> Floats:
+    starts = range(0, centres.shape[0], _CENTRES_AT_ONCE)
+    parts = [nearest([points], [centres[at : at + _CENTRES_AT_ONCE]])[1] for at in starts]
+    return np.asarray(np.min(parts, axis=0))
+
+
 def balanced(points: Matrix, roles: Roles) -> Matrix:
     """Scale points so that the mean squared distance to the nearest labelled one is one."""
     centres = points[roles.labelled if len(roles.labelled) else roles.candidates[:1]]
     rows = Witnesses(roles, np.ones(len(roles.mass)))
-    typical = rows.weights @ nearest([points[rows.rows]], [centres])[1]
+    typical = rows.weights @ _gaps(points[rows.rows], centres)
     if not sparse.issparse(points):
         points = points - centres.mean(axis=0)
     return points / np.sqrt(typical) if typical > 0 else points * 0

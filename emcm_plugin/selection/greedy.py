@@ -91,6 +91,8 @@ class Batch:
             # Where every row is expected to do harm, a dear or doubtful one must not look best.
             scores = np.where(gains > 0, gains * chances / prices, gains * prices / chances)
             best = scores[eligible].max()
+            if best == -np.inf and self.budget < np.inf:
+                return
             pick = int(np.argmax(eligible & (scores >= best - 1e-9 * abs(best))))
             self.is_open[candidates[pick]] = False
             self.spent += self.costs[candidates[pick]]

@@ -8,7 +8,7 @@ from scipy import sparse
 from emcm_plugin.aliases import Floats, Matrix
 
 _TAIL = 0.05  # the share of a column, at either end, that lies outside its bulk
-_FENCE = 3.0  # in widths of the bulk; about 11 standard deviations from a normal column's mean
+FENCE = 3.0  # in widths of the bulk; about 11 standard deviations from a normal column's mean
 
 
 class Unitless(NamedTuple):
@@ -36,20 +36,27 @@ class Scaler:
         # Zeros must stay zeros, or sparse columns would fill in.
         has_zeros = np.asarray((reference != 0).sum(axis=0)).ravel()[self.varies] < n_rows
         self.shift = np.where(has_zeros, 0.0, low)
-        self.floor = np.minimum((low - self.shift) / self.width - _FENCE, 0)
-        self.ceiling = np.maximum((low - self.shift) / self.width + 1 + _FENCE, 0)
+        self.floor = np.minimum((low - self.shift) / self.width - FENCE, 0)
+        self.ceiling = np.maximum((low - self.shift) / self.width + 1 + FENCE, 0)
 
     def __call__(self, points: Matrix) -> Unitless:
         """Return the points without their units."""
         if not len(self.varies):
             zeros = np.zeros((points.shape[0], 1))
             return Unitless(zeros, zeros, zeros[:, 0])
-        points = points[:, self.varies]
-        values, columns = stored_cells(points)
-        values[...] = (values - self.shift[columns]) / self.width[columns]
-        clipped = points.copy()
-        stored_cells(clipped)[0][...] = np.clip(values, self.floor[columns], self.ceiling[columns])
-        return Unitless(points, clipped, np.asarray(abs(points - clipped).sum(axis=1)).ravel())
+        if sparse.issparse(points):
+            points = points[:, self.varies]
+            points.data = (points.data - self.shift[points.indices]) / self.width[points.indices]
+            clipped = points.copy()
+            clipped.data = points.data.clip(
+                self.floor[points.indices], self.ceiling[points.indices]
+            )
+        else:
+            points = points if len(self.varies) == points.shape[1] else points[:, self.varies]
+            points = points - self.shift
+            points /= self.width
+            clipped = points.clip(self.floor, self.ceiling)
+        return Unitless(points, clipped, abs(points - clipped) @ np.ones(len(self.varies)))
 
 
 def stored_cells(points: Matrix) -> tuple[Floats, Matrix]:

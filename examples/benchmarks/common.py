@@ -2,13 +2,16 @@
 
 import argparse
 import csv
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
 import joblib
 import numpy as np
 import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import minmax_scale
+from threadpoolctl import threadpool_limits
 
 
 def study_parser(description: str | None, out: str) -> argparse.ArgumentParser:
@@ -68,6 +71,17 @@ def resumable(
         run().to_csv(path.with_suffix(".part"), index=False)
         path.with_suffix(".part").replace(path)
     return pd.read_csv(path)
+
+
+def run_each(run: Callable[[int], pd.DataFrame], repeats: int, jobs: int) -> pd.DataFrame:
+    """Join the results of `run(repeat)` for each repeat, each run on one core."""
+
+    def on_one_core(repeat: int) -> pd.DataFrame:
+        with threadpool_limits(1), warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            return run(repeat).assign(repeat=repeat)
+
+    return pd.concat(joblib.Parallel(jobs)(map(joblib.delayed(on_one_core), range(repeats))))
 
 
 def markdown(table: pd.DataFrame) -> str:

@@ -1,0 +1,118 @@
+"""Scan a large pool for the rows that a uniform sample would miss."""
+
+import copy
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from emcm_plugin.aliases import Floats, Positions, Table
+from emcm_plugin.batch.odds import Odds
+from emcm_plugin.batch.opinions import Panel, doubt_of
+from emcm_plugin.batch.problem import Problem
+from emcm_plugin.committee.ensemble import Ensemble
+from emcm_plugin.models.learners import transformed
+from emcm_plugin.pool.base import Scan, stored_width
+from emcm_plugin.query.inputs import Query
+from emcm_plugin.selection.ranking import settled, top
+from emcm_plugin.selection.witnesses import priorities
+
+_SCOUTS = 8
+_SHARPNESS = 3
+_KEPT = 2048
+
+_Finds = tuple[Positions, Floats, Floats]  # positions, their priorities and their promise
+
+
+def scout(problem: Problem, panels: Sequence[Panel], *, with_model: bool) -> bool:
+    """Add the pool's most promising rows to a problem, weighted to keep it representative.
+
+    `with_model` says that the model is quick enough to predict the whole pool. Returns whether
+    the problem changed.
+    """
+    panels = [panel for panel in panels if panel.can_guess]
+    if problem.shortlist.is_whole_pool or not (panels or len(problem.targets)):
+        return False
+    query, shortlist = problem.query, problem.shortlist
+    search = _Scout(problem, panels, with_model)
+    width = max(
+        2 * stored_width(problem.inputs.clipped), *(_SCOUTS * p.labels.shape[1] for p in panels), 1
+    )
+    members = [member for panel in panels for member in panel.members]
+    threaded = not (members or query.models and query.models[0].steps) and search.is_compiled
+    with threadpool_limits(1) if threaded else nullcontext():
+        scan = Scan(search.visit, search.merge, width, threaded)
+        positions, keys, promise = query.scan(scan, [*members, *search.models])
+    if keys[-1] > 0:
+        sampled = search.promise(shortlist.rows)[shortlist.originals]
+        shortlist.merge(positions[:-1], promise[:-1] / keys[-1], sampled / keys[-1])
+        problem.restack()
+    return bool(keys[-1] > 0)
+
+
+class _Scout:
+    """The two halves of a scan that samples rows by their promise."""
+
+    def __init__(self, problem: Problem, panels: list[Panel], with_model: bool) -> None:
+        query = problem.query
+        self.featurisers, self.space, self.panels = problem.featurisers, problem.space, panels
+        self.seed = query.tie_seed
+        self.ensemble = _final_estimator(query) if with_model else None
+        self.models = [] if self.ensemble is None else self.ensemble.models
+        self.is_compiled = self.ensemble is None or self.ensemble.is_compiled
+        self.odds = [] if problem.success is None else [problem.success]
+        if len(problem.targets):
+            points = problem.inputs.clipped
+            self.odds.append(Odds(points[problem.targets], points[problem.candidates], query.rng))
+        mass = problem.roles.mass[problem.candidates]
+        typical = [
+            mass @ doubts / (mass.sum() or 1) for doubts in self._doubts(problem.shortlist.rows)[0]
+        ]
+        self.scales = [
+            panel.outputs.weights / np.where(mean > 0, mean, np.inf)
+            for panel, mean in zip(panels, typical, strict=True)
+        ]
+
+    def promise(self, rows: Table) -> Floats:
+        """Return a quick estimate of how much each row's label would be worth."""
+        doubts, points = self._doubts(rows)
+        promise = np.full(rows.shape[0], 0.0 if doubts else 1.0)
+        for doubt, scales in zip(doubts, self.scales, strict=True):
+            promise += doubt @ scales
+        for odds in self.odds:
+            promise *= odds(points, _SCOUTS)
+        return settled(np.minimum(promise, 1e12) ** _SHARPNESS)
+
+    def visit(self, block: Table, offset: int) -> _Finds:
+        promise, positions = self.promise(block), offset + np.arange(block.shape[0])
+        return self.merge([(positions, priorities(promise, positions, self.seed), promise)])
+
+    def merge(self, parts: list[_Finds]) -> _Finds:
+        positions, keys, promise = map(np.concatenate, zip(*parts, strict=True))
+        best = top(keys, positions, _KEPT + 1, self.seed)
+        return positions[best], keys[best], promise[best]
+
+    def _doubts(self, rows: Table) -> tuple[list[Floats], Table]:
+        features = transformed(self.featurisers, rows)
+        inputs = self.space(features)
+        own = None if self.ensemble is None else self.ensemble(features)[0][0]
+        doubts = []
+        for panel in self.panels:
+            guesses = panel.guess(rows, inputs.clipped, _SCOUTS)
+            centre = guesses.mean(axis=0)
+            if own is not None:
+                # A model's wild predictions on junk must not fill the shortlist with it.
+                is_sound = (inputs.excess == 0) & np.isfinite(own).all(axis=1)
+                centre = np.where(is_sound[:, None], own[:, panel.outputs.columns], centre)
+            doubts.append(doubt_of(guesses - centre))
+        return doubts, inputs.clipped
+
+
+def _final_estimator(query: Query) -> Ensemble | None:
+    """Return a predictor from features, so that the pipeline's steps run once for each row."""
+    if len(query.models) > 1 or not query.models[0].is_transparent:
+        return None
+    model = copy.copy(query.models[0])
+    model.steps = []
+    return Ensemble([model], [], query.pool.n_rows, query.features(query.probe))
