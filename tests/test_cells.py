@@ -16,6 +16,7 @@ from scipy.spatial.distance import cdist
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyRegressor
+from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
@@ -216,3 +217,15 @@ def test_a_far_row_does_not_blur_the_distances_of_others(convert, data):
     distances = cdist(pool, X).min(axis=1)
     positions, scores = emcm.greedy_sampling(None, convert(pool), X_training=convert(X))
     assert positions == distances.argmax() and scores == pytest.approx(distances.max())
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_sequences_of_any_length_through_a_step_that_returns_lists(strategy):
+    X, y = make_rows(70, 2)
+    sequences = pd.Series([np.append(row, np.zeros(at % 4)) for at, row in enumerate(X)])
+    heads = FunctionTransformer(lambda series: [list(cell[:2]) for cell in series])
+    model = make_pipeline(heads, GradientBoostingRegressor(n_estimators=5, random_state=0))
+    learner = ActiveLearner(model, strategy, sequences[:40], y[:40])
+    positions, rows = learner.query(sequences[40:], n_instances=5, random_state=0)
+    assert positions.tolist() == picks(strategy, model[-1], X[40:], X[:40], y[:40])
+    learner.teach(rows, np.ones(5))

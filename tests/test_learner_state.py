@@ -15,7 +15,7 @@ from scipy import sparse
 from sklearn.linear_model import Ridge, SGDRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import USE_MODEL, picks
+from support import NEED_LABELS, USE_MODEL, picks
 
 import emcm_plugin as emcm
 from emcm_plugin.models.quiet import quietly
@@ -203,3 +203,30 @@ def test_lightgbm_logs_as_much_after_a_query(strategy, level, in_thread, data, c
 
     with ThreadPoolExecutor(1) as threads:
         threads.submit(run).result() if in_thread else run()
+
+
+@pytest.mark.parametrize("strategy", NEED_LABELS)
+def test_overlapping_queries_undo_what_their_models_do_to_the_filters(strategy, data):
+    X, y, pool = data
+    entered, may_leave = [[threading.Event() for _ in "ab"] for _ in "ab"]
+
+    class Careless(Ridge):
+        def predict(self, X):
+            if (turn := vars(self).pop("turn", None)) is not None:
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", f"turn {turn}")
+                    entered[turn].set()
+                    assert may_leave[turn].wait(60)
+            return super().predict(X)
+
+    before, jobs = list(warnings.filters), []
+    with ThreadPoolExecutor(2) as threads:
+        for turn in (0, 1):
+            model = Careless().fit(X, y)
+            model.turn = turn
+            jobs.append(threads.submit(picks, strategy, model, pool, X, y))
+            assert entered[turn].wait(60)
+        for turn in (0, 1):
+            may_leave[turn].set()
+            jobs[turn].result()
+    assert warnings.filters == before

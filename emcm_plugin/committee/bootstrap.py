@@ -24,13 +24,14 @@ from emcm_plugin.models.fit_params import (
 from emcm_plugin.models.inputs import widened
 from emcm_plugin.models.libraries import is_booster, is_plain_linear
 from emcm_plugin.models.model import Model, is_search
-from emcm_plugin.models.quiet import quietly
+from emcm_plugin.models.quiet import keeping_filters, quietly
 from emcm_plugin.models.refit import blank_copy, limit_threads_in_place, seed_in_place
 from emcm_plugin.tables.containers import as_labels, as_table, take_rows
 
 _MAX_DRAWS = 5  # a round number, not tuned: it only bounds the wasted fits
 
 
+@keeping_filters()
 def bootstrap_committee(
     estimator: Estimator,
     X: Table,

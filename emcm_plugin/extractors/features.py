@@ -116,7 +116,7 @@ def _resolved(model: Model, rows: Table) -> SuperFeatures | None:
     with model.reading("the pool"):
         sample = model.features(rows)
     is_ours = found is None or _is_built_in(found[0])
-    if is_ours and as_rows(sample, rows.shape[0]) is None:
+    if is_ours and (isinstance(sample, list) or as_rows(sample, rows.shape[0]) is None):
         return None
     if found is not None:
         return SuperFeatures(*found, sample)

@@ -28,7 +28,7 @@ stock_retrieve_rows = base.retrieve_rows
 
 def check_X_y(X: Any, y: Any, *, force_all_finite: bool = True, **options: Any) -> Any:
     """Check new rows and labels. A row may lack some of its targets, but not all."""
-    if is_frame(X) and X.shape[0]:
+    if (is_frame(X) or isinstance(X, pd.Series)) and X.shape[0]:
         if force_all_finite and len(first_nonfinite_rows(X)):
             raise ValueError(
                 "Input X contains NaN or infinity. If the model takes them, set "

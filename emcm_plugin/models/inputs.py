@@ -6,12 +6,20 @@ from scipy import sparse
 
 from emcm_plugin.aliases import Estimator, Table
 from emcm_plugin.models.libraries import (
+    has_stock_predict,
     is_booster,
     is_lightgbm,
     is_plain_linear,
     quirks_of,
 )
-from emcm_plugin.tables.containers import is_frame, is_numeric, is_polars, to_floats, to_pandas
+from emcm_plugin.tables.containers import (
+    as_rows,
+    is_frame,
+    is_numeric,
+    is_polars,
+    to_floats,
+    to_pandas,
+)
 from emcm_plugin.tables.schema import match_columns
 
 
@@ -52,10 +60,13 @@ class Reader:
         self.estimator = estimator
         # LightGBM accepts columns in any order, and predicts nonsense.
         self.names = recorded_names(estimator) if is_booster(estimator) else None
+        self.takes_arrays = is_booster(estimator) or has_stock_predict(estimator, "sklearn")
         self.recode = quirks_of(estimator).recoder(estimator)
 
     def __call__(self, X: Table) -> Table:
         """Return `X` as the estimator should read it."""
+        if isinstance(X, list) and self.takes_arrays and is_numeric(rows := as_rows(X, len(X))):
+            X = rows
         if sparse.issparse(X):
             X = sparse.csr_matrix(X)
         if self.names is not None and is_frame(X):

@@ -11,7 +11,7 @@ from emcm_plugin.models.lightgbm import keeping_log_level
 _thread = threading.local()
 _lock = threading.Lock()
 _saved_filters = ExitStack()
-_n_quiet_threads = 0
+_n_open = 0
 
 
 class _InQuietThread(type):
@@ -33,9 +33,7 @@ def quietly() -> Iterator[None]:
     if getattr(_thread, "is_quiet", False):
         yield
         return
-    # Where Python gives each thread its own filters, there is nothing to share.
-    is_local = getattr(sys.flags, "context_aware_warnings", False)
-    with warnings.catch_warnings() if is_local else _keeping_filters(), keeping_log_level():
+    with keeping_filters(), keeping_log_level():
         warnings.simplefilter("ignore", _Hushed)
         try:
             _thread.is_quiet = True
@@ -45,17 +43,25 @@ def quietly() -> Iterator[None]:
 
 
 @contextmanager
-def _keeping_filters() -> Iterator[None]:
-    """One `catch_warnings` for all threads: two that overlap would restore each other's filters."""
-    global _n_quiet_threads
+def keeping_filters() -> Iterator[None]:
+    """Restore the warning filters once the last of any overlapping blocks ends.
+
+    Two `catch_warnings` that overlap in threads restore each other's filters, and scikit-learn
+    uses it in every `fit` and `predict`. So each public function wears this as a decorator.
+    """
+    global _n_open
+    if getattr(sys.flags, "context_aware_warnings", False):  # each thread has its own filters
+        with warnings.catch_warnings():
+            yield
+        return
     with _lock:
-        if not _n_quiet_threads:
+        if not _n_open:
             _saved_filters.enter_context(warnings.catch_warnings())
-        _n_quiet_threads += 1
+        _n_open += 1
     try:
         yield
     finally:
         with _lock:
-            _n_quiet_threads -= 1
-            if not _n_quiet_threads:
+            _n_open -= 1
+            if not _n_open:
                 _saved_filters.close()

@@ -12,6 +12,7 @@ from emcm_plugin.batch.rule import spread
 from emcm_plugin.committee.formulas import Extent
 from emcm_plugin.models.learners import labels_like, predict_mean, transformed
 from emcm_plugin.models.model import Model
+from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.pool.base import Scan, stored_width
 from emcm_plugin.query.diagnostics import warn_if_constant
 from emcm_plugin.query.inputs import Query
@@ -24,6 +25,7 @@ _REFERENCE_ROWS = 1024  # a round number, not tuned: these give the levels and m
 MIN_LEADERS, LEADERS_PER_PICK = 512, 4  # round numbers: they change the passes, not the picks
 
 
+@keeping_filters()
 def random_sampling(
     regressor: Estimator,
     X_pool: Table,
@@ -66,6 +68,7 @@ def random_sampling(
     return labelled_last(query, (positions, np.ones(query.n)))
 
 
+@keeping_filters()
 def greedy_sampling(
     regressor: Estimator,
     X_pool: Table,
@@ -123,6 +126,7 @@ def greedy_sampling(
     return positions, np.concatenate([[distances.max(initial=0)], distances])
 
 
+@keeping_filters()
 def igs_sampling(
     regressor: Estimator,
     X_pool: Table,

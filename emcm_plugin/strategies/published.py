@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from emcm_plugin.aliases import Estimator, FitParams, Picks, Seed, Table
+from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.members import convene
 from emcm_plugin.strategies.scored import best_rows
 
 
+@keeping_filters()
 def emcm_linear_sampling(
     regressor: Estimator,
     X_pool: Table,
@@ -65,6 +67,7 @@ def emcm_linear_sampling(
     return best_rows(query, members, members.model_change)
 
 
+@keeping_filters()
 def emcm_gbdt_sampling(
     regressor: Estimator,
     X_pool: Table,
@@ -121,6 +124,7 @@ def emcm_gbdt_sampling(
     return best_rows(query, members, members.model_change)
 
 
+@keeping_filters()
 def qbc_sampling(
     regressor: Estimator,
     X_pool: Table,

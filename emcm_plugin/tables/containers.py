@@ -64,7 +64,10 @@ def _array_from_rows(rows: Any, name: str) -> Table:
         array = np.asarray(rows)
     except ValueError as error:
         refuse_several_inputs(rows, name)
-        raise ValueError(f"The rows of {name} differ in length. Give each the same.") from error
+        raise ValueError(
+            f"The rows of {name} differ in length. Give each the same or, if the model takes "
+            "sequences of any length, pass them as a pandas Series."
+        ) from error
     # One text cell would otherwise turn every number into text.
     return np.asarray(rows, dtype=object) if array.dtype.kind in "US" else array
 
@@ -170,5 +173,6 @@ def is_numeric(X: Table) -> bool:
         return all(
             dtype.is_numeric() or is_instance(dtype, "polars", "Boolean") for dtype in X.dtypes
         )
-    dtypes = set(X.dtypes) if isinstance(X, pd.DataFrame) else {X.dtype}
-    return all(dtype.kind in "biuf" for dtype in dtypes)
+    # What a pipeline step returns may be no table at all.
+    dtypes = set(X.dtypes) if isinstance(X, pd.DataFrame) else {getattr(X, "dtype", None)}
+    return all(getattr(dtype, "kind", "O") in "biuf" for dtype in dtypes)
