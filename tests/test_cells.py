@@ -221,9 +221,9 @@ def test_a_far_row_does_not_blur_the_distances_of_others(convert, data):
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_sequences_of_any_length_through_a_step_that_returns_lists(strategy):
-    X, y = make_rows(70, 2)
+    X, y = make_rows(70, 3)
     sequences = pd.Series([np.append(row, np.zeros(at % 4)) for at, row in enumerate(X)])
-    heads = FunctionTransformer(lambda series: [list(cell[:2]) for cell in series])
+    heads = FunctionTransformer(lambda series: [list(cell[:3]) for cell in series])
     model = make_pipeline(heads, GradientBoostingRegressor(n_estimators=5, random_state=0))
     learner = ActiveLearner(model, strategy, sequences[:40], y[:40])
     positions, rows = learner.query(sequences[40:], n_instances=5, random_state=0)

@@ -90,8 +90,8 @@ def _stored_levels(estimator: Estimator) -> dict[int, dict[str, Any]]:
 def _levels_in(booster: Any) -> dict[int, dict[str, Any]]:
     trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
     columns = trees.get("gbtree", trees)["model"].get("cats", {}).get("enc", [])
-    for stored in columns:
-        stored["values"] = stored["utf8_bytes" if "utf8_bytes" in stored else "values"]  # renamed in 3.5
+    for stored in columns:  # version 3.5 renamed the field for text
+        stored["values"] = stored["utf8_bytes" if "utf8_bytes" in stored else "values"]
     return {position: stored for position, stored in enumerate(columns) if stored["values"]}
 
 
