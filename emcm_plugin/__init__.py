@@ -4,6 +4,9 @@ Importing this package also repairs modAL where it is broken; see `modal_compat`
 """
 
 from emcm_plugin import modal_compat
+from emcm_plugin._version import __version__ as __version__
+from emcm_plugin.campaign.estimate import estimate_error
+from emcm_plugin.campaign.plan import plan_batch
 from emcm_plugin.committee import bootstrap_committee
 from emcm_plugin.evaluation.compare import compare_strategies
 from emcm_plugin.extractors.hooks import hookimpl
@@ -27,11 +30,13 @@ __all__ = [
     "emcm_batch_sampling",
     "emcm_gbdt_sampling",
     "emcm_linear_sampling",
+    "estimate_error",
     "expected_model_change",
     "greedy_sampling",
     "hookimpl",
     "igs_sampling",
     "lcmd_sampling",
+    "plan_batch",
     "qbc_sampling",
     "random_sampling",
     "register_extractor",
