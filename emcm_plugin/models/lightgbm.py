@@ -1,6 +1,7 @@
 """What LightGBM's estimators need."""
 
 import ctypes
+import re
 import sys
 import threading
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ _BY_COLUMN = (
     "feature_contri feature_contrib fc fp feature_penalty max_bin_by_feature "
     "cegb_penalty_feature_lazy cegb_penalty_feature_coupled"
 ).split()
+_RECORDED = re.compile(r"\n\[categorical_feature: ([\d,]+)\]")
 
 _thread = threading.local()
 
@@ -49,11 +51,9 @@ class LightGBMQuirks(Quirks):
     def recorded_fit_params(self, estimator: Estimator) -> dict[str, Any]:
         if not estimator.__sklearn_is_fitted__():
             return {}
-        # The name that it is kept under changes when the booster is copied.
-        columns = next(filter(None, map(estimator.booster_.params.get, _CATEGORICAL[:2])), None)
-        if not isinstance(columns, list):  # then it was a setting, which a clone keeps
-            return {}
-        return {"categorical_feature": columns}
+        # Read from the text, since a booster that was copied may have lost it from its params.
+        found = _RECORDED.search(estimator.booster_.model_to_string(num_iteration=1))
+        return {"categorical_feature": list(map(int, found[1].split(",")))} if found else {}
 
     def silence(self, blank: Estimator) -> None:
         aliases = {"verbose"} | ({"verbosity"} & set(blank.get_params()))
