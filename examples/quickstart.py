@@ -22,7 +22,7 @@ result = compare_strategies(model, X, y, strategies, n_repeats=5, random_state=0
 
 by_round = result.curves.pivot_table("rmse", ["round", "n_labeled"], "strategy", sort=False)
 print("Test RMSE of compressive strength (MPa), mean of five splits:")
-print(by_round.round(2), result.summary().round(3), sep="\n\n")
+print(by_round.round(2), result.summary().round(3).to_string(), sep="\n\n")
 
 ax = result.plot()
 ax.set(title="Concrete strength with gradient boosting", ylabel="Test RMSE (MPa)")

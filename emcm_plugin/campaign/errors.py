@@ -30,21 +30,31 @@ class TargetErrors:
 
     Parameters
     ----------
+    labels, residuals, folds : array of shape (n_labelled,)
+        The first two are NaN where this target has no usable label.
+
+    Attributes
+    ----------
     known : array of int
-        The positions among the labelled rows that `labels`, `residuals` and `folds` describe.
+        The labelled rows that the attributes `labels` and `residuals` describe.
+    trust : float
+        From 0 to 1, how far the reference process foretold the model's held-out residuals.
     """
 
     def __init__(
         self,
         points: Points,
         predictions: Floats,
-        known: Positions,
         labels: Floats,
         residuals: Floats,
         folds: Positions,
         rng: np.random.Generator,
     ) -> None:
-        self.known, self.labels, self.residuals = known, labels, residuals
+        known = np.flatnonzero(~np.isnan(labels))
+        self.all_residuals = residuals[known]
+        self.known = known = known[at_most(REFERENCE_ROWS, len(known), rng)]
+        labels, residuals, folds = labels[known], residuals[known], folds[known]
+        self.labels, self.residuals = labels, residuals
         self.asked: Matrix = points.asked
         self.predictions = predictions
         self.reference = Reference(points.labelled[known], labels, rng)
@@ -70,13 +80,16 @@ class TargetErrors:
         losses = (summed + np.outer(self.hardness, self.ratios) ** power) / 2
         parts = self.belief.shares * losses
         mean = parts.sum(axis=1).mean()
-        plain = float(np.mean(np.abs(self.residuals) ** power) ** (1 / power))
+        plain, sampled = (np.mean(abs(r) ** power) for r in (self.all_residuals, self.residuals))
         if not mean:
-            return Mean(0.0, 0.0, plain)
+            return Mean(0.0, 0.0, float(plain ** (1 / power)))
         influence = (parts - self.belief.shares * mean).mean(axis=0)
         variance = (np.bincount(groups[self.known], influence) ** 2).sum()
         variance += (self.belief.shares * (losses - mean) ** 2).sum() / len(parts) ** 2
-        return Mean(float(mean ** (1 / power)), float(variance / (mean * power) ** 2), plain)
+        variance /= (mean * power) ** 2
+        # If the residuals were sampled, this takes out the luck of that sample.
+        mean *= plain / sampled if sampled else 1
+        return Mean(float(mean ** (1 / power)), float(variance), float(plain ** (1 / power)))
 
     def margins(self, level: float) -> Floats:
         """Return how far from its prediction each label may lie, as in conformal prediction."""
@@ -93,19 +106,13 @@ class TargetErrors:
         return self.belief.mean[rows] + local * surprises
 
 
-def usable_labels(refits: Refits, predictions: Floats) -> Floats:
-    """Return labels by row and output, with NaN where unmeasured or given no weight."""
-    labels = labels_like(refits.y, predictions)
-    labels[sample_weights(refits.fit_params, len(labels)) == 0] = np.nan
-    return labels
-
-
 def assess(
     query: Query, rows: Table, points: Points, groups: Positions, refits: Refits
 ) -> list[TargetErrors | None]:
     """Cross-validate, and return each output's errors at `rows`, or None if it has few labels."""
     predictions = query.predict(rows, "X")
-    labels = usable_labels(refits, predictions)
+    labels = labels_like(refits.y, predictions)
+    labels[sample_weights(refits.fit_params, len(labels)) == 0] = np.nan
     has_enough = (~np.isnan(labels)).sum(axis=0) >= MIN_LABELS
     outputs: list[TargetErrors | None] = [None] * len(has_enough)
     if not has_enough.any():
@@ -113,15 +120,12 @@ def assess(
     folds = deal_folds(groups, _FOLDS, query.rng)
     residuals = labels - refits.held_out(folds)
     for output in np.flatnonzero(has_enough):
-        known = np.flatnonzero(~np.isnan(labels[:, output]))
-        known = known[at_most(REFERENCE_ROWS, len(known), query.rng)]
         outputs[output] = TargetErrors(
             points,
             predictions[:, output],
-            known,
-            labels[known, output],
-            residuals[known, output],
-            folds[known],
+            labels[:, output],
+            residuals[:, output],
+            folds,
             query.rng,
         )
     return outputs
