@@ -218,10 +218,14 @@ def test_messy_tables_and_any_model(model, capfd):
 def test_text_that_only_the_pipeline_can_read():
     rng = np.random.default_rng(0)
     texts = pd.Series(["".join(rng.choice(list("CNO"), 20)) for _ in range(200)])
-    y = texts.str.count("C") + rng.normal(0, 0.5, 200)
+    is_noisy = texts.str.count("C") > 6
+    y = texts.str.count("N") + rng.normal(0, np.where(is_noisy, 2, 0.1))
     model = make_pipeline(CountVectorizer(analyzer="char"), Ridge())
-    found = estimate(model, texts[:60], y[:60], texts[60:])
-    assert found.low < rmse(model, texts[60:], y[60:]) < found.high
+    hard, easy = (
+        estimate(model, texts[:100], y[:100], texts[100:][side[100:]])
+        for side in (is_noisy, ~is_noisy)
+    )
+    assert hard.low < 2 < hard.high and easy.error < 0.7 * hard.error
 
 
 def test_learners_and_committees():

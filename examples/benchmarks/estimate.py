@@ -2,7 +2,7 @@
 
 From 20 random labels, batches of 20 come from a pool of 70% of the table (1,500 rows at most).
 At 40, 80 and 160 labels, the MAE on up to 3,000 other rows is estimated from their inputs alone.
-An interrupted run resumes.
+The Gaussian process is slow, and gets one seed. An interrupted run resumes.
 """
 
 import warnings
@@ -140,7 +140,7 @@ def summarise(results: pd.DataFrame) -> pd.DataFrame:
 def main() -> None:
     """Run the chosen parts on each folder, and print their figures."""
     parser = study_parser(__doc__, "results/estimate")
-    parser.set_defaults(seed=2026, repeats=4)
+    parser.set_defaults(seed=2026, repeats=3)
     parser.add_argument("more", type=Path, nargs="*", help="further folders, reported apart")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--sizes", nargs="+", type=int, default=[40, 80, 160])
@@ -158,7 +158,7 @@ def main() -> None:
             delayed(saved_campaign)(args.out, table, (part, *data, args.sizes, seed))
             for part in args.parts
             for table, data in tables.items()
-            for seed in range(args.seed, args.seed + args.repeats)
+            for seed in range(args.seed, args.seed + (1 if part == "gp-batch" else args.repeats))
         )
         results = pd.concat(runs, ignore_index=True)
         results.to_csv(args.out / f"{folder.resolve().name}.csv", index=False)
