@@ -21,7 +21,7 @@ from sklearn.linear_model import ElasticNetCV, Ridge
 from sklearn.model_selection import GridSearchCV, KFold, RepeatedKFold, ShuffleSplit
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
 from support import make_rows, picks
 from xgboost import XGBRegressor
@@ -224,6 +224,11 @@ def test_metadata_routing():
         member = emcm.bootstrap_committee(model, X, y, fit_params={"sample_weight": weights})[0]
         assert member[-1].booster_.params["categorical_column"] == [6]
         assert member.predict(X).min() > 0  # the rows with negative labels had no weight
+        # Here LightGBM finds the categories itself, so nobody has requested the argument.
+        frame = X.astype({"batch": "category"})
+        model = make_pipeline(FunctionTransformer(), lgb()).fit(frame, y)
+        member = emcm.bootstrap_committee(model, frame, y)[0]
+        assert member[-1].booster_.params["categorical_column"] == [5]
 
 
 class Connected(Ridge):
