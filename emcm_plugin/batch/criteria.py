@@ -40,7 +40,7 @@ MAX_KERNEL_ROWS = 2048  # labelled, pending and picked; not tuned: a kernel's ti
 _GRADIENT_NOISE = 1e-4
 _FINGERPRINT_NOISE = 0.2
 _FINGERPRINT_POWER = 0.5
-_WIDE_NOISE = 0.1
+_JOIN = 0
 _COLD_LENGTH = 1.5
 _LEAST_EXPLAINED = 0.02
 
@@ -88,7 +88,7 @@ def recipe_for(problem: Problem, geometry: Geometry, opinion: Opinion) -> Recipe
         recipe = _by_variance(problem, roles, Kernel(dot_products), design, opinion)
     if recipe is None and is_linear and len(roles.labelled):
         recipe = linear_criterion(design, roles, opinion)
-    if recipe is not None:
+    if recipe is not None and not _JOIN:
         return recipe
     inputs, guesser = problem.inputs.clipped, opinion.panel.guesser
     views = [np.hstack(list(opinion.guesses)), guesser.by_importance(inputs) if guesser else inputs]
@@ -96,6 +96,12 @@ def recipe_for(problem: Problem, geometry: Geometry, opinion: Opinion) -> Recipe
         views.append(Scaler(design)(design).clipped if is_linear else design)
     points = side_by_side([balanced(view, roles) for view in views])
     doubt = np.sqrt(opinion.doubts.sum(axis=1))
+    if recipe is not None:
+        from emcm_plugin.selection.greedy import Blend
+
+        return lambda roles: Blend(
+            [recipe(roles), Coverage(points, roles, doubt, favour_far=True)], [1, _JOIN]
+        )
     return lambda roles: Coverage(points, roles, doubt, favour_far=True)
 
 

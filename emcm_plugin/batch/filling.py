@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin.batch import hot_spot
 from emcm_plugin.batch.criteria import Recipe, spread_recipe
 from emcm_plugin.batch.far_rows import warn_of_codes
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.query.diagnostics import warn_all_labelled
 from emcm_plugin.selection.greedy import Batch, Criterion, descending
 from emcm_plugin.selection.rationing import Rationed
+from emcm_plugin.selection.roles import Mask
 
 _STAGE = 2048  # not tuned: larger batches go in stages, so that time grows in step with them
 _REVISITED_PICKS = 5  # not tuned: enough for a handful of clusters
@@ -54,12 +56,24 @@ def _criterion(
     """Build the criterion for `n` more picks among some candidates."""
     pending = np.append(problem.pending, problem.candidates[batch.picks])
     roles = replace(problem.roles, pending=pending, candidates=problem.candidates[among])
-    apart = np.flatnonzero(problem.far.is_rationed[roles.candidates])
-    if not len(apart):
-        return recipe(roles)
-    shares = problem.shares * problem.far.is_rationed
-    far = replace(roles, candidates=roles.candidates[apart], mass=shares, own_mass=shares)
-    return Rationed(recipe(roles), spread_recipe(problem)(far), apart, problem.quota(n), n)
+    criterion, is_far = recipe(roles), problem.far.is_rationed
+    if len(group := np.flatnonzero(is_far[roles.candidates])):
+        shares = problem.shares * is_far
+        far = replace(roles, candidates=roles.candidates[group], mass=shares, own_mass=shares)
+        quota = _quota(shares.sum(), is_far[roles.known], n)
+        criterion = Rationed(criterion, group, quota, n, spread_recipe(problem)(far))
+    if problem.hot_spot is not None:
+        is_hot = problem.hot_spot.holds(problem.inputs.clipped) & ~is_far
+        if len(group := np.flatnonzero(is_hot[roles.candidates] & batch.eligible[among])):
+            quota = min(_quota(hot_spot.SHARE, is_hot[roles.known], n), len(group))
+            criterion = Rationed(criterion, group, quota, n)
+    return criterion
+
+
+def _quota(share: float, is_served: Mask, n: int) -> int:
+    """Return how many of `n` picks bring a group towards its share of the known rows."""
+    owed = int(share * (len(is_served) + n) + 0.5) - is_served.sum()
+    return int(np.clip(owed, 0, max(1, int(share * n + 0.5))))
 
 
 def _choice(problem: Problem, batch: Batch) -> Choice:

@@ -7,6 +7,7 @@ import numpy as np
 from emcm_plugin.aliases import Floats, Positions, Table
 from emcm_plugin.batch.conditions import Conditions
 from emcm_plugin.batch.far_rows import sort_far_rows, unexpected_codes
+from emcm_plugin.batch.hot_spot import find_hot_spot
 from emcm_plugin.batch.limits import check_size
 from emcm_plugin.batch.odds import Odds
 from emcm_plugin.batch.shortlist import Shortlist
@@ -16,7 +17,8 @@ from emcm_plugin.query.inputs import Query
 from emcm_plugin.selection.roles import Roles
 from emcm_plugin.tables.stacking import stack_rows
 
-_POOL_SHARE = 0.02
+_POOL_SHARE = 1.0
+_LIKENESS_POWER = 2
 _CHANCE_POWER = 2
 
 
@@ -49,6 +51,11 @@ class Problem:
         self.space = Space(self.features, ~self.is_coded)
         self.inputs = self.space(self.features)
         self.success = self._learn_success()
+        self.likeness = self._learn_likeness()
+        self.hot_spot = None
+        if query.y is not None and not len(self.targets):
+            points = self.inputs.clipped
+            self.hot_spot = find_hot_spot(points[self.labelled], query.y, points[self.candidates])
         self._weigh()
 
     def restack(self) -> None:
@@ -86,13 +93,6 @@ class Problem:
         costs = self.conditions.costs
         return None if costs is None else costs[self.shortlist.positions]
 
-    def quota(self, n: int) -> int:
-        """Return how many of `n` picks bring the rationed rows up to their share of the labels."""
-        is_rationed, known = self.far.is_rationed, self.roles.known
-        share = self.shares[is_rationed].sum()
-        owed = int(share * (len(known) + n) + 0.5) - is_rationed[known].sum()
-        return int(np.clip(owed, 0, max(1, int(share * n + 0.5))))
-
     def _stack(self) -> None:
         conditions = self.conditions
         parts = [self.query.X, conditions.pending, self.shortlist.rows, conditions.targets]
@@ -117,6 +117,12 @@ class Problem:
         others = self.labelled if len(self.labelled) > 1 else stand_ins
         return Odds(self.inputs.clipped[others], failures, self.query.rng)
 
+    def _learn_likeness(self) -> Odds | None:
+        if not len(self.targets):
+            return None
+        points = self.inputs.clipped
+        return Odds(points[self.targets], points[self.candidates], self.query.rng)
+
     def _weigh(self) -> None:
         n_rows = self.rows.shape[0]
         self.far = sort_far_rows(self.inputs, self.is_coded, np.append(self.labelled, self.targets))
@@ -127,7 +133,9 @@ class Problem:
         counts[self.candidates] = self.shortlist.counts
         copies[self.candidates] = self.shortlist.copies
         worth = self.chances.copy()
-        if len(self.targets):
+        if self.likeness is not None:
+            # Rows like the targets share their weight, since a few targets leave gaps.
+            worth *= self.likeness(self.inputs.clipped) ** _LIKENESS_POWER
             worth[self.targets] = 0
             worth *= _POOL_SHARE * len(self.targets) / (worth @ counts)
             worth[self.targets] = 1

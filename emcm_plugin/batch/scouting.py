@@ -3,26 +3,32 @@
 import copy
 from collections.abc import Sequence
 from contextlib import nullcontext
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from emcm_plugin.aliases import Floats, Positions, Table
-from emcm_plugin.batch.odds import Odds
 from emcm_plugin.batch.opinions import Panel, doubt_of
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.committee.ensemble import Ensemble
 from emcm_plugin.models.learners import transformed
 from emcm_plugin.pool.base import Scan, stored_width
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.selection.ranking import settled, top
+from emcm_plugin.selection.ranking import settled, tie_keys, top
 from emcm_plugin.selection.witnesses import priorities
 
 _SCOUTS = 8
-_SHARPNESS = 3
+_SHARPNESS = 6
 _KEPT = 2048
+_KEPT_HOT = 256
 
-_Finds = tuple[Positions, Floats, Floats]  # positions, their priorities and their promise
+
+class _Finds(NamedTuple):
+    positions: Positions
+    keys: Floats  # their priorities
+    promise: Floats
+    hot: Positions  # rows in the hot spot
 
 
 def scout(problem: Problem, panels: Sequence[Panel], *, with_model: bool) -> bool:
@@ -43,12 +49,13 @@ def scout(problem: Problem, panels: Sequence[Panel], *, with_model: bool) -> boo
     threaded = not (members or query.models and query.models[0].steps) and search.is_compiled
     with threadpool_limits(1) if threaded else nullcontext():
         scan = Scan(search.visit, search.merge, width, threaded)
-        positions, keys, promise = query.scan(scan, [*members, *search.models])
+        positions, keys, promise, hot = query.scan(scan, [*members, *search.models])
     if keys[-1] > 0:
-        sampled = search.promise(shortlist.rows)[shortlist.originals]
+        sampled = search.promise(shortlist.rows)[0][shortlist.originals]
         shortlist.merge(positions[:-1], promise[:-1] / keys[-1], sampled / keys[-1])
-        problem.restack()
-    return bool(keys[-1] > 0)
+    shortlist.extend(hot)
+    problem.restack()
+    return True
 
 
 class _Scout:
@@ -57,14 +64,11 @@ class _Scout:
     def __init__(self, problem: Problem, panels: list[Panel], with_model: bool) -> None:
         query = problem.query
         self.featurisers, self.space, self.panels = problem.featurisers, problem.space, panels
-        self.seed = query.tie_seed
+        self.hot_spot, self.seed = problem.hot_spot, query.tie_seed
         self.ensemble = _final_estimator(query) if with_model else None
         self.models = [] if self.ensemble is None else self.ensemble.models
         self.is_compiled = self.ensemble is None or self.ensemble.is_compiled
-        self.odds = [] if problem.success is None else [problem.success]
-        if len(problem.targets):
-            points = problem.inputs.clipped
-            self.odds.append(Odds(points[problem.targets], points[problem.candidates], query.rng))
+        self.odds = [odds for odds in (problem.success, problem.likeness) if odds is not None]
         mass = problem.roles.mass[problem.candidates]
         typical = [
             mass @ doubts / (mass.sum() or 1) for doubts in self._doubts(problem.shortlist.rows)[0]
@@ -74,24 +78,28 @@ class _Scout:
             for panel, mean in zip(panels, typical, strict=True)
         ]
 
-    def promise(self, rows: Table) -> Floats:
-        """Return a quick estimate of how much each row's label would be worth."""
+    def promise(self, rows: Table) -> tuple[Floats, Table]:
+        """Return a quick estimate of how much each row's label would be worth, and its point."""
         doubts, points = self._doubts(rows)
         promise = np.full(rows.shape[0], 0.0 if doubts else 1.0)
         for doubt, scales in zip(doubts, self.scales, strict=True):
             promise += doubt @ scales
         for odds in self.odds:
             promise *= odds(points, _SCOUTS)
-        return settled(np.minimum(promise, 1e12) ** _SHARPNESS)
+        return settled(np.minimum(promise, 1e12) ** _SHARPNESS), points
 
     def visit(self, block: Table, offset: int) -> _Finds:
-        promise, positions = self.promise(block), offset + np.arange(block.shape[0])
-        return self.merge([(positions, priorities(promise, positions, self.seed), promise)])
+        (promise, points), positions = self.promise(block), offset + np.arange(block.shape[0])
+        hot = positions[:0] if self.hot_spot is None else positions[self.hot_spot.holds(points)]
+        return self.merge(
+            [_Finds(positions, priorities(promise, positions, self.seed), promise, hot)]
+        )
 
     def merge(self, parts: list[_Finds]) -> _Finds:
-        positions, keys, promise = map(np.concatenate, zip(*parts, strict=True))
+        positions, keys, promise, hot = map(np.concatenate, zip(*parts, strict=True))
         best = top(keys, positions, _KEPT + 1, self.seed)
-        return positions[best], keys[best], promise[best]
+        hot = hot[np.argsort(tie_keys(hot, self.seed))[:_KEPT_HOT]]
+        return _Finds(positions[best], keys[best], promise[best], hot)
 
     def _doubts(self, rows: Table) -> tuple[list[Floats], Table]:
         features = transformed(self.featurisers, rows)

@@ -1,27 +1,23 @@
 """Pick rows for a linear model by the exact change that each makes to its coefficients."""
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils.extmath import safe_sparse_dot
 
-from emcm_plugin.aliases import Floats, Matrix
+from emcm_plugin.aliases import Floats
 from emcm_plugin.selection.roles import Roles
 
 _PRIOR_ROWS = 0.1  # keeps the inverse finite with more columns than labelled rows
 
 
-def orthonormal_basis(design: Matrix, mass: Floats) -> Floats:
+def orthonormal_basis(design: Floats, mass: Floats) -> Floats:
     """Return columns with the span of `design`, orthonormal under the rows' `mass`."""
-    weighted = sparse.diags(np.sqrt(mass)) @ design
-    if sparse.issparse(design):
-        used = np.unique(weighted.indices)
-        design, weighted = design[:, used], weighted[:, used]
-    gram = safe_sparse_dot(weighted.T, weighted, dense_output=True)
-    norms = np.sqrt(np.diag(gram))
+    weighted = np.sqrt(mass)[:, None] * design
+    norms = np.linalg.norm(weighted, axis=0)
     norms[norms == 0] = 1
-    values, vectors = np.linalg.eigh(gram / np.outer(norms, norms))
-    kept = values > 1e-10 * values[-1]
-    return np.asarray(design @ (vectors[:, kept] / np.sqrt(values[kept]) / norms[:, None]))
+    _, values, vectors = np.linalg.svd(
+        np.linalg.qr(weighted / norms, mode="r"), full_matrices=False
+    )
+    kept = values > 1e-7 * values[0]  # what is left of an exact dependence in float32
+    return np.asarray(design @ (vectors[kept].T / values[kept] / norms[:, None]))
 
 
 class LeastSquares:

@@ -1,0 +1,66 @@
+"""Find a small region in which the labels are wildly unlike all others.
+
+Trees blur such a region into its surroundings, and a sample of a large pool misses it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from emcm_plugin.aliases import Floats, Matrix, Positions
+from emcm_plugin.selection.roles import Mask
+
+# Round numbers, not tuned.
+SHARE = 0.1  # of the labels, which a hot spot is brought up to
+_WILD = 8  # median absolute deviations from the median label
+_MOST_LABELS = 32  # that a box is drawn around
+_FALSE_ALARMS = 0.1  # the chance that some column gathers them by accident
+_SMALL = 0.01  # of the rows; the criteria see a larger region for themselves
+
+
+class HotSpot(NamedTuple):
+    """A box in a few columns."""
+
+    columns: Positions
+    low: Floats
+    high: Floats
+
+    def holds(self, points: Matrix) -> Mask:
+        """Mark the points inside."""
+        cells = _dense(points[:, self.columns])
+        return np.asarray(((cells >= self.low) & (cells <= self.high)).all(axis=1))
+
+
+def find_hot_spot(labelled: Matrix, labels: Floats, reference: Matrix) -> HotSpot | None:
+    """Return the box least likely to hold the wildest labels by chance, if it is small."""
+    wildness = np.zeros(len(labels))
+    for column in labels.reshape(len(labels), -1).T:
+        measured = np.flatnonzero(~np.isnan(column))
+        deviations = (
+            abs(column[measured] - np.median(column[measured])) if len(measured) else column[:0]
+        )
+        if deviations.any() and (typical := np.median(deviations)):
+            wildness[measured] = np.maximum(wildness[measured], deviations / typical)
+    wildest = np.argsort(-wildness, kind="stable")[: min((wildness > _WILD).sum(), _MOST_LABELS)]
+    if len(wildest) < 2:
+        return None
+    # Zero is the commonest value of a sparse column, so a small box leaves it out.
+    points = _dense(labelled[wildest])
+    columns = np.flatnonzero(points[:2].all(axis=0))
+    points, cells = points[:, columns], _dense(reference[:, columns])
+    best, best_chance = None, 1.0
+    for count in range(2, len(wildest) + 1):
+        low, high = points[:count].min(axis=0), points[:count].max(axis=0)
+        shares = (((cells >= low) & (cells <= high)).sum(axis=0) + 1) / (len(cells) + 1)
+        chances = count * shares ** (count - 1)
+        tight = np.flatnonzero(chances < _FALSE_ALARMS / reference.shape[1])
+        margin = (high - low) / (count - 1)  # by which a range of so few points falls short
+        box = HotSpot(columns[tight], (low - margin)[tight], (high + margin)[tight])
+        if chances[tight].prod() < best_chance and box.holds(reference).mean() < _SMALL:
+            best, best_chance = box, chances[tight].prod()
+    return best
+
+
+def _dense(points: Matrix) -> Floats:
+    return np.asarray(points.toarray() if sparse.issparse(points) else points)
