@@ -26,7 +26,7 @@ from emcm_plugin.extractors.kernels import (
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of
 from emcm_plugin.selection.coverage import Coverage, balanced
-from emcm_plugin.selection.greedy import Criterion
+from emcm_plugin.selection.greedy import Blend, Criterion
 from emcm_plugin.selection.roles import Roles
 from emcm_plugin.selection.variance import Posterior, VarianceReduction
 from emcm_plugin.tables.containers import take_rows
@@ -40,7 +40,7 @@ MAX_KERNEL_ROWS = 2048  # labelled, pending and picked; not tuned: a kernel's ti
 _GRADIENT_NOISE = 1e-4
 _FINGERPRINT_NOISE = 0.2
 _FINGERPRINT_POWER = 0.5
-_JOIN = 0
+_FP_FAR = False
 _COLD_LENGTH = 1.5
 _LEAST_EXPLAINED = 0.02
 
@@ -75,34 +75,50 @@ def recipe_for(problem: Problem, geometry: Geometry, opinion: Opinion) -> Recipe
     design = None if geometry.phi is None else geometry.phi(problem.seen)
     is_linear = geometry.phi is not None and is_affine(geometry.phi, problem.seen)
     is_gradient = design is not None and not (is_linear or _are_parts(geometry, design, opinion))
-    recipe = None
+    coverage = partial(_by_coverage, problem, roles, opinion, design, is_linear)
     if problem.space.is_fingerprint and not (geometry.is_from_plugin or is_gradient):
-        recipe = _by_variance(
-            problem, roles, _TANIMOTO, problem.inputs.clipped, opinion, _FINGERPRINT_POWER
-        )
-    elif geometry.kernels:
+        points = problem.inputs.clipped
+        found = _by_variance(problem, roles, _TANIMOTO, points, opinion, _FINGERPRINT_POWER)
+        return found or coverage(favour_far=_FP_FAR)
+    if geometry.kernels:
         kernel, part = geometry.kernels[opinion.panel.outputs.columns[0] % len(geometry.kernels)]
         features = problem.seen if part is None else part.features(problem.seen)
-        recipe = _by_variance(problem, roles, kernel, features, opinion)
+        found = _by_variance(
+            problem, roles, kernel, features, opinion, 0.5 if kernel.is_exact else 1
+        )
+        if found and kernel.is_loose:
+            return _joined(found, coverage())
     elif is_gradient:
-        recipe = _by_variance(problem, roles, Kernel(dot_products), design, opinion)
-    if recipe is None and is_linear and len(roles.labelled):
-        recipe = linear_criterion(design, roles, opinion)
-    if recipe is not None and not _JOIN:
-        return recipe
+        found = _by_variance(problem, roles, Kernel(dot_products), design, opinion)
+    else:
+        found = (
+            linear_criterion(design, roles, opinion) if is_linear and len(roles.labelled) else None
+        )
+    return found or coverage()
+
+
+def _by_coverage(
+    problem: Problem,
+    roles: Roles,
+    opinion: Opinion,
+    design: Matrix | None,
+    is_linear: bool,
+    favour_far: bool = True,
+) -> Recipe:
+    """Measure distance in equal parts by the guesses, the inputs and any super features."""
     inputs, guesser = problem.inputs.clipped, opinion.panel.guesser
     views = [np.hstack(list(opinion.guesses)), guesser.by_importance(inputs) if guesser else inputs]
-    if design is not None and not (is_linear and sparse.issparse(design)):
-        views.append(Scaler(design)(design).clipped if is_linear else design)
+    if design is not None and not is_linear:
+        views.append(design)
+    elif design is not None and not (sparse.issparse(design) or problem.space.is_fingerprint):
+        views.append(Scaler(design)(design).clipped)
     points = side_by_side([balanced(view, roles) for view in views])
     doubt = np.sqrt(opinion.doubts.sum(axis=1))
-    if recipe is not None:
-        from emcm_plugin.selection.greedy import Blend
+    return partial(Coverage, points, doubt=doubt, favour_far=favour_far)
 
-        return lambda roles: Blend(
-            [recipe(roles), Coverage(points, roles, doubt, favour_far=True)], [1, _JOIN]
-        )
-    return lambda roles: Coverage(points, roles, doubt, favour_far=True)
+
+def _joined(*recipes: Recipe) -> Recipe:
+    return lambda roles: Blend([recipe(roles) for recipe in recipes], [1.0] * len(recipes))
 
 
 def cold_recipe(problem: Problem, roles: Roles) -> Recipe | None:

@@ -16,7 +16,7 @@ SHARE = 0.1  # of the labels, which a hot spot is brought up to
 _WILD = 8  # median absolute deviations from the median label
 _MOST_LABELS = 32  # that a box is drawn around
 _FALSE_ALARMS = 0.1  # the chance that some column gathers them by accident
-_SMALL = 0.01  # of the rows; the criteria see a larger region for themselves
+_SMALL = 0.002  # of the rows; the criteria see a larger region for themselves
 
 
 class HotSpot(NamedTuple):

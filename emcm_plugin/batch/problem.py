@@ -19,6 +19,7 @@ from emcm_plugin.tables.stacking import stack_rows
 
 _POOL_SHARE = 1.0
 _LIKENESS_POWER = 2
+_GP = 0
 _CHANCE_POWER = 2
 
 
@@ -135,7 +136,9 @@ class Problem:
         worth = self.chances.copy()
         if self.likeness is not None:
             # Rows like the targets share their weight, since a few targets leave gaps.
-            worth *= self.likeness(self.inputs.clipped) ** _LIKENESS_POWER
+            likeness = self.likeness(self.inputs.clipped)
+            worth *= likeness**_LIKENESS_POWER
+            self.chances = self.chances * likeness**_GP
             worth[self.targets] = 0
             worth *= _POOL_SHARE * len(self.targets) / (worth @ counts)
             worth[self.targets] = 1

@@ -17,7 +17,8 @@ from emcm_plugin.tables.stacking import side_by_side
 
 _PENALTY = 0.01  # not tuned: it only keeps the trend finite with more columns than labels
 # Round numbers, not tuned, that keep the time in step with the number of labels.
-_MAX_EXACT, _MAX_LEAVES, _MAX_DEPTH = 512, 2000, 48
+_MAX_EXACT, _ROWS_FOR_A_TREE, _MAX_DEPTH = 512, 4096, 48
+_LEAF = 2  # leaves of one row did no better on the label benchmark
 _MAX_COLUMNS = 256  # tried at a split, and kept as coordinates; this bounds time on wide tables
 
 
@@ -48,21 +49,24 @@ class Guesser:
         ridge = RidgeCV([_PENALTY]) if is_small else Ridge(_PENALTY, solver="lsqr", max_iter=50)
         ridge.fit(inputs, targets, row_weights)
         self.slopes, self.intercepts = ridge.coef_.reshape(labels.shape[1], -1).T, ridge.intercept_
-        leaf = max(2, len(labels) // _MAX_LEAVES)
         # A column with fewer values than a leaf needs, such as an ID, can make no split.
-        self.splittable = np.flatnonzero(np.asarray((inputs != 0).sum(axis=0)).ravel() >= leaf)
+        self.splittable = np.flatnonzero(np.asarray((inputs != 0).sum(axis=0)).ravel() >= _LEAF)
         narrow, trend = self._with_trend(inputs)
         training = narrow.tocsc().sorted_indices() if sparse.issparse(narrow) else narrow
 
         def grow(offset: Floats, seed: int) -> Any:
             # Single trees, because a forest spends longer setting one up than fitting it.
             member = ExtraTreeRegressor(
-                min_samples_leaf=leaf,
+                min_samples_leaf=_LEAF,
                 max_depth=_MAX_DEPTH,
                 max_features=min(narrow.shape[1], _MAX_COLUMNS),
                 random_state=seed,
             )
-            return member.fit(training, targets - offset, weights, check_input=False).tree_
+            drawn = weights
+            if weights.astype(bool).sum() > _ROWS_FOR_A_TREE:
+                keys = np.random.default_rng(seed).random(len(weights)) * (weights > 0)
+                drawn = weights * (keys >= np.sort(keys)[-_ROWS_FOR_A_TREE])
+            return member.fit(training, targets - offset, drawn, check_input=False).tree_
 
         seeds = rng.integers(SEED_LIMIT, size=n_trees).tolist()
         self.trees = Parallel(n_jobs, require="sharedmem")(

@@ -37,12 +37,15 @@ class Kernel:
         A label's variance in the kernel's unit, if the model says.
     is_exact : bool
         Whether the model is this kernel's posterior mean, so that its errors have a closed form.
+    is_loose : bool
+        Whether the model has another loss than the squared one, so that variance tells only part.
     """
 
     between: Callable[[Any, Any], Floats]
     embed: Callable[[Table], Table] = lambda rows: rows
     noise: float | None = None
     is_exact: bool = False
+    is_loose: bool = False
 
 
 def dot_products(A: Matrix, B: Matrix) -> Floats:
@@ -94,7 +97,10 @@ def built_in_kernel(estimator: Estimator) -> Kernel | None:
     named = partial(pairwise_kernels, metric=estimator.kernel, filter_params=True, **settings)
     # Were its loss squared, SVR would be kernel ridge with this penalty.
     return Kernel(
-        estimator.kernel if callable(estimator.kernel) else named, _as_array, 0.5 / estimator.C
+        estimator.kernel if callable(estimator.kernel) else named,
+        _as_array,
+        0.5 / estimator.C,
+        is_loose=True,
     )
 
 

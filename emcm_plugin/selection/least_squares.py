@@ -48,6 +48,9 @@ class LeastSquares:
         moved = inverse @ (pending.T @ residuals[roles.pending])
         self.rows, self.h_rows = basis[rows], basis[rows] @ inverse
         self.to_go, self.residuals = self.to_go - moved, residuals[rows] - self.rows @ moved
+        # Residuals are many, so only the later moves, and their products with `to_go`, are updated.
+        self.moved, self.pull = np.zeros_like(moved), self.residuals @ self.to_go.T
+        self.bias = self.residuals.reshape(len(rows), self.n_members, -1).mean(axis=1)
         # A few trees estimate a row's variance poorly, so it is averaged with the pool's.
         variance = errors.var(axis=0).sum(axis=1)
         mass = np.delete(roles.mass, roles.labelled).sum() or 1
@@ -57,16 +60,19 @@ class LeastSquares:
         """Return one gain for each candidate."""
         inflation = 1 + np.einsum("ij,ij->i", self.h_rows, self.rows)
         moves = self.h_rows / inflation[:, None]
-        towards = np.einsum("ij,ij->i", self.residuals, moves @ self.to_go) / self.n_members
-        bias = self.residuals.reshape(len(moves), self.n_members, -1).mean(axis=1)
+        towards = np.einsum("ij,ij->i", moves, self.pull) / self.n_members
         # The noise term is the variance that any real label here removes, whatever its value.
-        removed = self.noise * inflation - (bias**2).sum(axis=1)
+        removed = self.noise * inflation - np.einsum("ij,ij->i", self.bias, self.bias)
         return 2 * towards + removed * np.einsum("ij,ij->i", moves, moves)
 
     def add(self, candidate: int) -> None:
         """Refit with each member's guess for a candidate."""
-        row, residual = self.rows[candidate], self.residuals[candidate]
+        row = self.rows[candidate]
         move = self.h_rows[candidate] / (1 + self.h_rows[candidate] @ row)
-        self.to_go = self.to_go - np.outer(move, residual)
-        self.residuals = self.residuals - np.outer(self.rows @ move, residual)
-        self.h_rows = self.h_rows - np.outer(self.h_rows @ row, move)  # Sherman-Morrison
+        along, residual = self.rows @ move, self.residuals[candidate] - row @ self.moved
+        overlap = self.residuals @ residual - self.rows @ (self.moved @ residual)
+        self.moved += np.outer(move, residual)
+        self.to_go -= np.outer(move, residual)
+        self.pull -= np.outer(overlap, move) + np.outer(along, self.to_go @ residual)
+        self.bias -= np.outer(along, self.bias[candidate])
+        self.h_rows -= np.outer(self.h_rows @ row, move)  # Sherman-Morrison
