@@ -69,11 +69,17 @@ def label_coverage(model: Any, X: np.ndarray, y: np.ndarray, n_labelled: int, se
     return float(((order["low"] <= y[order.index]) & (y[order.index] <= order["high"])).mean())
 
 
+def pool_size(y: np.ndarray) -> int:
+    """Return how many of a table's rows may be labelled."""
+    return min(1500, round(0.7 * len(y)))
+
+
 def campaign(part: str, X: np.ndarray, y: np.ndarray, sizes: list[int], seed: int) -> pd.DataFrame:
-    """Run one campaign, and return a row for each of `sizes`."""
+    """Run one campaign, and return a row for each of `sizes` that the table allows."""
     learner, picker = part.split("-")
     rng = np.random.default_rng(seed)
-    n_pool = min(1500, round(0.7 * len(y)))
+    n_pool = pool_size(y)
+    sizes = [size for size in sizes if size + BATCH <= n_pool]
     labelled, pool, test, _ = np.split(rng.permutation(len(y)), [BATCH, n_pool, n_pool + 3000])
     records, truths = [], {}
     while True:
@@ -152,8 +158,8 @@ def main() -> None:
         if not tables:
             parser.error(f"there are no CSV files in {folder}")
         for table, (_, y) in tables.items():
-            if min(1500, round(0.7 * len(y))) < max(args.sizes) + BATCH:
-                parser.error(f"{table} has too few rows for {max(args.sizes)} labels; see --sizes")
+            if pool_size(y) < min(args.sizes) + BATCH:
+                parser.error(f"{table} has too few rows for {min(args.sizes)} labels; see --sizes")
         runs = Parallel(args.jobs)(
             delayed(saved_campaign)(args.out, table, (part, *data, args.sizes, seed))
             for part in args.parts
