@@ -1,10 +1,11 @@
 """What emcm_batch_sampling promises beyond the shared contract."""
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from lightgbm import LGBMRegressor
-from modAL.models import ActiveLearner
+from modAL.models import ActiveLearner, CommitteeRegressor
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.ensemble import RandomForestRegressor
@@ -141,11 +142,26 @@ def test_a_model_trained_elsewhere(data):
         batch(model, pool, committee=[model, model])
 
 
+def test_a_committee_that_stores_no_labels_guides_the_batch():
+    X = make_rows(300, 3)[0]
+    bumps = [X[:, 0] + size * (X[:, 1] > 1) for size in (-3, 0, 3)]
+    learners = [ActiveLearner(KNeighborsRegressor(1).fit(X, y)) for y in bumps]
+    positions, _ = CommitteeRegressor(learners, batch).query(X, n_instances=4, random_state=0)
+    assert (X[positions, 1] > 1).all()
+
+
+def test_a_pool_that_is_all_labelled_gets_a_warning(data):
+    X, y, _ = data
+    with pytest.warns(emcm.EmcmWarning, match="already labelled"):
+        picks(batch, Ridge().fit(X, y), X, X, y)
+
+
 def test_plugins_and_weights_count_but_n_jobs_does_not(data, register):
     X, y, pool = data
     problem = (batch, SVR().fit(X, y), pool, X, y, 15)
     expected = picks(*problem)
-    assert picks(*problem, n_jobs=2) == expected
+    with joblib.parallel_config(backend="multiprocessing"):
+        assert picks(*problem, n_jobs=2) == expected
     assert picks(*problem, fit_params={"sample_weight": X[:, 0] > 0}) != expected
     register(Offer(lambda rows: rows[:, 3:]))
     assert picks(*problem) != expected

@@ -3,13 +3,16 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.metrics.pairwise import rbf_kernel
 from support import make_rows, with_ones
 
 from emcm_plugin.committee.guesser import Guesser
-from emcm_plugin.selection import least_squares, witnesses
+from emcm_plugin.selection import least_squares, variance, witnesses
 from emcm_plugin.selection.clusters import LargestCluster
 from emcm_plugin.selection.coverage import Coverage
 from emcm_plugin.selection.greedy import Batch, Blend
+from emcm_plugin.selection.rationing import Rationed
+from emcm_plugin.selection.ridge import RidgeRisk
 from emcm_plugin.selection.roles import Roles
 
 X, Y = make_rows(60)
@@ -88,6 +91,55 @@ def test_least_squares_credits_the_variance_that_a_label_removes(monkeypatch):
     np.testing.assert_allclose(found, expected)
 
 
+def test_ridge_risk_against_the_covariance_of_actual_refits():
+    design, penalties, prior = with_ones(make_rows(60, 25)[0]), np.append(0, np.full(25, 0.3)), 2.0
+
+    def risk(rows):
+        A = design[rows]
+        fit = design @ np.linalg.solve(A.T @ A + np.diag(penalties), A.T)
+        missed = (design - fit @ A)[:, 1:]
+        return MASS @ (prior * (missed**2).sum(axis=1) + fit**2 @ DOUBT[rows])
+
+    criterion = RidgeRisk(design, penalties, prior, DOUBT, ROLES, np.ones(15))
+    assert_gains(criterion, lambda known, row: risk(known) - risk([*known, row]), rtol=1e-6)
+
+
+KERNEL = rbf_kernel(X, gamma=0.1)
+
+
+def posterior():
+    return variance.Posterior(lambda some, others: KERNEL[some][:, others], 60, 0.01, LABELLED)
+
+
+def kriging_weights(rows):
+    return np.linalg.solve(KERNEL[rows][:, rows] + 0.01 * np.eye(len(rows)), KERNEL[rows])
+
+
+@pytest.mark.parametrize("picks_between_sums", [2, 16])
+def test_variance_reduction_against_actual_conditioning(picks_between_sums, monkeypatch):
+    monkeypatch.setattr(variance, "_PICKS_BETWEEN_SUMS", picks_between_sums)
+    weights = MASS * DOUBT * (np.arange(60) >= 18)
+
+    def total(rows):
+        return weights @ (1 - (KERNEL[rows] * kriging_weights(rows)).sum(axis=0))
+
+    criterion = variance.VarianceReduction(posterior(), ROLES, DOUBT)
+    assert_gains(criterion, lambda known, row: total(known) - total([*known, row]))
+
+
+def test_surprise_against_actually_leaving_each_label_out():
+    labels, ratios = Y[:15] - Y[:15].mean(), []
+    for row in LABELLED:
+        rest = np.delete(LABELLED, row)
+        weights = kriging_weights(rest)[:, row]
+        ratios.append(
+            (labels[row] - weights @ labels[rest]) ** 2 / (1.01 - weights @ KERNEL[rest, row])
+        )
+    squares = kriging_weights(LABELLED) ** 2
+    expected = ratios @ squares / squares.sum(axis=0)
+    np.testing.assert_allclose(posterior().surprise(Y[:15, None])[:, 0], expected, rtol=1e-6)
+
+
 def test_largest_cluster_against_a_literal_loop():
     def literal(known, row):
         squares = np.array([((X[CANDIDATES] - X[centre]) ** 2).sum(axis=1) for centre in known])
@@ -125,11 +177,22 @@ def test_the_loop_uses_up_lower_tiers_first_and_prefers_cheap_harm():
     assert batch.picks == [2, 1, 0]
 
 
+def test_a_rationed_group_gets_its_quota_evenly():
+    def batch_with(explorer, *gains):
+        batch = Batch(np.zeros(7, dtype=int))
+        batch.fill(Rationed(Fixed(*gains), np.array([4, 5, 6]), 2, 4, explorer), 4)
+        return batch.picks
+
+    assert batch_with(Fixed(1, 3, 2), 9, 8, 7, 6, 99, 99, 99) == [0, 5, 1, 6]
+    assert batch_with(None, 9, 8, 7, 6, 2, 1, 3) == [0, 6, 1, 4]
+    assert batch_with(None, 9, 8, 7, 6, 99, 98, 97) == [4, 5, 6, 0]
+
+
 def test_a_blend_measures_each_criterion_against_its_own_best():
-    parts = [Fixed(1000, 500, 0), Fixed(0, 1, 2)]
-    blend = Blend(parts, [1, 3])
+    parts = [Fixed(1000, 500, 0, 0), Fixed(0, 1, 2, 20)]
+    blend = Blend(parts, [1, 3], typical=np.arange(4) < 3)
     blend.add(1)
-    np.testing.assert_allclose(blend.gains(), [1, 2, 3])
+    np.testing.assert_allclose(blend.gains(), [1, 2, 3, 30])
     assert [part.added for part in parts] == [[1], [1]]
 
 

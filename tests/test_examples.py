@@ -2,6 +2,7 @@
 
 import re
 import runpy
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,19 @@ def test_messy_table():
     assert float(errors[-1]) < float(errors[0])
 
 
+def test_the_priced_campaign():
+    output = run_python(EXAMPLES / "priced_campaign.py")
+    spent, errors = re.findall(r"for (\d+)", output), re.findall(r"RMSE ([\d.]+)", output)
+    assert len(spent) == 8 and all(900 < int(amount) <= 1000 for amount in spent)
+    assert errors[0] == errors[2] and float(errors[-1]) < 0.8 * float(errors[0])
+
+
+@pytest.mark.skipif(find_spec("torch") is None, reason="needs PyTorch")
+def test_the_pytorch_example():
+    random, ours = re.findall(r"RMSE ([\d.]+)", run_python(EXAMPLES / "torch_plugin.py"))
+    assert float(ours) < float(random)
+
+
 @pytest.fixture
 def table():
     X, y = make_rows(100, 3)
@@ -74,9 +88,67 @@ def test_the_paper_study_resumes(table):
 
 
 def test_the_label_benchmark(table):
-    run_python(BENCHMARKS / "labels.py", ".", "--learners", "linear", "--repeats", 1, "--jobs", 1)
+    run_python(
+        BENCHMARKS / "labels.py",
+        ".",
+        "--learners",
+        "linear",
+        "--repeats",
+        1,
+        "--seeds",
+        2,
+        "--jobs",
+        1,
+    )
     errors = pd.read_csv("results/labels/linear.csv")["relative_error"]
     assert len(errors) == errors.nunique() == 8 and errors[0] == 1
+
+
+def figures(output, name):
+    cells = re.search(rf"^\| {name} \|(.*)\|$", output, re.MULTILINE)[1]
+    return [float(cell) for cell in cells.split("|")]
+
+
+def test_the_conditions_benchmark():
+    X, y = make_rows(500, 3)
+    pd.DataFrame(X, columns=list("abc")).assign(y=y).to_csv("made.csv", index=False)
+    options = ["--tables", "made", "--learners", "linear", "--repeats", 1, "--jobs", 1]
+    output = run_python(BENCHMARKS / "conditions.py", ".", *options)
+    for condition in ("late", "prices", "deployment", "failures"):
+        ratios = figures(output, condition)[:3]
+        assert len(set(ratios)) > 1 and 0.2 < min(ratios) < 1.2
+
+
+def test_the_campaign_benchmark():
+    options = ["--suites", "simulators", "--tasks", "gramacy_lee", "--repeats", 1, "--jobs", 1]
+    output = run_python(BENCHMARKS / "campaign.py", ".", *options)
+    assert figures(output, "batch")[0] < 0.7 and len(re.findall("cohn \\|", output)) == 2
+
+
+def test_the_campaign_benchmark_on_molecules():
+    chains = [
+        ("C" * a + "N" * (b % 3) + "C" * b + end)
+        for a in range(1, 11)
+        for b in range(9)
+        for end in "OFS"
+    ]
+    pd.DataFrame({"smiles": chains, "y": map(len, chains)}).to_csv("chains.csv", index=False)
+    options = [
+        "--suites",
+        "chemistry",
+        "--strategies",
+        "cohn",
+        "batch",
+        "--repeats",
+        1,
+        "--jobs",
+        1,
+    ]
+    assert 0.2 < figures(run_python(BENCHMARKS / "campaign.py", ".", *options), "batch")[0] < 1.2
+
+
+def test_the_growth_benchmark():
+    assert run_python(BENCHMARKS / "growth.py", "--scale", 0.01).count("200 labels") == 5
 
 
 def test_the_held_out_tables_can_be_read():

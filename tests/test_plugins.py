@@ -27,6 +27,20 @@ def test_the_latest_plugin_wins_until_it_is_removed(data, register):
         emcm.unregister_extractor(latest)
 
 
+def test_plugins_that_compare_equal_are_kept_apart(data, register):
+    class Alike(Offer):
+        def __eq__(self, other):
+            return isinstance(other, Alike)
+
+    X, y, pool = data
+    register(Alike(np.square))
+    second = Alike(np.abs)
+    emcm.register_extractor(second)
+    np.testing.assert_array_equal(emcm.super_features(Ridge().fit(X, y), pool), np.abs(pool))
+    emcm.unregister_extractor(second)
+    np.testing.assert_array_equal(emcm.super_features(Ridge().fit(X, y), pool), np.square(pool))
+
+
 def test_a_plugin_sees_what_the_last_step_sees(data, register):
     X, y, pool = data
     model = make_pipeline(StandardScaler(), SVR()).fit(X, y)

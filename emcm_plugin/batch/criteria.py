@@ -7,17 +7,16 @@ from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
-from sklearn.gaussian_process.kernels import Matern
 from sklearn.multioutput import MultiOutputRegressor
-from sklearn.utils.extmath import row_norms
 
 from emcm_plugin.aliases import Floats, Matrix, Table
-from emcm_plugin.batch.linear import is_affine, linear_criterion
+from emcm_plugin.batch.linear import cosine_kernel, is_affine, is_wide, linear_criterion
 from emcm_plugin.batch.opinions import Opinion
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.extractors.features import SuperFeatures, find_super_features
 from emcm_plugin.extractors.kernels import (
     KERNEL_MODELS,
+    TANIMOTO,
     Kernel,
     built_in_kernel,
     dot_products,
@@ -26,6 +25,7 @@ from emcm_plugin.extractors.kernels import (
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of
 from emcm_plugin.selection.coverage import Coverage, balanced
+from emcm_plugin.selection.distances import squared_distances
 from emcm_plugin.selection.greedy import Blend, Criterion
 from emcm_plugin.selection.roles import Roles
 from emcm_plugin.selection.variance import Posterior, VarianceReduction
@@ -37,12 +37,11 @@ from emcm_plugin.tables.stacking import side_by_side
 Recipe: TypeAlias = Callable[[Roles], Criterion]
 
 MAX_KERNEL_ROWS = 2048  # labelled, pending and picked; not tuned: a kernel's time is cubic in them
-_GRADIENT_NOISE = 1e-4
-_FINGERPRINT_NOISE = 0.2
-_FINGERPRINT_POWER = 0.5
-_FP_FAR = False
-_COLD_LENGTH = 1.5
-_LEAST_EXPLAINED = 0.02
+_GRADIENT_NOISE = 1e-4  # of the prior variance; it beat 1e-5 and 1e-3 on ten simulators
+_COLD_LENGTH = 1.5  # times the unit cube's diagonal; on ten simulators 0.5 and 4 were no better
+_LEAST_EXPLAINED = 0.02  # of the prior variance; not tuned
+# On four chemistry tables, doubt at full strength helped forests but hurt ridge.
+_FINGERPRINT_FLOOR = 2  # times the mean doubt
 
 
 @dataclass(frozen=True)
@@ -76,24 +75,22 @@ def recipe_for(problem: Problem, geometry: Geometry, opinion: Opinion) -> Recipe
     is_linear = geometry.phi is not None and is_affine(geometry.phi, problem.seen)
     is_gradient = design is not None and not (is_linear or _are_parts(geometry, design, opinion))
     coverage = partial(_by_coverage, problem, roles, opinion, design, is_linear)
+    by_variance = partial(_by_variance, problem, roles, opinion=opinion)
     if problem.space.is_fingerprint and not (geometry.is_from_plugin or is_gradient):
-        points = problem.inputs.clipped
-        found = _by_variance(problem, roles, _TANIMOTO, points, opinion, _FINGERPRINT_POWER)
-        return found or coverage(favour_far=_FP_FAR)
+        found = by_variance(TANIMOTO, problem.inputs.clipped, power=0.5, floor=_FINGERPRINT_FLOOR)
+        # Among many columns the farthest rows are loners, whose labels teach least.
+        return found or coverage(favour_far=False)
     if geometry.kernels:
         kernel, part = geometry.kernels[opinion.panel.outputs.columns[0] % len(geometry.kernels)]
         features = problem.seen if part is None else part.features(problem.seen)
-        found = _by_variance(
-            problem, roles, kernel, features, opinion, 0.5 if kernel.is_exact else 1
-        )
-        if found and kernel.is_loose:
-            return _joined(found, coverage())
-    elif is_gradient:
-        found = _by_variance(problem, roles, Kernel(dot_products), design, opinion)
-    else:
-        found = (
-            linear_criterion(design, roles, opinion) if is_linear and len(roles.labelled) else None
-        )
+        # An exact model's own errors weigh in too, and then the root did best on ten simulators.
+        found = by_variance(kernel, features, power=0.5 if kernel.is_exact else 1)
+        return _joined(found, coverage()) if found and kernel.is_loose else found or coverage()
+    if is_gradient:
+        return by_variance(Kernel(dot_products), design) or coverage()
+    if is_linear and is_wide(design):
+        return by_variance(cosine_kernel(design), design, power=0) or coverage(favour_far=False)
+    found = linear_criterion(design, roles, opinion) if is_linear and len(roles.labelled) else None
     return found or coverage()
 
 
@@ -118,18 +115,20 @@ def _by_coverage(
 
 
 def _joined(*recipes: Recipe) -> Recipe:
-    return lambda roles: Blend([recipe(roles) for recipe in recipes], [1.0] * len(recipes))
+    return lambda roles: Blend(
+        [recipe(roles) for recipe in recipes], [1.0] * len(recipes), roles.is_typical
+    )
 
 
 def cold_recipe(problem: Problem, roles: Roles) -> Recipe | None:
     """Return a criterion for a first batch, if the rows or the kind of model suggest a kernel."""
     points, models = problem.inputs.clipped, problem.query.models
     if problem.space.is_fingerprint:
-        return _by_variance(problem, roles, _TANIMOTO, points)
-    if sparse.issparse(points) or not (models and _is_smooth(models[0])):
+        return _by_variance(problem, roles, TANIMOTO, points)
+    if not (models and _is_smooth(models[0])):
         return None
-    kernel = Kernel(Matern(_COLD_LENGTH * np.sqrt(points.shape[1]), nu=2.5))
-    return _by_variance(problem, roles, kernel, _by_range(points))
+    length = _COLD_LENGTH * np.sqrt(points.shape[1])
+    return _by_variance(problem, roles, Kernel(_matern), _by_range(points) / length)
 
 
 def spread_recipe(problem: Problem) -> Recipe:
@@ -142,6 +141,12 @@ def _by_range(points: Matrix) -> Matrix:
     # Scaled by its range, a column that separates clusters outweighs one of noise.
     low, high = column_extremes(points, 0)
     return points @ sparse.diags(1 / np.where(high > low, high - low, 1))
+
+
+def _matern(A: Matrix, B: Matrix) -> Floats:
+    """Matern's 5/2 kernel. scikit-learn's takes no sparse rows."""
+    r = np.sqrt(5 * squared_distances(A, B))
+    return (1 + r + r**2 / 3) * np.exp(-r)
 
 
 def _is_smooth(model: Model) -> bool:
@@ -166,8 +171,12 @@ def _by_variance(
     features: Table,
     opinion: Opinion | None = None,
     power: float = 1,
+    floor: float = 0,
 ) -> Recipe | None:
-    """Return variance reduction, unless the kernel is too costly here, or of no use."""
+    """Return variance reduction, unless the kernel is too costly here, or of no use.
+
+    Rows are weighted by their doubt, plus `floor` times its mean, to the `power`.
+    """
     if len(roles.known) + problem.conditions.n > MAX_KERNEL_ROWS:
         return None
     rows, mass = kernel.embed(features), roles.mass
@@ -192,19 +201,9 @@ def _by_variance(
         and explained <= _LEAST_EXPLAINED * mass[unknown] @ posterior.prior[unknown]
     ):
         return None
-    doubts = opinion.doubts**power
+    doubts = (opinion.doubts + floor * (mass @ opinion.doubts)) ** power
     if kernel.is_exact and opinion.panel.guesser is not None:
         doubts = doubts * posterior.surprise(opinion.panel.labels)
     totals = mass @ (doubts * posterior.variances[:, None])
     doubt = doubts @ (opinion.panel.outputs.weights / np.where(totals > 0, totals, np.inf))
     return partial(VarianceReduction, posterior, doubt=doubt)
-
-
-def _tanimoto(A: Matrix, B: Matrix) -> Floats:
-    shared = dot_products(A, B)
-    either = row_norms(A, squared=True)[:, None] + row_norms(B, squared=True) - shared
-    # The constant stands for the model's intercept, so that the labels' mean is learnt too.
-    return np.asarray(1 + np.divide(shared, either, out=np.ones_like(shared), where=either > 0))
-
-
-_TANIMOTO = Kernel(_tanimoto, noise=_FINGERPRINT_NOISE)

@@ -5,10 +5,12 @@ from functools import partial
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils.extmath import row_norms
 
 from emcm_plugin.aliases import Floats, Matrix, Table
 from emcm_plugin.batch.opinions import Opinion
 from emcm_plugin.extractors.features import SuperFeatures
+from emcm_plugin.extractors.kernels import Kernel, dot_products
 from emcm_plugin.selection.greedy import Criterion
 from emcm_plugin.selection.least_squares import LeastSquares, orthonormal_basis
 from emcm_plugin.selection.ridge import RidgeRisk
@@ -19,8 +21,9 @@ from emcm_plugin.tables.schema import Schema
 from emcm_plugin.tables.stacking import side_by_side
 
 MAX_COEFFICIENTS = 512  # not tuned: it bounds the columns-by-columns matrices
-_LABELS_PER_COLUMN = 2
-_TRIED_ROWS = 32
+_LABELS_PER_COLUMN = 2  # not tuned: least squares amplifies noise most at 1
+_COSINE_NOISE = 0.1  # not tuned
+_TRIED_ROWS = 32  # not tuned: one bend among them is enough
 
 
 def is_affine(phi: SuperFeatures, features: Table) -> bool:
@@ -39,13 +42,32 @@ def is_affine(phi: SuperFeatures, features: Table) -> bool:
     return bool(bend <= 1e-5 * abs(at_ends[1:] - at_ends[:-1]).max())
 
 
+def is_wide(design: Matrix) -> bool:
+    """Tell whether too many columns vary for a criterion that holds all their pairs."""
+    low, high = column_extremes(design, 0)
+    return bool((low < high).sum() > MAX_COEFFICIENTS)
+
+
+def cosine_kernel(design: Matrix) -> Kernel:
+    """Return a linear kernel on directions from the centre, which prefers no row for its length."""
+    centre = np.asarray(design.mean(axis=0)).ravel()
+
+    def between(A: Matrix, B: Matrix) -> Floats:
+        a, b = (rows @ centre - centre @ centre / 2 for rows in (A, B))
+        lengths = [row_norms(rows, squared=True) - 2 * c for rows, c in ((A, a), (B, b))]
+        scales = np.sqrt(np.maximum(np.outer(*lengths), 1e-300))
+        return np.asarray(1 + np.clip((dot_products(A, B) - a[:, None] - b) / scales, -1, 1))
+
+    return Kernel(between, noise=_COSINE_NOISE)
+
+
 def linear_criterion(
     design: Matrix, roles: Roles, opinion: Opinion
 ) -> Callable[[Roles], Criterion] | None:
-    """Return a criterion for a model with this design, unless it is too wide or has a link."""
+    """Return a criterion for a model with this design, unless it has a link."""
     low, high = column_extremes(design, 0)
     varies, has_intercept = np.flatnonzero(low < high), ((low == high) & (low != 0)).any()
-    if not 0 < len(varies) <= MAX_COEFFICIENTS:
+    if not len(varies):
         return None
     mass, predictions = roles.mass, opinion.predictions
     design = design[:, varies].toarray() if sparse.issparse(design) else design[:, varies]
@@ -59,7 +81,8 @@ def linear_criterion(
     weights = opinion.panel.label_weights
     if len(weights) >= _LABELS_PER_COLUMN * basis.shape[1]:
         return lambda roles: LeastSquares(basis, opinion.errors, roles, weights)
-    # Far from the centre a straight line misses by more, which acts as noise.
+    # Far from the centre a straight line misses by more, which acts as noise. On six wide tables
+    # this square beat both a constant and a fourth power.
     squares = ((scaled.clipped - mass @ scaled.clipped) ** 2).sum(axis=1)
     noise = (1 + squares / ((mass @ squares) or 1)) ** 2 / 4
     centred = design - has_intercept * np.average(design[roles.labelled], axis=0, weights=weights)

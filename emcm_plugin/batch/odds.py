@@ -10,7 +10,6 @@ from emcm_plugin.selection.distances import stack_points
 
 _FOLDS, _TREES_IN_A_FOLD = 5, 8  # not tuned: as many trees in all as the label guesser has
 _MAX_ROWS = 2048  # of each kind; not tuned, it bounds the time
-_TRUST = 1.0
 
 
 class Odds:
@@ -40,7 +39,7 @@ class Odds:
             )
             held_out[unseen] = _votes(self.guessers[-1:], points[unseen])
         spread = held_out.std() or 1.0
-        link = LogisticRegression(C=_TRUST).fit(held_out[:, None] / spread, is_first)
+        link = LogisticRegression().fit(held_out[:, None] / spread, is_first)
         if link.coef_[0, 0] > 0:
             self.slope, self.intercept = link.coef_[0, 0] / spread, link.intercept_[0]
 

@@ -12,6 +12,7 @@ from emcm_plugin.committee.guesser import Guesser
 from emcm_plugin.models.learners import predict_mean
 from emcm_plugin.models.model import Model
 
+_FEW_OUTPUTS = 4  # not tuned: up to this many get a criterion each, which is fairest
 _MAX_GROUPS = 8  # not tuned: each holds a criterion, and so about 50 MB
 
 
@@ -29,7 +30,8 @@ def group_outputs(labels: Floats, weights: Floats | None, *, apart: bool) -> lis
     weights = np.broadcast_to(1.0 if weights is None else weights, n_outputs)
     weights, columns = weights / weights.sum(), np.flatnonzero(weights)
     patterns = [is_measured[:, column].tobytes() for column in columns]
-    kinds = columns if apart else np.array([patterns.index(pattern) for pattern in patterns])
+    kinds = np.array([patterns.index(pattern) for pattern in patterns])
+    kinds = columns if apart or len(columns) <= _FEW_OUTPUTS else kinds
     groups = [columns[kinds == kind] for kind in np.unique(kinds)]
     if len(groups) > _MAX_GROUPS:
         by_count = columns[np.argsort(is_measured[:, columns].sum(axis=0), kind="stable")]

@@ -17,10 +17,9 @@ from emcm_plugin.query.inputs import Query
 from emcm_plugin.selection.roles import Roles
 from emcm_plugin.tables.stacking import stack_rows
 
-_POOL_SHARE = 1.0
-_LIKENESS_POWER = 2
-_GP = 0
-_CHANCE_POWER = 2
+_CHANCE_POWER = 2  # on the conditions benchmark 3 was no better
+_MOSTLY_CODED = 0.75  # not tuned: where this share of rows holds a code, they are the data
+_LEAST_STAND_INS = 16  # not tuned
 
 
 class Problem:
@@ -39,7 +38,7 @@ class Problem:
     shares : array
         Each row's mass, had those rows been given theirs.
     chances : array
-        For each row, how far its label can be counted on.
+        For each row, how far its label can be counted on to come, and to bear on the targets.
     """
 
     def __init__(self, query: Query, conditions: Conditions, n_members: int = 0) -> None:
@@ -102,19 +101,19 @@ class Problem:
             np.arange(ends[-1]), ends[:-1]
         )
         self.rows = stack_rows([part for part in parts if part is not None])
+        check_size(self.rows, 0)
         self.codes = unexpected_codes(self.rows, self.query.models)
         self.is_coded = np.zeros(ends[-1], dtype=bool)
         for code in self.codes:
             self.is_coded[code.rows] = True
-        # Where nearly all rows hold a code, they are the data.
-        self.is_coded &= self.is_coded.mean() < 0.75
+        self.is_coded &= self.is_coded.mean() < _MOSTLY_CODED
 
     def _learn_success(self) -> Odds | None:
         if self.conditions.failed is None:
             return None
         failures = self.space(self.featurise(self.conditions.failed)).clipped
         # With no successes yet, failures still show where they are commoner than in the pool.
-        stand_ins = self.candidates[: 4 * failures.shape[0]]
+        stand_ins = self.candidates[: max(failures.shape[0], _LEAST_STAND_INS)]
         others = self.labelled if len(self.labelled) > 1 else stand_ins
         return Odds(self.inputs.clipped[others], failures, self.query.rng)
 
@@ -135,12 +134,12 @@ class Problem:
         copies[self.candidates] = self.shortlist.copies
         worth = self.chances.copy()
         if self.likeness is not None:
-            # Rows like the targets share their weight, since a few targets leave gaps.
+            # A few targets leave gaps, so the rows that are like them get as much weight again.
             likeness = self.likeness(self.inputs.clipped)
-            worth *= likeness**_LIKENESS_POWER
-            self.chances = self.chances * likeness**_GP
+            self.chances = self.chances * likeness
+            worth *= likeness**2
             worth[self.targets] = 0
-            worth *= _POOL_SHARE * len(self.targets) / (worth @ counts)
+            worth *= len(self.targets) / (worth @ counts)
             worth[self.targets] = 1
         self.shares = worth * counts / (worth @ counts)
         worth[self.far.is_stray | self.far.is_rationed] = 0

@@ -90,7 +90,9 @@ def _predict(problem: Problem, geometry: Geometry) -> Floats:
     rows = rows if query.y is None or np.isnan(query.y).any() else np.delete(rows, problem.labelled)
     chunks = np.array_split(rows, len(rows) // size + 1)
     found = np.concatenate([query.predict(take_rows(problem.rows, chunk)) for chunk in chunks])
-    predictions = np.tile(found[0], (problem.rows.shape[0], 1))
+    predictions = np.empty((problem.rows.shape[0], found.shape[1]))
+    if query.y is not None:
+        predictions[problem.labelled] = labels_like(query.y, found)
     predictions[rows] = found
     return predictions
 
@@ -109,6 +111,8 @@ def _blended(recipes: list[Recipe], groups: list[Outputs]) -> Recipe:
             recipe(replace(roles, labelled=roles.labelled[outputs.measured]))
             for recipe, outputs in zip(recipes, groups, strict=True)
         ]
-        return Blend(criteria, [float(outputs.weights.sum()) for outputs in groups])
+        return Blend(
+            criteria, [float(outputs.weights.sum()) for outputs in groups], roles.is_typical
+        )
 
     return build

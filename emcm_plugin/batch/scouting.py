@@ -1,6 +1,7 @@
 """Scan a large pool for the rows that a uniform sample would miss."""
 
 import copy
+import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
@@ -18,10 +19,9 @@ from emcm_plugin.query.inputs import Query
 from emcm_plugin.selection.ranking import settled, tie_keys, top
 from emcm_plugin.selection.witnesses import priorities
 
-_SCOUTS = 8
-_SHARPNESS = 6
-_KEPT = 2048
-_KEPT_HOT = 256
+_SCOUTS = 8  # the members that guess the whole pool; not tuned, they are half of the scan's time
+_SHARPNESS = 6  # the power of its doubt by which a row is drawn; 3 kept less on Friedman 1
+_KEPT, _KEPT_HOT = 2048, 256  # not tuned: half the uniform sample, and a batch's worth
 
 
 class _Finds(NamedTuple):
@@ -47,12 +47,16 @@ def scout(problem: Problem, panels: Sequence[Panel], *, with_model: bool) -> boo
     )
     members = [member for panel in panels for member in panel.members]
     threaded = not (members or query.models and query.models[0].steps) and search.is_compiled
-    with threadpool_limits(1) if threaded else nullcontext():
+    # The limit belongs to the process, and only the main thread's scans start threads.
+    is_main = threading.current_thread() is threading.main_thread()
+    with threadpool_limits(1) if threaded and is_main else nullcontext():
         scan = Scan(search.visit, search.merge, width, threaded)
         positions, keys, promise, hot = query.scan(scan, [*members, *search.models])
-    if keys[-1] > 0:
-        sampled = search.promise(shortlist.rows)[0][shortlist.originals]
-        shortlist.merge(positions[:-1], promise[:-1] / keys[-1], sampled / keys[-1])
+    # The first row left out sets the threshold. Where it has no promise, all that have are kept.
+    threshold, kept = keys[-1] or 1e-300, np.flatnonzero(keys[:-1])
+    sampled = search.promise(shortlist.rows)[0][shortlist.originals]
+    chances = [np.minimum(values, threshold) / threshold for values in (promise[kept], sampled)]
+    shortlist.merge(positions[kept], *chances)
     shortlist.extend(hot)
     problem.restack()
     return True

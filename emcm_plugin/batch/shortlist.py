@@ -73,7 +73,7 @@ class Shortlist:
         chances = np.append(chances_of_sample, chances[~np.isin(positions, self.sample)])
         self.extend(positions)
         is_drawn = (np.arange(len(chances)) < self._size) | np.isin(self.sample, positions)
-        in_either = 1 - (1 - self._size / self._pool.n_rows) * (1 - np.minimum(chances, 1))
+        in_either = 1 - (1 - self._size / self._pool.n_rows) * (1 - chances)
         self.weights = np.where(is_drawn, 1 / in_either, 1)
 
     @property

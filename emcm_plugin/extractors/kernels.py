@@ -12,7 +12,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import pairwise_kernels
 from sklearn.neural_network import MLPRegressor
 from sklearn.svm import SVR, NuSVR
-from sklearn.utils.extmath import safe_sparse_dot
+from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from emcm_plugin.aliases import Estimator, Floats, Matrix, Table
 from emcm_plugin.extractors.registry import find_kernel_plugin
@@ -51,6 +51,17 @@ class Kernel:
 def dot_products(A: Matrix, B: Matrix) -> Floats:
     """Return the inner product of each row of `A` with each row of `B`."""
     return np.asarray(safe_sparse_dot(B, A.T, dense_output=True).T)
+
+
+def _tanimoto(A: Matrix, B: Matrix) -> Floats:
+    shared = dot_products(A, B)
+    either = row_norms(A, squared=True)[:, None] + row_norms(B, squared=True) - shared
+    # The constant stands for the model's intercept, so that the labels' mean is learnt too.
+    return np.asarray(1 + np.divide(shared, either, out=np.ones_like(shared), where=either > 0))
+
+
+# On four chemistry tables, a noise of 0.2 did as well as 1, and better than 4.
+TANIMOTO = Kernel(_tanimoto, noise=0.2)
 
 
 def plugin_kernel(estimator: Estimator) -> Kernel | None:

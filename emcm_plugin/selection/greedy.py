@@ -23,12 +23,17 @@ class Criterion(Protocol):
 
 
 class Blend:
-    """A weighted sum of criteria, each measured against its own best gain at the start."""
+    """A weighted sum of criteria, each measured against its own best gain at the start.
 
-    def __init__(self, criteria: Sequence[Criterion], weights: Sequence[float]) -> None:
+    Only the candidates that are `typical` count for that, so that junk cannot set the scale.
+    """
+
+    def __init__(
+        self, criteria: Sequence[Criterion], weights: Sequence[float], typical: Mask
+    ) -> None:
         self.criteria = criteria
         self.weights = [
-            weight / (abs(criterion.gains().max()) or 1)
+            weight / (abs(criterion.gains()[typical if typical.any() else ~typical].max()) or 1)
             for criterion, weight in zip(criteria, weights, strict=True)
         ]
 

@@ -35,7 +35,7 @@ class Rationed:
         if self.n_served < self.quota * min(len(self.added) + 1, self.n) // self.n:
             gains[self.added] = -np.inf
             ranks = gains[self.group] if self.explorer is None else self.explorer.gains()
-            ranks = np.maximum(ranks, 0)
+            ranks = np.where(np.isin(self.group, self.added), 0, np.maximum(ranks, 0))
             best = 1.001 * gains.max(initial=0) or 1
             gains[self.group] = best * ranks / ranks.max() if ranks.any() else best
         return gains

@@ -35,3 +35,8 @@ class Roles:
     def known(self) -> Positions:
         """The rows that have a label or will get one."""
         return np.concatenate([self.labelled, self.pending])
+
+    @property
+    def is_typical(self) -> Mask:
+        """Marks the candidates whose own error counts."""
+        return self.mass[self.candidates] > 0

@@ -27,7 +27,7 @@ class Posterior:
     def __init__(self, gram: Gram, n_rows: int, noise: float, known: Positions) -> None:
         self.gram = gram
         self.prior = np.concatenate([gram(at, at).diagonal() for at in _chunks(np.arange(n_rows))])
-        self.noise = max(noise, _LEAST_NOISE * float(self.prior.mean()))
+        self.noise = max(noise, _LEAST_NOISE * float(np.median(self.prior)))
         to_all = self._prior_rows(known)
         self.root = np.linalg.cholesky(to_all[:, known] + self.noise * np.eye(len(known)))
         self.factor = _solve(self.root, to_all, "N")

@@ -119,7 +119,7 @@ def final_error(
 def main() -> None:
     """Run the chosen part of the benchmark, and print its tables."""
     parser = study_parser(__doc__, "results/conditions")
-    parser.set_defaults(seed=2027, repeats=12)
+    parser.set_defaults(seed=2027, repeats=8)
     parser.add_argument("--tables", nargs="+", default=TABLES, help="file names without .csv")
     parser.add_argument("--learners", nargs="+", default=["lightgbm", "linear", "gaussian"])
     parser.add_argument("--conditions", nargs="+", choices=CONDITIONS, default=CONDITIONS)

@@ -22,7 +22,6 @@ from sklearn.svm import SVR
 
 import emcm_plugin as emcm
 
-POOL = 4000
 Rows = Callable[[int], tuple[Any, np.ndarray]]
 
 
@@ -45,9 +44,11 @@ def with_ids(n: int) -> tuple[Any, np.ndarray]:
     return pd.DataFrame(X, columns=list("abcde")).assign(id=[f"s{i}" for i in range(n)]), y
 
 
-def measure(model: Any, rows: Rows, labels: int, targets: int = 1, batch: int = 100) -> list[float]:
+def measure(
+    model: Any, rows: Rows, pool: int, labels: int, targets: int = 1, batch: int = 50
+) -> list[float]:
     """Return one query's seconds, and its peak allocation in MB."""
-    X, y = rows(labels + max(POOL, 4 * batch))
+    X, y = rows(labels + max(pool, 4 * batch))
     y = y[:labels] if targets == 1 else np.sin(np.outer(y[:labels], np.arange(1, targets + 1) / 50))
     model.fit(X[:labels], y)
     labelled = {"X_training": X[:labels], "y_training": y, "random_state": 0}
@@ -82,13 +83,14 @@ def main() -> None:
         "nearest neighbours": (KNeighborsRegressor(), dense, "targets", 50),
         "LightGBM, small batches": (trees, dense, "batch", 1000),
         "LightGBM, large batches": (trees, dense, "batch", 10_000),
-        "SVR, batches": (SVR(), dense, "batch", 1500),
+        "SVR, batches": (SVR(), dense, "batch", 1000),
     }
     table = {}
     for name, (model, rows, grown, size) in cases.items():
-        tenth = max(1 if grown == "targets" else 10, round(scale * size / 10))
+        tenth = max(1 if grown == "targets" else 4, round(scale * size / 10))
         small, large = (
-            measure(model, rows, **{"labels": 200, grown: n}) for n in (tenth, 10 * tenth)
+            measure(model, rows, round(4000 * scale), **{"labels": 200, grown: n})
+            for n in (tenth, 10 * tenth)
         )
         ratios = np.divide(large, small)
         table[name] = (f"{10 * tenth:,} {grown}", large[0], ratios[0], round(large[1]), ratios[1])

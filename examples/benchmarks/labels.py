@@ -89,7 +89,8 @@ def replay(
 def main() -> None:
     """Run the chosen part of the benchmark, and print its tables."""
     parser = study_parser(__doc__, "results/labels")
-    parser.set_defaults(seed=2026)
+    parser.set_defaults(seed=2027, repeats=3)
+    parser.add_argument("--seeds", type=int, default=3, help="how many, counting up from --seed")
     parser.add_argument("--tables", nargs="+", help="file names without .csv; by default, all")
     parser.add_argument("--learners", nargs="+", choices=list(LEARNERS), default=list(LEARNERS))
     parser.add_argument("--strategies", nargs="+", choices=list(STRATEGIES), default=STRATEGIES)
@@ -103,10 +104,13 @@ def main() -> None:
         for table in tables:
             curves = []
             for name in dict.fromkeys(["random", *args.strategies]):
-                if (learner, name) != ("svr", "emcm"):  # SVR has no super features
-                    inputs = (learner, name, *data[table], args.repeats, args.seed)
+                if (learner, name) == ("svr", "emcm"):  # SVR has no super features
+                    continue
+                for index in range(args.seeds):
+                    inputs = (learner, name, *data[table], args.repeats, args.seed + index)
                     run = partial(replay, *inputs, args.jobs)
-                    curves.append(resumable(args.out, f"{learner}-{table}-{name}", inputs, run))
+                    found = resumable(args.out, f"{learner}-{table}-{name}", inputs, run)
+                    curves.append(found.assign(repeat=found["repeat"] + index * args.repeats))
             summaries[table] = Comparison(pd.concat(curves)).summary()
         results = pd.concat(summaries, names=["table"])
         results.to_csv(args.out / f"{learner}.csv")
