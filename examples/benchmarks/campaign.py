@@ -122,7 +122,7 @@ def main() -> None:
                     runs = resumable(args.out, f"{learner}-{task}-{name}", inputs, run)
                     curves[name] = runs.groupby("n_labelled")["log_rmse"].mean()
                     rows[name, task] = against_random(curves[name], curves["random"])
-            results = pd.DataFrame(rows, ["error", "final", "labels"]).T.drop("random")
+            results = pd.DataFrame(rows, ["error", "final", "labels"]).T.drop("random", level=0)
             groups = results.rename_axis(["strategy", "task"]).groupby("strategy", sort=False)
             table = np.exp(groups[["error"]].mean()).assign(labels=groups["labels"].median())
             table["worst final"] = np.exp(groups["final"].max())
