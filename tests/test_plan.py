@@ -181,6 +181,15 @@ def test_a_typed_sheet_gives_the_clean_ones_order(retype):
     pd.testing.assert_frame_equal(found[ADDED], expected[ADDED], check_index_type=False)
 
 
+def test_features_or_a_fitted_model_fix_the_column_order():
+    sheet = make_sheet()
+    expected, turned = plan(sheet)[ADDED], sheet.iloc[:, ::-1]
+    pd.testing.assert_frame_equal(plan(turned, features=FEATURES)[ADDED], expected)
+    pd.testing.assert_frame_equal(
+        plan(turned, model=Ridge().fit(sheet[FEATURES], Y))[ADDED], expected
+    )
+
+
 def test_a_repeated_index():
     sheet = make_sheet().set_axis(np.arange(150) % 3)
     numbers = [*FEATURES, *ADDED[:4]]

@@ -58,7 +58,8 @@ def plan_batch(
     n_instances : int, default=1
         The number of rows to order. With a `budget`, the most to order.
     features : list of column names or None, default=None
-        The model's inputs. By default, all columns that no other argument names.
+        The model's inputs. By default, all columns that no other argument names, in the order
+        that the estimator was fitted with, or else the table's.
     status : column name or None, default=None
         Holds `pending`, `failed`, `done` or nothing, in any case. Only rows with no status and no
         result are ordered. A pending row that has a result counts as done.
@@ -104,7 +105,7 @@ def plan_batch(
     suffixes = [""] if len(targets) == 1 else [f"_{str(name).strip()}" for name in targets]
     added = [f"{name}{suffix}" for suffix in suffixes for name in _FOR_EACH_TARGET]
     added += ["gain_share", "nearest_measured"]
-    sheet = _read(columns, targets, features, status, cost, added)
+    sheet = _read(columns, targets, features, status, cost, added, model.names)
     n_open = len(sheet.candidates)
     if not n_open or (budget is None and n > n_open):
         raise ValueError(
@@ -137,7 +138,13 @@ def plan_batch(
 
 
 def _read(
-    columns: Columns, targets: list[Any], features: Any, status: Any, cost: Any, added: list[str]
+    columns: Columns,
+    targets: list[Any],
+    features: Any,
+    status: Any,
+    cost: Any,
+    added: list[str],
+    fitted_names: list[str] | None,
 ) -> Sheet:
     """Decide each column's part, and read the sheet."""
     status, cost = columns.find(status, "status"), columns.find(cost, "cost")
@@ -155,7 +162,11 @@ def _read(
     clashes = [name for name in added if name in columns.cells]
     if clashes and (clashes != added or parts.isin(added).any()):
         raise ValueError(f"The order adds a column {clashes[0]!r}, which the table has. Rename it.")
-    features = features or default_features(columns, [*taken, *added])
+    if not features:
+        features = default_features(columns, [*taken, *added])
+        # Its settings may pick out columns by position.
+        if fitted_names and set(fitted_names) == set(features):
+            features = fitted_names
     return read_sheet(columns, features, targets, status, cost)
 
 
