@@ -12,9 +12,12 @@ from lightgbm import LGBMRegressor
 from modAL.disagreement import max_std_sampling
 from modAL.models import ActiveLearner, CommitteeRegressor
 from scipy import sparse, stats
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import BayesianRidge, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVR
 from support import Offer, make_messy, make_rows, messy_pipeline
 
@@ -186,3 +189,20 @@ def test_a_missing_matplotlib_names_the_extra(result, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match=r"emcm_plugin\[plot\]"):
         result.plot()
+
+
+def test_a_replay_keeps_a_category_at_its_position_behind_an_encoder():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"lot": np.arange(120) % 40, "site": rng.integers(4, size=120), "a": 1})
+    one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    encoder = make_column_transformer((one_hot, ["lot"]), remainder="passthrough")
+    trees = HistGradientBoostingRegressor(max_iter=2, categorical_features=[40])
+    model, widths = make_pipeline(encoder, trees).fit(X, X["site"] % 2), set()
+
+    def first_rows(learner, X_pool, n_instances):
+        widths.add(learner.estimator[-1].n_features_in_)
+        return np.arange(n_instances)
+
+    options = {"n_rounds": 2, "n_repeats": 1, "progress": False}
+    emcm.compare_strategies(model, X, X["site"] % 2, {"first": first_rows}, **options)
+    assert widths == {42}

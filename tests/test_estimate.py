@@ -193,7 +193,9 @@ def test_wide_sparse_rows():
     "model",
     [
         messy_pipeline(),
-        GridSearchCV(messy_pipeline(), {"ridge__alpha": [1, 9]}, cv=[(range(50), range(50, 80))]),
+        GridSearchCV(
+            messy_pipeline(), {"ridge__alpha": [1, 9]}, cv=[np.split(np.arange(80), [50])]
+        ),
         LGBMRegressor(n_estimators=20, min_child_samples=3, verbose=-1, n_jobs=1),
         XGBRegressor(n_estimators=10, enable_categorical=True, n_jobs=1),
         CatBoostRegressor(

@@ -14,6 +14,7 @@ from emcm_plugin.campaign.points import FAR_SHARE, place
 from emcm_plugin.campaign.reference import at_most
 from emcm_plugin.campaign.refits import Refits
 from emcm_plugin.evaluation.splits import group_codes
+from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.tables.cells import row_hashes
 from emcm_plugin.warning import warn
@@ -38,6 +39,7 @@ class Estimate(NamedTuple):
     high: float | Floats
 
 
+@keeping_filters()
 def estimate_error(
     regressor: Estimator,
     X: Table,

@@ -19,6 +19,7 @@ from emcm_plugin.campaign.refits import Refits, fit_copy
 from emcm_plugin.campaign.sheet import Columns, Sheet, default_features, read_sheet
 from emcm_plugin.models.learners import models_of
 from emcm_plugin.models.model import Model
+from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.models.refit import blank_copy
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.tables.containers import is_frame, is_numeric, is_polars
@@ -26,6 +27,7 @@ from emcm_plugin.tables.containers import is_frame, is_numeric, is_polars
 _FOR_EACH_TARGET = ("predicted", "low", "high")
 
 
+@keeping_filters()
 def plan_batch(
     estimator: Estimator,
     table: Table,

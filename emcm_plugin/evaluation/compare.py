@@ -13,11 +13,13 @@ from emcm_plugin.evaluation.measures import KEYS, Measures
 from emcm_plugin.evaluation.replay import Replay
 from emcm_plugin.evaluation.result import Comparison
 from emcm_plugin.evaluation.splits import Sizes, count_rows, draw_split, group_codes
+from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.tables.containers import as_labels, as_table, is_frame, take_rows
 from emcm_plugin.tables.schema import Schema, match_columns
 from emcm_plugin.warning import warn
 
 
+@keeping_filters()
 def compare_strategies(
     estimator: Estimator,
     X: Table,

@@ -15,7 +15,7 @@ from emcm_plugin.arguments import SEED_LIMIT
 from emcm_plugin.evaluation.measures import Measures
 from emcm_plugin.evaluation.splits import Sizes, Split
 from emcm_plugin.extractors.registry import registered, run_time_plugins
-from emcm_plugin.models.fit_params import member_fit_params, resampled
+from emcm_plugin.models.fit_params import member_fit_params, names_columns, resampled
 from emcm_plugin.models.inputs import widened
 from emcm_plugin.models.learners import models_of
 from emcm_plugin.models.refit import blank_copy, limit_threads_in_place, seed_in_place
@@ -44,12 +44,20 @@ class Replay:
         fit_params: FitParams,
     ) -> None:
         models = models_of(estimator)
-        self.blanks = [blank_copy(model.estimator) for model in models]
         core = None if models[0].steps else models[0].core
         self.X, self.y = widened(core, X), y
         self.test = None if test is None else (widened(core, test[0]), test[1])
         self.batch_size, self.n_rounds, self.measures = sizes.batch, sizes.n_rounds, measures
         self.fit_params = member_fit_params(models[0], fit_params, len(y))
+        # Steps fitted to fewer rows could move the columns that a model picks out by position.
+        self.blanks = [
+            blank_copy(
+                model.estimator,
+                keep_steps=names_columns(model.estimator, self.fit_params)
+                and model.is_fitted(take_rows(X, slice(1))),
+            )
+            for model in models
+        ]
         self.plugins = run_time_plugins()
 
     def run(self, name: str, strategy: Callable[..., Any], split: Split) -> Run:
