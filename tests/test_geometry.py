@@ -73,6 +73,17 @@ def test_each_model_gets_its_criterion(model, n_labelled, expected, used, data):
     assert used == expected
 
 
+def test_coverage_favours_far_rows_only_once_there_are_labels(data, monkeypatch):
+    asked, real = [], criteria.Coverage
+    monkeypatch.setattr(
+        criteria, "Coverage", lambda *a, **k: asked.append(k["favour_far"]) or real(*a, **k)
+    )
+    X, y, pool = data
+    picks(batch, KNeighborsRegressor().fit(X, y), pool, X, y)
+    picks(batch, KNeighborsRegressor(), pool, None, None)
+    assert asked[0] and not any(asked[1:])
+
+
 def test_too_many_rows_for_a_kernel_get_coverage(used, data, monkeypatch):
     monkeypatch.setattr(criteria, "MAX_KERNEL_ROWS", 50)
     X, y, pool = data

@@ -39,7 +39,7 @@ def is_affine(phi: SuperFeatures, features: Table) -> bool:
     except ValueError:  # such as an extractor that takes only whole numbers
         return False
     bend = abs(halfway - (at_ends[1:] + at_ends[:-1]) / 2).max()
-    return bool(bend <= 1e-5 * abs(at_ends[1:] - at_ends[:-1]).max())
+    return bool(bend < 1e-5 * abs(at_ends[1:] - at_ends[:-1]).max())
 
 
 def is_wide(design: Matrix) -> bool:

@@ -1,20 +1,17 @@
 """Scan a large pool for the rows that a uniform sample would miss."""
 
 import copy
-import threading
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from emcm_plugin.aliases import Floats, Positions, Table
 from emcm_plugin.batch.opinions import Panel, doubt_of
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.committee.ensemble import Ensemble
 from emcm_plugin.models.learners import transformed
-from emcm_plugin.pool.base import Scan, stored_width
+from emcm_plugin.pool.base import Scan, sharing_cores, stored_width
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.selection.ranking import settled, tie_keys, top
 from emcm_plugin.selection.witnesses import priorities
@@ -47,9 +44,7 @@ def scout(problem: Problem, panels: Sequence[Panel], *, with_model: bool) -> boo
     )
     members = [member for panel in panels for member in panel.members]
     threaded = not (members or query.models and query.models[0].steps) and search.is_compiled
-    # The limit belongs to the process, and only the main thread's scans start threads.
-    is_main = threading.current_thread() is threading.main_thread()
-    with threadpool_limits(1) if threaded and is_main else nullcontext():
+    with sharing_cores(threaded):
         scan = Scan(search.visit, search.merge, width, threaded)
         positions, keys, promise, hot = query.scan(scan, [*members, *search.models])
     # The first row left out sets the threshold. Where it has no promise, all that have are kept.

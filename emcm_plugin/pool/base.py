@@ -6,12 +6,14 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import joblib
 import sklearn
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 from emcm_plugin.aliases import Positions, Table
 from emcm_plugin.tables.containers import take_rows
@@ -100,6 +102,13 @@ def scan_table(
     # scikit-learn's settings are local to a thread.
     with ThreadPoolExecutor(n_threads, initializer=lambda: sklearn.set_config(**config)) as threads:
         return scan.merge(list(threads.map(visit, starts)))
+
+
+def sharing_cores(is_threaded: bool) -> AbstractContextManager[object]:
+    """Keep libraries to one thread each, while a scan runs threads of its own."""
+    # The limit belongs to the process, and only the main thread's scans start threads.
+    is_main = threading.current_thread() is threading.main_thread()
+    return threadpool_limits(1) if is_threaded and is_main else nullcontext()
 
 
 def _available_threads() -> int:

@@ -1,11 +1,8 @@
 """Build or check a query's committee, and scan the pool with it."""
 
-import threading
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 
 from modAL.models.base import BaseCommittee
-from threadpoolctl import threadpool_limits
 
 from emcm_plugin.aliases import Estimator, FitParams, Table
 from emcm_plugin.arguments import SEED_LIMIT, check_n_members
@@ -15,7 +12,7 @@ from emcm_plugin.committee.formulas import Committee
 from emcm_plugin.extractors.features import require_super_features
 from emcm_plugin.models.learners import members_of
 from emcm_plugin.models.model import Model
-from emcm_plugin.pool.base import Result, Scan
+from emcm_plugin.pool.base import Result, Scan, sharing_cores
 from emcm_plugin.query.inputs import Query
 
 
@@ -81,7 +78,5 @@ def scan_with(
     """Scan the pool, on several threads if no library starts its own."""
     threaded = committee.ensemble.is_compiled
     scan = Scan(visit, merge, max(committee.width, query.feature_width), threaded)
-    # The limit belongs to the process, and only the main thread's scans start threads.
-    is_main = threading.current_thread() is threading.main_thread()
-    with threadpool_limits(1) if threaded and is_main and query.models[0].steps else nullcontext():
+    with sharing_cores(threaded and bool(query.models[0].steps)):
         return query.scan(scan, committee.ensemble.models)
