@@ -182,6 +182,7 @@ def test_the_cluster_benchmark():
 
 
 def test_the_shortlist_benchmark():
-    output = run_python(BENCHMARKS / "shortlist.py", "--rows", 600, "--repeats", 1)
+    output = run_python(BENCHMARKS / "shortlist.py", "--rows", 600, "--repeats", 1, "--jobs", 1)
     # A pool this small fits in the shortlist, so the two must tie.
-    assert re.findall(r"\| shortlist \| [\d.]+ \| ([\d.]+)", output) == ["1.000", "1.000"]
+    assert figures(output, "shortlist")[0] == figures(output, "whole pool")[0]
+    assert figures(output, "shortlist")[0] != figures(output, "random")[0]
