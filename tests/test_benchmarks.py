@@ -1,0 +1,130 @@
+"""The benchmarks run, on small inputs."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import ROOT, make_rows, run_python
+
+BENCHMARKS = ROOT / "examples" / "benchmarks"
+
+
+@pytest.fixture
+def table():
+    X, y = make_rows(100, 3)
+    table = pd.DataFrame(X, columns=list("abc")).assign(kind=["u", "v"] * 50, y=y)
+    table.to_csv("yacht.csv", index=False)
+    return table
+
+
+def test_the_paper_study_resumes(table):
+    command = [BENCHMARKS / "paper_study.py", ".", "--tables", "yacht", "--models", "linear"]
+    command += ["--repeats", 2, "--jobs", 1, "--starts", 20]
+    assert run_python(*command).count("Running") == 1
+    assert re.findall("Running.*", run_python(*command, 30)) == ["Running linear-yacht-30"]
+    assert len(pd.read_csv("results/paper/t_tests.csv")) == 2 * 3 * 10
+    assert Path("results/paper/figure06_linear_yacht.png").exists()
+
+
+def test_the_label_benchmark(table):
+    run_python(
+        BENCHMARKS / "labels.py",
+        ".",
+        "--learners",
+        "linear",
+        "--repeats",
+        1,
+        "--seeds",
+        2,
+        "--jobs",
+        1,
+    )
+    errors = pd.read_csv("results/labels/linear.csv")["relative_error"]
+    assert len(errors) == errors.nunique() == 8 and errors[0] == 1
+
+
+def figures(output, name):
+    cells = re.search(rf"^\| {name} \|(.*)\|$", output, re.MULTILINE)[1]
+    return [float(cell) for cell in cells.split("|")]
+
+
+def test_the_conditions_benchmark():
+    X, y = make_rows(500, 3)
+    pd.DataFrame(X, columns=list("abc")).assign(y=y).to_csv("made.csv", index=False)
+    options = ["--tables", "made", "--learners", "linear", "--repeats", 1, "--jobs", 1]
+    output = run_python(BENCHMARKS / "conditions.py", ".", *options)
+    for condition in ("late", "prices", "deployment", "failures"):
+        ratios = figures(output, condition)[:3]
+        assert len(set(ratios)) > 1 and 0.2 < min(ratios) < 1.2
+
+
+def test_the_campaign_benchmark():
+    options = ["--suites", "simulators", "--tasks", "gramacy_lee", "--repeats", 1, "--jobs", 1]
+    output = run_python(BENCHMARKS / "campaign.py", ".", *options)
+    assert figures(output, "batch")[0] < 0.7 and len(re.findall("cohn \\|", output)) == 2
+
+
+def test_the_campaign_benchmark_on_molecules():
+    chains = [
+        ("C" * a + "N" * (b % 3) + "C" * b + end)
+        for a in range(1, 11)
+        for b in range(9)
+        for end in "OFS"
+    ]
+    pd.DataFrame({"smiles": chains, "y": map(len, chains)}).to_csv("chains.csv", index=False)
+    options = [
+        "--suites",
+        "chemistry",
+        "--strategies",
+        "cohn",
+        "batch",
+        "--repeats",
+        1,
+        "--jobs",
+        1,
+    ]
+    assert 0.2 < figures(run_python(BENCHMARKS / "campaign.py", ".", *options), "batch")[0] < 1.2
+
+
+def test_the_growth_benchmark():
+    assert run_python(BENCHMARKS / "growth.py", "--scale", 0.01).count("200 labels") == 5
+
+
+def test_the_held_out_tables_can_be_read():
+    run_python(BENCHMARKS / "held_out_tables.py", "tables")
+    read_table = runpy.run_path(BENCHMARKS / "common.py")["read_table"]
+    tables = {path.stem: read_table(path) for path in Path("tables").iterdir()}
+    X, y = tables["Auto"]
+    assert len(tables) == 10 and X.shape == (392, 7) and y[:2].tolist() == [18, 15]
+
+
+@pytest.mark.parametrize(
+    "options", [{"sep": ";", "decimal": ","}, {"header": False}, {"decimal": ","}, {"index": True}]
+)
+def test_a_table_that_would_be_misread_is_refused(table, options):
+    read_table = runpy.run_path(BENCHMARKS / "common.py")["read_table"]
+    table.to_csv("yacht.csv", index=False, sep=";")
+    X, y = read_table(Path("yacht.csv"))
+    assert X.shape == (100, 5) and np.allclose(y, table["y"])
+    table.to_csv("other.csv", **{"index": False, **options})
+    with pytest.raises(SystemExit, match="other.csv.*Save it"):
+        read_table(Path("other.csv"))
+
+
+def test_the_speed_benchmark_computes_the_same_formula():
+    output = run_python(BENCHMARKS / "speed.py", "--parts", "scoring", "--rows", 500)
+    assert re.findall(r"(\d+) \|$", output, re.MULTILINE)[-4:] == ["100"] * 4
+
+
+def test_the_cluster_benchmark():
+    assert run_python(BENCHMARKS / "cluster.py", "--rows", 1000).count("100 rows in") == 3
+
+
+def test_the_shortlist_benchmark():
+    output = run_python(BENCHMARKS / "shortlist.py", "--rows", 600, "--repeats", 1, "--jobs", 1)
+    # A pool this small fits in the shortlist, so the two must tie.
+    assert figures(output, "shortlist")[0] == figures(output, "whole pool")[0]
+    assert figures(output, "shortlist")[0] != figures(output, "random")[0]
