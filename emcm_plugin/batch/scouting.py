@@ -17,7 +17,9 @@ from emcm_plugin.selection.ranking import settled, tie_keys, top
 from emcm_plugin.selection.witnesses import priorities
 
 _SCOUTS = 8  # the members that guess the whole pool; not tuned, they are half of the scan's time
-_SHARPNESS = 6  # the power of its doubt by which a row is drawn; 3 kept less on Friedman 1
+# A row is drawn by this power of its promise. 1 found fewer rows of a small, rough region, and 6
+# made picks clump, which lost 40% of the gain on Friedman 1.
+_SHARPNESS = 2
 _KEPT, _KEPT_HOT = 2048, 256  # not tuned: half the uniform sample, and a batch's worth
 
 

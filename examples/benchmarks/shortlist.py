@@ -61,7 +61,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=50_000)
     parser.add_argument("--learners", nargs="+", default=["lightgbm", "linear"])
     parser.add_argument("--out", type=Path, default=Path("results/shortlist"))
-    parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--repeats", type=int, default=30)
     parser.add_argument("--seed", type=int, default=2027)
     parser.add_argument("--jobs", type=int, default=-1)
     args = parser.parse_args()
