@@ -1,6 +1,7 @@
 """Pools on a real cluster of two worker processes."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import dask
@@ -24,8 +25,12 @@ UNEVEN = ((0, 7, 150, 0, 1, 142, 0), (2, 3))
 @pytest.fixture(scope="module", autouse=True)
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, processes=True, **options) as cluster, Client(cluster) as client:
+    cluster = LocalCluster(n_workers=2, processes=True, **options)
+    with Client(cluster) as client:
         yield client
+    # Dask kills a worker that is slow to exit, as on a busy machine, and then raises.
+    with suppress(TimeoutError):
+        cluster.close()
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
