@@ -8,8 +8,8 @@ import pandas as pd
 
 from emcm_plugin.aliases import Floats, Positions, Table
 from emcm_plugin.campaign.cells import Column, tidy
-from emcm_plugin.tables.cells import row_hashes
 from emcm_plugin.tables.containers import is_frame, to_pandas
+from emcm_plugin.tables.experiments import Experiments
 
 STATUSES = ("pending", "failed", "done")
 _SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
@@ -162,7 +162,7 @@ def _refuse_totals(columns: Columns, rows: Positions, targets: list[Any], labels
 
 
 def _merge_repeats(X: pd.DataFrame, labels: Floats) -> tuple[pd.DataFrame, Floats, Floats]:
-    codes = pd.factorize(row_hashes(X))[0]
+    codes = pd.factorize(Experiments(X).keys(X))[0]
     firsts = np.unique(codes, return_index=True)[1]
     repeats = pd.DataFrame(labels).groupby(codes)
     counts = repeats.count()

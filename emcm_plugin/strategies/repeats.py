@@ -5,10 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from emcm_plugin.aliases import Picks, Positions, Table
+from emcm_plugin.models.columns import input_columns
 from emcm_plugin.pool.base import Scan
 from emcm_plugin.query.diagnostics import warn_all_labelled
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.tables.cells import RowSet
+from emcm_plugin.tables.experiments import RowSet
+
+
+def labelled_set(query: Query) -> RowSet | None:
+    """Return the labelled rows, to be looked up by the columns that the model reads."""
+    if query.X is None:
+        return None
+    return RowSet(
+        query.X, input_columns(query.models[0] if len(query.models) == 1 else None, query.X)
+    )
 
 
 def labelled_last(query: Query, picks: Picks) -> Picks:
@@ -17,9 +27,9 @@ def labelled_last(query: Query, picks: Picks) -> Picks:
     This suits a strategy that picks a labelled row only when it has nothing to choose by.
     """
     positions, scores = picks
-    if query.X is None:
+    known = labelled_set(query)
+    if known is None:
         return picks
-    known = RowSet(query.X)
     is_repeat = known.holds(query.pool.take(positions))
     if not is_repeat.any():
         return picks

@@ -14,8 +14,9 @@ from emcm_plugin.query.diagnostics import warn_all_labelled, warn_if_uninformati
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.members import scan_with
 from emcm_plugin.selection.ranking import contenders, settled, top
-from emcm_plugin.tables.cells import RowSet
+from emcm_plugin.strategies.repeats import labelled_set
 from emcm_plugin.tables.containers import take_rows
+from emcm_plugin.tables.experiments import RowSet
 
 Formula = Callable[[Table], tuple[Floats, Extent]]
 
@@ -24,7 +25,7 @@ _FINITE = 1e308
 
 def best_rows(query: Query, committee: Committee, formula: Formula) -> Picks:
     """Return the top rows by a formula, labelled ones last, or a spread if it tells none apart."""
-    known = None if query.X is None else RowSet(query.X)
+    known = labelled_set(query)
     keep = _KeepTop(formula, query.n, query.tie_seed, known)
     best = scan_with(query, committee, keep.visit, keep.merge)
     if warn_if_uninformative(query, best.extent):

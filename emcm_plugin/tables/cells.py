@@ -62,18 +62,6 @@ def row_hashes(X: Table) -> Hashes:
     return hashes
 
 
-class RowSet:
-    """Rows that others are looked up in. It is small enough to send to a worker."""
-
-    def __init__(self, rows: Table) -> None:
-        self.hashes = np.unique(row_hashes(rows))
-
-    def holds(self, rows: Table) -> NDArray[np.bool_]:
-        """Tell, for each of `rows`, whether it is a copy of one in the set."""
-        hashes = row_hashes(rows)
-        return np.asarray(self.hashes.take(self.hashes.searchsorted(hashes), mode="clip") == hashes)
-
-
 def _salts(columns: NDArray[Any]) -> Hashes:
     return _mixed(columns.astype(np.uint64) + np.uint64(1), _GOLDEN) | np.uint64(1)
 

@@ -1,0 +1,100 @@
+"""Find out which columns a pipeline reads, by changing each in turn."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.feature_selection import SelectorMixin
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from emcm_plugin.aliases import Estimator, Positions, Table
+from emcm_plugin.models.model import Model
+from emcm_plugin.models.quiet import quietly
+from emcm_plugin.tables.cells import row_hashes
+from emcm_plugin.tables.containers import as_table, copy_of, is_polars, take_rows, to_pandas
+from emcm_plugin.tables.values import distinct
+
+# Round numbers, not tuned. The trial table grows with the square of the width.
+_MOST_COLUMNS, _MOST_ROWS, _N_DONORS = 256, 1000, 8
+
+
+def input_columns(model: Model | None, rows: Table) -> Positions | None:
+    """Return the positions of the columns that a model's pipeline reads, or None for all.
+
+    Only what the pipeline is told to drop is left out. What it learnt to ignore, as a feature
+    selector does, may matter once there are more labels. None also stands for "cannot be told".
+    """
+    if model is None or not model.steps or sparse.issparse(rows) or len(rows.shape) != 2:
+        return None
+    if rows.shape[0] < 2 or not 1 < rows.shape[1] <= _MOST_COLUMNS:
+        return None
+    trial, is_read = _trial_table(rows)
+    with quietly():
+        with suppress(Exception):  # the steps may be unfitted, or refuse a level that is new
+            is_read |= _changes_output(model.steps, trial, fit=False)
+        if is_read.all():
+            return None
+        try:
+            is_read |= _changes_output(_without_selectors(model.steps), trial, fit=True)
+        except Exception:  # each library has error classes of its own
+            return None
+    return np.flatnonzero(is_read) if 0 < is_read.sum() < len(is_read) else None
+
+
+def _trial_table(rows: Table) -> tuple[Table, NDArray[np.bool_]]:
+    """Return a few rows, then a copy for each column with it changed; and the constant columns."""
+    n_rows, width = rows.shape
+    if n_rows > 2 * _MOST_ROWS:
+        later = np.linspace(_MOST_ROWS, n_rows - 1, _MOST_ROWS, dtype=int)
+        rows = take_rows(rows, np.append(np.arange(_MOST_ROWS), later))
+    base = np.arange(_N_DONORS) % rows.shape[0]
+    sources = np.tile(base[:, None], (width + 1, 1, width))
+    is_constant = np.zeros(width, dtype=bool)
+    for at, (_, column) in enumerate(to_pandas(rows).items()):
+        codes = distinct(column)[0]
+        firsts = np.sort(np.unique(codes, return_index=True)[1])
+        is_constant[at] = len(firsts) == 1
+        if column.dtype.kind in "iufmM" and column.notna().any():
+            firsts = pd.unique(np.array([column.argmin(), column.argmax(), *firsts[:_N_DONORS]]))
+        donors = np.resize(firsts, _N_DONORS)
+        sources[at + 1, :, at] = np.where(codes[donors] == codes[base], np.roll(donors, 1), donors)
+    return _gather(rows, sources.reshape(-1, width)), is_constant
+
+
+def _gather(rows: Table, sources: Positions) -> Table:
+    """Return a table whose cells each come from their own row."""
+    if isinstance(rows, np.ndarray):
+        return np.take_along_axis(rows, sources, axis=0)
+    if is_polars(rows):
+        return type(rows)([column.gather(sources[:, at]) for at, column in enumerate(rows)])
+    columns = [c.iloc[sources[:, at]] for at, (_, c) in enumerate(rows.items())]
+    table = pd.concat([column.reset_index(drop=True) for column in columns], axis=1)
+    return table.set_axis(rows.columns, axis=1)
+
+
+def _changes_output(steps: list[Estimator], trial: Table, fit: bool) -> NDArray[np.bool_]:
+    """Tell which columns get through every step."""
+    output, gets_through = copy_of(trial), np.ones(trial.shape[1], dtype=bool)
+    y = np.sin(np.arange(trial.shape[0]))
+    for step in steps:
+        if fit:
+            step.fit(copy_of(output) if hasattr(output, "copy") else output, y)
+        output = step.transform(output)
+        hashes = row_hashes(as_table(output, "The output")).reshape(-1, _N_DONORS)
+        gets_through &= (hashes[1:] != hashes[0]).any(axis=1)
+    return gets_through
+
+
+def _without_selectors(steps: list[Estimator]) -> list[Estimator]:
+    """Return unfitted copies of the steps, in which feature selectors keep everything."""
+    copies: Any = Pipeline([(f"step{at}", clone(s, safe=False)) for at, s in enumerate(steps)])
+    selectors = [
+        key for key, part in copies.get_params().items() if isinstance(part, SelectorMixin)
+    ]
+    copies.set_params(**{key: FunctionTransformer() for key in selectors})
+    return [step for _, step in copies.steps]
