@@ -1,0 +1,1 @@
+"""What a campaign is after: goals, thresholds and Pareto fronts."""

@@ -1,0 +1,152 @@
+"""A goal or a threshold, checked once and held as arrays with an entry for each target."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin.goals.forms import read_explore, read_wishes
+from emcm_plugin.goals.front import non_dominated
+
+ROUNDING = 1e-14  # relative: a spreadsheet keeps 15 digits
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    """What is wanted of each target.
+
+    The methods take `labels` of shape (rows, targets), or (rows,) for one target. `censored` has
+    that shape too: -1 for a label typed as `<limit`, +1 for `>limit`, and 0 for an exact one.
+    """
+
+    sign: Floats  # +1 for "max", -1 for "min", else 0
+    match: Floats  # NaN if none
+    low: Floats  # -inf if none
+    high: Floats  # inf if none
+    threshold: Floats  # NaN if none
+    explore: float = 0.0
+
+    @property
+    def objectives(self) -> Positions:
+        """The targets to maximise, minimise or match."""
+        return np.flatnonzero((self.sign != 0) | ~np.isnan(self.match))
+
+    @property
+    def bounded(self) -> Positions:
+        """The targets that have a bound."""
+        return np.flatnonzero(np.isfinite(self.low) | np.isfinite(self.high))
+
+    @property
+    def counts(self) -> NDArray[np.bool_]:
+        """A mask of the targets of which anything is wanted."""
+        mask: NDArray[np.bool_] = ~np.isnan(self.threshold)
+        mask[self.objectives] = mask[self.bounded] = True
+        return mask
+
+    @property
+    def is_threshold(self) -> bool:
+        """Whether the aim is to learn each row's side of a threshold."""
+        return not np.isnan(self.threshold).all()
+
+    def utilities(self, labels: ArrayLike) -> Floats:
+        """Return a column for each objective, in which higher is better."""
+        values = self._as_columns(labels)[:, self.objectives]
+        sign, match = self.sign[self.objectives], self.match[self.objectives]
+        return np.where(sign != 0, sign * values, -np.abs(values - match))
+
+    def within(self, labels: ArrayLike, censored: ArrayLike | None = None) -> NDArray[np.bool_]:
+        """Mark the rows that are known to meet every bound, ends included."""
+        least, most = self._spans(labels, censored)
+        meets = ((least >= self.low) | _is_rounded(least, self.low)) & (
+            (most <= self.high) | _is_rounded(most, self.high)
+        )
+        return np.asarray(meets[:, self.bounded].all(axis=1))
+
+    def best(self, labels: ArrayLike, censored: ArrayLike | None = None) -> Positions:
+        """Return the rows that best meet the goal, among those within its bounds.
+
+        They are the best row and its ties, the Pareto front, or with bounds alone every row
+        within them. A threshold has no best rows.
+        """
+        rows = np.flatnonzero(self.within(labels, censored) & (not self.is_threshold))
+        if len(self.objectives) == 0:
+            return rows
+        values = self._as_columns(labels)
+        if censored is not None:
+            sides = self._as_columns(censored)
+            values = np.where(sides == 0, values, np.nextafter(values, np.copysign(np.inf, sides)))
+        utilities = self.utilities(values)
+        # A censored label is only known to be as close to a match as its farther end.
+        farthest = np.minimum(*map(self.utilities, self._spans(labels, censored)))
+        for column in np.flatnonzero(self.sign[self.objectives] == 0):
+            match = self.match[self.objectives[column]]
+            utilities[:, column] = _tie(farthest[:, column], ROUNDING * abs(match))
+        return rows[non_dominated(utilities[rows])]
+
+    def _as_columns(self, labels: ArrayLike) -> Floats:
+        values = np.asarray(labels, dtype=float)
+        return values.reshape(len(values), len(self.sign))
+
+    def _spans(self, labels: ArrayLike, censored: ArrayLike | None) -> tuple[Floats, Floats]:
+        """Return the least and the most that each label may be."""
+        values = self._as_columns(labels)
+        if censored is None:
+            return values, values
+        sides = np.where(np.isnan(values), 0, self._as_columns(censored))
+        # A target that keeps one sign is an amount: an impurity of "<0.1" lies within (0, 0.5).
+        floor = np.where((values < 0).any(axis=0) | (values == 0), -np.inf, 0.0)
+        ceiling = np.where((values > 0).any(axis=0) | (values == 0), np.inf, 0.0)
+        return np.where(sides < 0, floor, values), np.where(sides > 0, ceiling, values)
+
+
+def read_goal(
+    goal: Any,
+    threshold: Any,
+    explore: Any,
+    targets: Sequence[Any] | None,
+    *,
+    has_X_target: bool = False,
+) -> Goal | None:
+    """Check the three arguments, and return None if there is neither goal nor threshold.
+
+    `targets` are the label columns' names, or `range(n)`. With None, for no labels yet, only the
+    form is checked, and the result has the entries in the order in which they were given.
+    """
+    share = read_explore(explore)
+    if goal is None and threshold is None:
+        return None
+    if goal is not None and threshold is not None:
+        raise ValueError(
+            "Pass goal or threshold, not both. To find rows above 500, use goal=(500, None); "
+            "to learn on which side of 500 every row lies, use threshold=500."
+        )
+    if goal is not None and has_X_target:
+        raise ValueError(
+            "Pass goal or X_target, not both: X_target says where to cut the error, and a goal "
+            "looks for the best rows. To search only some rows, pass those as the pool."
+        )
+    name, value = ("threshold", threshold) if goal is None else ("goal", goal)
+    wishes = read_wishes(value, name, None if targets is None else list(targets))
+    sign, match, low, high, limit = np.array(wishes, dtype=float).T
+    return Goal(sign, match, low, high, limit, share)
+
+
+def _is_rounded(values: Floats, ends: Floats) -> NDArray[np.bool_]:
+    """Mark the values that are a finite end, after a spreadsheet's or float32's rounding."""
+    with np.errstate(over="ignore"):
+        single = ends.astype(np.float32)
+    return np.asarray(np.isclose(values, ends, rtol=ROUNDING, atol=0) | (values == single))
+
+
+def _tie(values: Floats, tolerance: float) -> Floats:
+    """Make neighbours within `tolerance` equal, so that 7.3 and 7.5 are as close to 7.4."""
+    order = np.argsort(values)
+    ranked = values[order]
+    starts = np.ones(len(values), dtype=bool)
+    starts[1:] = ~np.isclose(ranked[1:], ranked[:-1], rtol=ROUNDING, atol=tolerance)
+    tied = np.empty_like(values)
+    tied[order] = ranked[starts][np.cumsum(starts) - 1]
+    return tied
