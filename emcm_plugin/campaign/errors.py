@@ -7,9 +7,9 @@ import numpy as np
 from emcm_plugin.aliases import Floats, Matrix, Positions, Table
 from emcm_plugin.campaign.points import Points
 from emcm_plugin.campaign.reference import Reference, at_most
-from emcm_plugin.campaign.refits import Refits, deal_folds
 from emcm_plugin.models.fit_params import sample_weights
 from emcm_plugin.models.learners import labels_like
+from emcm_plugin.models.refits import Refits, deal_folds
 from emcm_plugin.query.inputs import Query
 
 MIN_LABELS = 10  # one for each fold; nine residuals are also the fewest that bound 90% of labels

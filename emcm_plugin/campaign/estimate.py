@@ -8,13 +8,14 @@ import pandas as pd
 from scipy import stats
 
 from emcm_plugin.aliases import Estimator, FitParams, Floats, Positions, Seed, Table
+from emcm_plugin.arguments import SEED_LIMIT
 from emcm_plugin.campaign.errors import MIN_LABELS, REFERENCE_ROWS, assess
 from emcm_plugin.campaign.forecast import doublings, fall_at_double
 from emcm_plugin.campaign.points import FAR_SHARE, place
 from emcm_plugin.campaign.reference import at_most
-from emcm_plugin.campaign.refits import Refits
 from emcm_plugin.evaluation.splits import group_codes
 from emcm_plugin.models.quiet import keeping_filters
+from emcm_plugin.models.refits import Refits
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.tables.cells import row_hashes
 from emcm_plugin.warning import warn
@@ -107,7 +108,8 @@ def estimate_error(
     power = _check_options(metric, n_more, level)
     query = _open(regressor, X, X_training, y_training, random_state)
     codes = _groups(query, groups)
-    refits = Refits(query, fit_params, n_jobs)
+    seed = int(query.rng.integers(SEED_LIMIT))
+    refits = Refits(query.models, *query.require_labels(), fit_params, seed, n_jobs)
     rows = query.pool.take(at_most(_ASKED_ROWS, query.pool.n_rows, query.rng))
     query.predict(rows, "X")  # refuses bad rows by name, before the steps fail on them
     seen, points = place(query, rows)

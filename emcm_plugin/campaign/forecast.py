@@ -7,7 +7,7 @@ import numpy as np
 from emcm_plugin.aliases import Floats, Positions, Table
 from emcm_plugin.campaign.errors import TargetErrors
 from emcm_plugin.campaign.reference import at_most
-from emcm_plugin.campaign.refits import Refits, Trial, deal_folds
+from emcm_plugin.models.refits import Refits, Trial, deal_folds
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.stacking import stack_rows

@@ -15,12 +15,12 @@ from emcm_plugin.batch.rule import choose
 from emcm_plugin.campaign.errors import assess
 from emcm_plugin.campaign.estimate import check_level
 from emcm_plugin.campaign.points import place
-from emcm_plugin.campaign.refits import Refits, fit_copy
 from emcm_plugin.campaign.sheet import Columns, Sheet, default_features, read_sheet
 from emcm_plugin.models.learners import models_of
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.models.refit import blank_copy
+from emcm_plugin.models.refits import Refits, fit_copy
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.tables.containers import is_frame, is_numeric, is_polars
 
@@ -243,7 +243,8 @@ def _explain(
                 "plan_batch needs one for each target, and adds its own intervals."
             )
         figures[:, 0] = predictions.T
-        groups, refits = np.arange(len(sheet.labels)), Refits(query, None, n_jobs)
+        groups, seed = np.arange(len(sheet.labels)), int(query.rng.integers(SEED_LIMIT))
+        refits = Refits(query.models, *query.require_labels(), None, seed, n_jobs)
         scatter = stats.norm.ppf((1 + level) / 2) * np.sqrt(sheet.scatter)
         for index, output in enumerate(assess(query, rows, points, groups, refits)):
             if output:

@@ -1,22 +1,30 @@
-"""A MultiOutputRegressor whose targets keep different settings."""
+"""One copy of a model for each target."""
 
 import copy
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.multioutput import MultiOutputRegressor
+from sklearn.utils import get_tags
 
 from emcm_plugin.aliases import Estimator, Table
+from emcm_plugin.models.fit_params import resampled
+from emcm_plugin.models.inputs import widened
+from emcm_plugin.models.model import Model
+from emcm_plugin.tables.containers import take_rows
 
 
 class EachTarget(MultiOutputRegressor):  # type: ignore[misc]
-    """Fit target i with `shells[i]`, an unfitted copy of the user's wrapper.
+    """Fit the unfitted copy `shells[i]` to the rows where target i is measured.
 
     Attributes
     ----------
+    estimators_ : list
+        Each target's model.
     whole_ : MultiOutputRegressor
-        One wrapper of the user's class that holds every target's model.
+        If the shells are the user's own MultiOutputRegressor, one that holds all those models.
     """
 
     def __init__(self, estimator: Estimator, *, shells: Sequence[Estimator] = ()) -> None:
@@ -25,17 +33,27 @@ class EachTarget(MultiOutputRegressor):  # type: ignore[misc]
 
     def fit(self, X: Table, y: Any, **fit_params: Any) -> "EachTarget":
         """Fit one model for each column of `y`."""
-        fitted = [
-            copy.copy(shell).fit(X, column[:, None], **fit_params)
-            for shell, column in zip(self.shells, np.asarray(y).T, strict=True)
-        ]
-        self.whole_ = fitted[0]
-        self.whole_.estimators_ = [shell.estimators_[0] for shell in fitted]
-        self.__dict__.update(
-            {name: v for name, v in vars(self.whole_).items() if name.endswith("_")}
-        )
+        self.estimators_ = []
+        for shell, labels in zip(self.shells, np.asarray(y).T, strict=True):
+            model = Model(copy.copy(shell) if isinstance(shell, MultiOutputRegressor) else shell)
+            rows = np.flatnonzero(~np.isnan(labels))
+            needs_column = isinstance(model.core, BaseEstimator) and (
+                not get_tags(model.core).target_tags.single_output
+            )
+            model.estimator.fit(
+                take_rows(X if model.steps else widened(model.core, X), rows),
+                labels[rows, None] if needs_column else labels[rows],
+                **resampled(fit_params, rows, len(labels)),
+            )
+            self.estimators_.append(model.estimator)
+        if isinstance(self.shells[0], MultiOutputRegressor):
+            self.whole_ = self.estimators_[0]
+            self.whole_.estimators_ = [shell.estimators_[0] for shell in self.estimators_]
+            self.__dict__.update({n: v for n, v in vars(self.whole_).items() if n.endswith("_")})
         return self
 
     def predict(self, X: Table) -> Any:
-        """Predict as the user's wrapper does."""
-        return self.whole_.predict(X)
+        """Return (rows, targets) predictions, through the user's wrapper if there is one."""
+        if hasattr(self, "whole_"):
+            return self.whole_.predict(X)
+        return np.hstack([Model(model).predict(X) for model in self.estimators_])

@@ -52,7 +52,9 @@ def _multi_output_copy(wrapper: Estimator, keep_steps: bool) -> Estimator:
     """Keep what each target's model found for itself, such as the result of its search."""
     if isinstance(wrapper, EachTarget):
         if not hasattr(wrapper, "whole_"):
-            return clone(wrapper)
+            is_fitted = hasattr(wrapper, "estimators_")
+            shells = [blank_copy(shell, keep_steps and is_fitted) for shell in wrapper.shells]
+            return EachTarget(shells[0], shells=shells)
         wrapper = wrapper.whole_
     inners = getattr(wrapper, "estimators_", [wrapper.estimator])
     shells = [_with_inner(wrapper, "estimator", inner, keep_steps) for inner in inners]
