@@ -1,0 +1,144 @@
+"""The values that one column may take. Cells are floats here: numbers, or a category's code."""
+
+import math
+from abc import ABC, abstractmethod
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emcm_plugin.aliases import Floats
+from emcm_plugin.space.decimals import on_grid
+
+FLOAT32_ERROR = 2e-7  # relative; what a cell loses in single precision, with a margin
+_SPREADSHEET_ERROR = 1e-14  # the same for 15 digits
+
+
+class Axis(ABC):
+    """One column of a space.
+
+    Attributes
+    ----------
+    size : float
+        How many values there are. It may be infinite.
+    """
+
+    size: float = math.inf
+    dtype: Any = np.float64
+
+    @abstractmethod
+    def quantile(self, shares: Floats) -> Floats:
+        """Map shares from 0 to 1 onto values."""
+
+    @abstractmethod
+    def nearest(self, values: Floats) -> Floats:
+        """Return the allowed value that is nearest to each of these finite ones."""
+
+    @abstractmethod
+    def moved(self, values: Floats, shifts: Floats, rng: np.random.Generator) -> Floats:
+        """Move allowed values by shares of the whole axis, stopping at its ends."""
+
+    @abstractmethod
+    def gap(self, allowed: Floats) -> Any:
+        """Return a difference from these values that is surely no rounding error."""
+
+    def at(self, index: Any) -> Floats:
+        """Return values by their number, on a finite axis."""
+        return self.quantile((index + 0.5) / self.size)
+
+    def read(self, column: pd.Series) -> Floats:
+        """Return a user's column as cells, with NaN for what cannot be read."""
+        return pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+
+    def write(self, values: Floats) -> Any:
+        """Return cells as a column for the user."""
+        return values.astype(self.dtype)
+
+    def matched(self, values: Floats) -> Floats:
+        """Return the allowed value that each cell was before it was saved, or else NaN."""
+        known = np.where(np.isfinite(values), values, 0.0)
+        nearest = self.nearest(known)
+        gap = self.gap(nearest)
+        error = np.minimum(FLOAT32_ERROR * np.abs(known), 0.1 * gap)
+        error += _SPREADSHEET_ERROR * np.abs(known) + 1e-9 * gap
+        return np.where(np.abs(nearest - values) <= error, nearest, np.nan)
+
+
+class Interval(Axis):
+    """All real numbers from `low` to `high`."""
+
+    def __init__(self, low: float, high: float) -> None:
+        self.low, self.high = low, high
+
+    def gap(self, allowed: Floats) -> Any:
+        return (self.high - self.low) / 100
+
+    def quantile(self, shares: Floats) -> Floats:
+        return self.nearest(self.low + shares * (self.high - self.low))
+
+    def nearest(self, values: Floats) -> Floats:
+        return np.clip(values, self.low, self.high)
+
+    def moved(self, values: Floats, shifts: Floats, rng: np.random.Generator) -> Floats:
+        return self.nearest(values + shifts * (self.high - self.low))
+
+
+class Ordered(Axis):
+    """Finitely many numbers, each as likely as the next."""
+
+    low: float
+    high: float
+
+    @abstractmethod
+    def index(self, values: Floats) -> Any:
+        """Return the number of the nearest allowed value."""
+
+    def quantile(self, shares: Floats) -> Floats:
+        return self.at(np.minimum(np.floor(shares * self.size), self.size - 1))
+
+    def nearest(self, values: Floats) -> Floats:
+        return self.at(self.index(values))
+
+    def moved(self, values: Floats, shifts: Floats, rng: np.random.Generator) -> Floats:
+        # Rounding at random lets a shift of less than a step sometimes make one.
+        steps = np.floor(shifts * self.size + rng.random(len(values)))
+        return self.at(np.clip(self.index(values) + steps, 0, self.size - 1))
+
+
+class Grid(Ordered):
+    """Evenly spaced numbers, which are never listed."""
+
+    def __init__(self, start: Fraction, step: Fraction, size: int, dtype: Any) -> None:
+        self.start, self.step, self.size, self.dtype = start, step, size, dtype
+        self.low, self.high = float(start), float(start + (size - 1) * step)
+
+    def gap(self, allowed: Floats) -> Any:
+        return float(self.step)
+
+    def at(self, index: Any) -> Floats:
+        return on_grid(self.start, self.step, index)
+
+    def index(self, values: Floats) -> Any:
+        return np.rint((np.clip(values, self.low, self.high) - self.low) / float(self.step))
+
+
+class Levels(Ordered):
+    """Listed numbers, which come out exactly as they were given."""
+
+    def __init__(self, levels: Any) -> None:
+        self.levels = np.unique(levels)
+        self.values = self.levels.astype(float)
+        self.size, self.dtype = len(self.levels), self.levels.dtype
+        self.low, self.high = float(self.values[0]), float(self.values[-1])
+        gaps = np.pad(np.diff(self.values) if self.size > 1 else abs(self.values), 1, "edge")
+        self.gaps = np.minimum(gaps[:-1], gaps[1:])
+
+    def at(self, index: Any) -> Floats:
+        return self.values[index.astype(np.intp)]
+
+    def index(self, values: Floats) -> Any:
+        return np.searchsorted(self.values[:-1] / 2 + self.values[1:] / 2, values)
+
+    def gap(self, allowed: Floats) -> Any:
+        return self.gaps[self.index(allowed)]

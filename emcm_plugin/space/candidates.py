@@ -1,0 +1,96 @@
+"""Candidate rows for a planner: spread over a space, or near the most promising ones."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emcm_plugin.aliases import Floats
+from emcm_plugin.space import sampling
+from emcm_plugin.space.mixtures import ImpossibleMixture, Mixture
+from emcm_plugin.space.region import Region
+from emcm_plugin.space.search_space import SearchSpace, region_of
+
+_MOVED_COLUMNS = 6  # a round number, not tuned: moving many at once seldom improves a good row
+
+
+def draw(
+    space: SearchSpace,
+    n: int,
+    rng: np.random.Generator,
+    fixed: Mapping[Any, Any] | None = None,
+    *,
+    max_tries: float = math.inf,
+) -> pd.DataFrame:
+    """Return `n` distinct, evenly spread rows, or all that there are.
+
+    `fixed` holds columns at values that the space allows. If a mixture or `where` rules those
+    out, there are no rows. `max_tries` bounds the time under a strict `where`, and gives fewer.
+    """
+    try:
+        region = region_of(space).holding(fixed)
+    except ImpossibleMixture:
+        return _no_rows(space)
+    return region.write(sampling.sample(region, n, rng, max_tries))
+
+
+def around(
+    space: SearchSpace,
+    centres: pd.DataFrame,
+    n: int,
+    rng: np.random.Generator,
+    fixed: Mapping[Any, Any] | None = None,
+    *,
+    step_sizes: tuple[float, float] = (0.002, 0.3),
+) -> pd.DataFrame:
+    """Return up to `n` distinct rows of the space near `centres`, which may lie outside it.
+
+    Each row moves one centre by a step size that is log-uniform between `step_sizes`, as a share
+    of each range. A row may equal its centre. `fixed` is as in `draw`.
+    """
+    try:
+        region = region_of(space).holding(fixed)
+    except ImpossibleMixture:
+        return _no_rows(space)
+    if not len(centres):
+        return _no_rows(space)
+    if fixed:
+        centres = centres.copy()
+        for name, value in fixed.items():
+            centres[name] = value
+    cells = _brought_inside(region, region.read(centres), rng)
+    cells = np.asfortranarray(cells[np.arange(n) % len(cells)])
+    shifts = _shifts(region, n, step_sizes, rng)
+    for places, factor in region.factors():
+        rows = slice(None) if isinstance(factor, Mixture) else np.flatnonzero(shifts[:, places])
+        cells[rows, places] = factor.moved(cells[rows, places], shifts[rows, places], rng)
+    return region.write(sampling.distinct_rows(region, cells))
+
+
+def _no_rows(space: SearchSpace) -> pd.DataFrame:
+    return region_of(space).write(np.empty((0, len(space.columns))))
+
+
+def _brought_inside(region: Region, cells: Floats, rng: np.random.Generator) -> Floats:
+    """Put each cell on its axis. A blank, or a level that is no longer offered, is drawn anew."""
+    for column, axis in zip(cells.T, region.axes.values(), strict=True):
+        is_unknown = ~np.isfinite(column)
+        if is_unknown.any():
+            column[is_unknown] = axis.quantile(rng.random(is_unknown.sum()))
+        column[:] = axis.nearest(column)
+    return cells
+
+
+def _shifts(
+    region: Region, n: int, step_sizes: tuple[float, float], rng: np.random.Generator
+) -> Floats:
+    """Return normal shifts, at one step size for each row, and zero in the columns that stay."""
+    varies = np.array([axis.size > 1 for axis in region.axes.values()])
+    sizes = np.exp(rng.uniform(math.log(step_sizes[0]), math.log(step_sizes[1]), n))
+    shifts = rng.standard_normal((len(varies), n)) * sizes * varies[:, None]
+    if varies.sum() > _MOVED_COLUMNS:
+        lots = np.where(varies[:, None], rng.random(shifts.shape), 1.0)
+        shifts *= lots <= np.maximum(_MOVED_COLUMNS / varies.sum(), lots.min(axis=0))
+    return shifts.T

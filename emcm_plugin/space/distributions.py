@@ -1,0 +1,79 @@
+"""A column that is spread, moved and modelled in the quantiles of a SciPy distribution."""
+
+import math
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from emcm_plugin.aliases import Floats
+from emcm_plugin.space.axes import Axis
+from emcm_plugin.space.decimals import as_meant, on_grid
+
+# Round numbers, not tuned. Where the support has no end, these quantiles stand in for one.
+_LAST_DRAWN = 1e-9
+_LAST_MOVED_TO = 1e-3  # an optimiser that is drawn to the edge stops at three deviations
+_EDGE = 0.1  # the share at each end whose width is the yardstick for values beyond it
+
+
+def is_distribution(value: Any) -> bool:
+    """Tell whether `value` is one of SciPy's distributions, of the older kind or the newer."""
+    return hasattr(value, "cdf") and (hasattr(value, "ppf") or hasattr(value, "icdf"))
+
+
+def inverse_cdf(distribution: Any, shares: Any) -> Floats:
+    """Return a distribution's quantiles."""
+    inverse = distribution.ppf if hasattr(distribution, "ppf") else distribution.icdf
+    return np.asarray(inverse(shares), dtype=float)
+
+
+class Distributed(Axis):
+    """A distribution's support or, with a step, the multiples of it that lie there."""
+
+    def __init__(self, distribution: Any, step: Fraction | None, dtype: Any) -> None:
+        self.distribution, self.step, self.dtype = distribution, step, dtype
+        self.low, self.high = map(float, distribution.support())
+        self.is_open = np.isinf([self.low, self.high])
+        if step is not None:
+            self.first = -math.inf if self.is_open[0] else math.ceil(as_meant(self.low) / step)
+            self.last = math.inf if self.is_open[1] else math.floor(as_meant(self.high) / step)
+            self.size = self.last - self.first + 1
+        tails = inverse_cdf(distribution, np.array([_LAST_DRAWN, 1 - _LAST_DRAWN]))
+        self.ends = np.where(self.is_open, tails, [self.low, self.high])
+        widths = np.abs(inverse_cdf(distribution, np.array([_EDGE, 1 - _EDGE])) - self.ends)
+        self.edge_widths = np.where(widths > 0, widths, 1.0)
+
+    def quantile(self, shares: Floats) -> Floats:
+        return self._within(shares, _LAST_DRAWN)
+
+    def at(self, index: Any) -> Floats:
+        assert self.step is not None
+        return on_grid(Fraction(0), self.step, self.first + index)
+
+    def nearest(self, values: Floats) -> Floats:
+        if self.step is None:
+            return np.clip(values, self.low, self.high)
+        index = np.clip(np.rint(values / float(self.step)), float(self.first), float(self.last))
+        return on_grid(Fraction(0), self.step, index)
+
+    def gap(self, allowed: Floats) -> Any:
+        return np.abs(allowed) / 100 if self.step is None else float(self.step)
+
+    def moved(self, values: Floats, shifts: Floats, rng: np.random.Generator) -> Floats:
+        if self.step is not None:  # start anywhere in the step, so that small shifts can leave it
+            values = values + float(self.step) * (rng.random(len(values)) - 0.5)
+        if hasattr(self.distribution, "pmf") and self.step == 1:
+            values = values + 0.5  # a discrete CDF jumps at the value itself
+        return self._within(self.distribution.cdf(values) + shifts, _LAST_MOVED_TO)
+
+    def coordinates(self, values: Floats) -> Floats:
+        """Return the share of the distribution below each value, still rising past its ends."""
+        inside = np.clip(values, *self.ends)
+        widths = np.where(values < inside, *self.edge_widths)
+        # The logarithm keeps a far measurement from dwarfing the space itself.
+        doublings = np.log2(np.abs(values - inside) + widths) - np.log2(widths)
+        return self.distribution.cdf(inside) + _EDGE * np.sign(values - inside) * doublings
+
+    def _within(self, shares: Floats, tail: float) -> Floats:
+        shares = np.clip(shares, tail * self.is_open[0], 1 - tail * self.is_open[1])
+        return self.nearest(inverse_cdf(self.distribution, shares))
