@@ -7,10 +7,12 @@ from emcm_plugin import modal_compat
 from emcm_plugin._version import __version__ as __version__
 from emcm_plugin.campaign.estimate import estimate_error
 from emcm_plugin.campaign.plan import plan_batch
+from emcm_plugin.campaign.review import review_campaign
 from emcm_plugin.committee import bootstrap_committee
 from emcm_plugin.evaluation.compare import compare_strategies
 from emcm_plugin.extractors.hooks import hookimpl
 from emcm_plugin.extractors.registry import register_extractor, unregister_extractor
+from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.strategies.baselines import greedy_sampling, igs_sampling, random_sampling
 from emcm_plugin.strategies.batch import emcm_batch_sampling
 from emcm_plugin.strategies.lcmd import lcmd_sampling
@@ -24,6 +26,7 @@ from emcm_plugin.warning import EmcmWarning
 
 __all__ = [
     "EmcmWarning",
+    "SearchSpace",
     "bootstrap_committee",
     "committee_variance",
     "compare_strategies",
@@ -40,6 +43,7 @@ __all__ = [
     "qbc_sampling",
     "random_sampling",
     "register_extractor",
+    "review_campaign",
     "super_features",
     "unregister_extractor",
 ]

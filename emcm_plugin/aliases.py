@@ -12,8 +12,10 @@ Estimator: TypeAlias = Any
 Matrix: TypeAlias = Any  # a float64 array or CSR matrix
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
+Mask: TypeAlias = NDArray[np.bool_]
 Positions: TypeAlias = NDArray[np.integer[Any]]
 Picks: TypeAlias = tuple[Positions, Floats]
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 FitParams: TypeAlias = Mapping[str, Any] | None
 Extractor: TypeAlias = Callable[[Table], Any]
+Placing: TypeAlias = Callable[[Table], Table] | None

@@ -2,6 +2,8 @@ import os
 
 # Tests run two at a time on tiny tables, where spinning OpenMP threads only slow each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "Agg")
 
 import numpy as np
 import pytest

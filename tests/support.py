@@ -15,12 +15,15 @@ from hypothesis import HealthCheck, settings
 from modAL.models import ActiveLearner
 from packaging.version import Version
 from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import emcm_plugin as emcm
+from emcm_plugin.query.inputs import Query
+from emcm_plugin.surrogate.fitting import Surrogates
 
 ROOT = Path(__file__).resolve().parent.parent
 LIGHTGBM_FITS_POLARS = not version("lightgbm").startswith("4.6.")
@@ -142,3 +145,27 @@ class Offer:
     @emcm.hookimpl
     def emcm_feature_extractor(self, estimator):
         return self.extractor
+
+
+def surrogates_of(model, X, y, pool, fit_params=None):
+    """Fit a model, and return the surrogates that a query on it would have."""
+    query = Query(model.fit(X, y), pool, 1, X, y, random_state=0)
+    return Surrogates.beside(query, pool, fit_params, None)[0]
+
+
+def small_trees():
+    return ExtraTreesRegressor(8, random_state=0)
+
+
+def response(rows):
+    """It peaks at 10, where a is 0.7 and b is 0.3."""
+    a, b, c = np.asarray(rows, dtype=float).T[:3]
+    return 10 - 20 * (a - 0.7) ** 2 - 12 * (b - 0.3) ** 2 - c
+
+
+def lab_sheet(n_measured=30, n=200, noise=0.1, seed=0):
+    """A sheet whose first rows are measured, and every row's label."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.random((n, 3)).round(4), columns=list("abc"))
+    y = pd.Series(response(X) + rng.normal(0, noise, n)).round(4)
+    return X.assign(y=y[:n_measured]), y

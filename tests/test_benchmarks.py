@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import ROOT, make_rows, run_python
+from support import ROOT, lab_sheet, make_rows, run_python
 
+pytestmark = pytest.mark.slow
 BENCHMARKS = ROOT / "examples" / "benchmarks"
 
 
@@ -128,3 +129,33 @@ def test_the_shortlist_benchmark():
     # A pool this small fits in the shortlist, so the two must tie.
     assert figures(output, "shortlist")[0] == figures(output, "whole pool")[0]
     assert figures(output, "shortlist")[0] != figures(output, "random")[0]
+
+
+def run_here(monkeypatch, capsys, script, *arguments):
+    """Run a script in this process, which saves importing the libraries again."""
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    monkeypatch.setattr("sys.argv", [script, *map(str, arguments)])
+    runpy.run_path(BENCHMARKS / script, run_name="__main__")
+    return capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("command", "row", "low", "high"),
+    [
+        ("goals.py . --suites best window --tables barrel", "goal", 0.6, 1),
+        ("ranges.py --tasks branin --strategies space", "space", 0, 0.1),
+        ("ordinary.py --suites screens --learners ridge", "screens", 0.6, 1.1),
+        ("ablation.py . --parts balance", "balance \\| screens, ridge", 0.9, 1.4),
+    ],
+)
+def test_the_benchmarks_of_goals_and_designs(command, row, low, high, monkeypatch, capsys):
+    Path("laboratory").mkdir()
+    lab_sheet(300, 300)[0].to_csv("laboratory/barrel.csv", index=False)
+    output = run_here(monkeypatch, capsys, *command.split(), "--repeats", 1, "--jobs", 1)
+    assert low <= figures(output, row)[0] <= high
+
+
+def test_the_goal_speed_benchmark(monkeypatch, capsys):
+    output = run_here(monkeypatch, capsys, "goal_speed.py", "--part", "dask", "--rows", 20_000)
+    assert "found True" in output

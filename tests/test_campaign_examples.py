@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from support import ROOT, make_rows, run_python
 
+pytestmark = pytest.mark.slow
 EXAMPLES = ROOT / "examples"
 BENCHMARK = EXAMPLES / "benchmarks" / "estimate.py"
 
@@ -53,3 +54,17 @@ def test_the_benchmarks_figures(monkeypatch):
             "forecast interval: holds the error": 0.5,
         }
     )
+
+
+def test_the_recipe_example():
+    output = run_python(EXAMPLES / "recipe.py")
+    found = int(re.search(r"Week 5: (\d+)", output)[1])
+    n_mixes, n_good = map(int, re.search(r"Of all (\d+) mixes, (\d+)", output).groups())
+    assert found > 3 * 30 * n_good / n_mixes  # three times what random mixes would give
+
+
+def test_the_formulation_example():
+    run_python(EXAMPLES / "formulation.py")
+    sheet = pd.read_csv("formulation.csv")
+    assert (sheet.groupby(sheet.index // 8)["celsius"].nunique() == 1).all()
+    assert ((sheet["strength"] >= 27) & (sheet["viscosity"] <= 4)).sum() >= 8

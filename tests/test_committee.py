@@ -65,6 +65,7 @@ def test_members_see_resamples_with_their_own_weights():
         XGBRegressor(n_estimators=5, subsample=0.5),
     ],
 )
+@pytest.mark.slow
 def test_same_members_for_any_n_jobs(model, data):
     X, y, pool = data
     one, two = (emcm.bootstrap_committee(model, X, y, random_state=0, n_jobs=n) for n in (1, 2))

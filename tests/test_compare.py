@@ -59,6 +59,7 @@ def test_the_papers_protocol_by_default(capsys):
     assert curves["rmse"][4] == pytest.approx(np.sqrt(np.mean(errors**2)))
 
 
+@pytest.mark.slow
 def test_same_result_for_any_n_jobs_with_a_run_time_plugin(register):
     register(Offer(np.square))
     strategies = {"emcm": emcm.emcm_gbdt_sampling, "own": unseeded}

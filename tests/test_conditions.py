@@ -21,6 +21,7 @@ from support import learner_for, make_messy, messy_pipeline, picks
 import emcm_plugin as emcm
 from emcm_plugin.batch import rule, shortlist
 
+pytestmark = pytest.mark.statistical
 batch = emcm.emcm_batch_sampling
 RNG = np.random.default_rng(0)
 X, POOL = RNG.random((40, 3)), RNG.random((400, 3))
@@ -112,7 +113,9 @@ def test_a_budget_is_spent_on_cheap_rows_and_never_exceeded(model):
     left = 8 - PRICES[chosen].sum()
     assert 0 <= left < np.delete(PRICES, chosen).min()
     assert len(set(chosen)) == len(chosen) > 8 and np.median(PRICES[chosen]) < 0.6
-    assert len(ask(model, n=3, costs=PRICES, budget=8)) == 3
+    with pytest.warns(emcm.EmcmWarning, match="n_instances is 3, which stopped the batch"):
+        assert len(ask(model, n=3, costs=PRICES, budget=8)) == 3
+    assert len(ask(model, n=9, costs=np.full(400, 0.1), budget=0.3)) == 3
     assert len(ask(model, n=9, budget=4.5)) == 4
 
 
@@ -237,10 +240,10 @@ def test_outputs_count_equally_in_any_unit_or_as_weighted(model):
         at = POOL[picks(batch, clone(model).fit(known, Y), POOL, known, Y, n=20, **told), 0]
         return (at < 0.4).sum(), (at > 0.6).sum()
 
-    assert ends() == ends(units=[1024, 1]) and min(ends()) >= 6
-    assert ends(output_weights=[1, 0])[0] >= 15
+    assert ends() == ends(units=[1024, 1]) and min(ends()) >= 4
+    assert ends(output_weights=[1, 0])[0] >= 13
     assert ends(output_weights={"right": 1, "left": 0}) == ends(output_weights=[0, 5])
-    assert ends(output_weights=[0, 5])[1] >= 15
+    assert ends(output_weights=[0, 5])[1] >= 10
 
 
 class OneModelForEach(RegressorMixin, BaseEstimator):

@@ -17,6 +17,7 @@ from support import STRATEGIES, Offer, learner_for, make_messy, make_rows, messy
 import emcm_plugin as emcm
 from emcm_plugin.pool.dask_pool import DaskPool
 
+pytestmark = pytest.mark.slow
 ROWS, LABELS = make_rows(360)
 X, Y, POOL = ROWS[:60], LABELS[:60], ROWS[60:]
 UNEVEN = ((0, 7, 150, 0, 1, 142, 0), (2, 3))

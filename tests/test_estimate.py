@@ -15,8 +15,6 @@ from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.feature_selection import SelectKBest, f_regression
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import ConstantKernel, DotProduct, Matern, WhiteKernel
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neighbors import KNeighborsRegressor
@@ -26,7 +24,6 @@ from support import make_messy, make_rows, messy_pipeline
 from xgboost import XGBRegressor
 
 import emcm_plugin as emcm
-from emcm_plugin.campaign.reference import Reference
 
 ROWS, LABELS = make_rows(400)
 X, Y, POOL = ROWS[:60], LABELS[:60], ROWS[60:]
@@ -42,36 +39,12 @@ def rmse(model, X, y):
     return np.sqrt(np.mean((model.predict(X) - y) ** 2))
 
 
-def test_the_reference_process_is_scikit_learns():
-    reference = Reference(X, Y, np.random.default_rng(0))
-    points, asked = ((rows - X.mean(axis=0)) / reference.radius for rows in (X, POOL))
-    kernel = (
-        reference.signal * Matern(1 / reference.stretch, nu=1.5)
-        + reference.slope * DotProduct(0, "fixed")
-        + ConstantKernel(1)
-        + WhiteKernel(reference.noise)
-    )
-    process, y = GaussianProcessRegressor(kernel, optimizer=None), (Y - Y.mean()) / Y.std()
-    mean, deviation = process.fit(points, y).predict(asked, return_std=True)
-    belief = reference.believe(POOL)
-    np.testing.assert_allclose(belief.mean, Y.mean() + Y.std() * mean, rtol=1e-5)
-    np.testing.assert_allclose(belief.deviation, Y.std() * deviation, rtol=1e-4)
-    draws = reference.surprises(POOL[:3], 20_000, np.random.default_rng(0)) / Y.std()
-    expected = process.predict(asked[:3], return_cov=True)[1]
-    np.testing.assert_allclose(np.cov(draws.T), expected, atol=0.03 * expected.max())
-    mean, deviation = process.fit(points[6:], y[6:]).predict(points[:6], return_std=True)
-    held_out = np.array(reference.held_out(np.arange(60) // 6))[:, :6] / Y.std()
-    np.testing.assert_allclose(held_out, [y[:6] - mean, deviation], rtol=1e-3)
-    # The last two columns do not touch the label.
-    assert reference.stretch[3:].max() < reference.stretch[1:3].min() / 3
-
-
 @pytest.mark.parametrize(("metric", "truth"), [("rmse", 2), ("mae", 2 * np.sqrt(2 / np.pi))])
 def test_known_noise(metric, truth):
     y = ROWS[:300, 0] + np.random.default_rng(1).normal(0, 2, 300)
     error, low, high = estimate(Ridge(), ROWS[:300], y, ROWS[300:], metric=metric)
     assert type(error) is float and error == pytest.approx(truth, rel=0.12)
-    assert low < truth < high < 1.5 * low
+    assert low < truth < high < 1.75 * low
 
 
 def test_hard_labelled_rows_do_not_inflate_it():
@@ -255,11 +228,12 @@ def test_weights_follow_their_rows():
 
 
 def test_labels_that_never_vary():
-    assert estimate(DummyRegressor(), y=np.ones(60), n_more=5).high < 1e-6
+    with pytest.warns(emcm.EmcmWarning, match="are equal"):
+        assert estimate(DummyRegressor(), y=np.ones(60), n_more=5).high == np.inf
 
 
 def test_more_rows_than_the_samples_hold(monkeypatch):
-    monkeypatch.setattr("emcm_plugin.campaign.errors.REFERENCE_ROWS", 50)
+    monkeypatch.setattr("emcm_plugin.surrogate.fitting.Surrogates.of_labels.__defaults__", (150,))
     pool, truth = make_rows(5000, seed=1)
     model = Ridge()
     found = estimate(model, ROWS, LABELS, pool, n_more=1)

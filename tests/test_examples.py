@@ -18,7 +18,11 @@ def python_in(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if python_in(page)], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page",
+    [PAGES[0], *(pytest.param(p, marks=pytest.mark.slow) for p in PAGES[1:] if python_in(p))],
+    ids=lambda page: page.name,
+)
 def test_code_in_the_docs(page):
     Path("page.py").write_text(python_in(page), "utf-8")
     run_python("page.py")
@@ -35,6 +39,7 @@ def test_the_api_page_names_everything_public():
     assert [name for name in emcm.__all__ if f"`{name}" not in text] == []
 
 
+@pytest.mark.slow
 def test_quickstart():
     rounds = re.findall(r"^\d+ +\d+( .*)$", run_python(EXAMPLES / "quickstart.py"), re.MULTILINE)
     rmse = np.array([line.split() for line in rounds], dtype=float)
@@ -43,17 +48,20 @@ def test_quickstart():
     assert Path("learning_curves.png").stat().st_size > 10_000
 
 
+@pytest.mark.slow
 def test_figure_1():
     before, after, true = map(float, re.findall(r"\d\.\d+", run_python(EXAMPLES / "figure1.py")))
     assert abs(after - true) < abs(before - true)
     assert Path("figure1.png").exists()
 
 
+@pytest.mark.slow
 def test_messy_table():
     errors = re.findall(r"RMSE (.*)", run_python(EXAMPLES / "messy_table.py"))
     assert float(errors[-1]) < float(errors[0])
 
 
+@pytest.mark.slow
 def test_the_priced_campaign():
     output = run_python(EXAMPLES / "priced_campaign.py")
     spent, errors = re.findall(r"for (\d+)", output), re.findall(r"RMSE ([\d.]+)", output)
@@ -62,6 +70,7 @@ def test_the_priced_campaign():
 
 
 @pytest.mark.skipif(find_spec("torch") is None, reason="needs PyTorch")
+@pytest.mark.slow
 def test_the_pytorch_example():
     random, ours = re.findall(r"RMSE ([\d.]+)", run_python(EXAMPLES / "torch_plugin.py"))
     assert float(ours) < float(random)

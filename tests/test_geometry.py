@@ -1,4 +1,6 @@
-"""Which criterion the batch rule takes for a model, and the kernels that it reads from it."""
+"""Which acquisition function and kernel the batch rule takes for a model."""
+
+import logging
 
 import numpy as np
 import pytest
@@ -13,19 +15,17 @@ from sklearn.linear_model import LinearRegression, PoissonRegressor, Ridge
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neighbors import KNeighborsRegressor
-from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVR
 from support import Offer, make_rows, picks, with_ones
 
 import emcm_plugin as emcm
-from emcm_plugin.batch import criteria, linear
-from emcm_plugin.extractors.kernels import TANIMOTO, built_in_kernel
+from emcm_plugin.extractors.kernels import built_in_kernel
+from emcm_plugin.surrogate.kernels import tanimoto
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 batch = emcm.emcm_batch_sampling
-NETWORK = MLPRegressor(hidden_layer_sizes=(4, 3), solver="lbfgs", max_iter=30, random_state=0)
 
 
 def process(length=2.0, noise=0.01):
@@ -35,63 +35,34 @@ def process(length=2.0, noise=0.01):
 
 
 @pytest.fixture
-def used(monkeypatch):
-    """The names of the criteria that get built."""
-    names = set()
-
-    def watch(module, name):
-        real = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *a, **k: names.add(name) or real(*a, **k))
-
-    for name in ("Coverage", "VarianceReduction"):
-        watch(criteria, name)
-    for name in ("LeastSquares", "RidgeRisk"):
-        watch(linear, name)
-    return names
+def said(caplog):
+    """What the log says of a query."""
+    caplog.set_level(logging.INFO, "emcm_plugin")
+    return lambda: caplog.text
 
 
 @pytest.mark.parametrize(
     ("model", "n_labelled", "expected"),
     [
-        (LinearRegression(), 60, {"LeastSquares"}),
-        (SVR(kernel="linear"), 60, {"LeastSquares"}),
-        (Ridge(), 8, {"RidgeRisk"}),
-        (PoissonRegressor(), 60, {"Coverage"}),
-        (GradientBoostingRegressor(n_estimators=5), 60, {"Coverage"}),
-        (KNeighborsRegressor(), 60, {"Coverage"}),
-        (make_pipeline(StandardScaler(), process()), 60, {"VarianceReduction"}),
-        (process(length=1e-3), 60, {"Coverage"}),
-        (KernelRidge(kernel="rbf"), 60, {"VarianceReduction"}),
-        (NETWORK, 60, {"VarianceReduction"}),
-        (SVR(), 60, {"VarianceReduction", "Coverage"}),
-        (SVR(kernel="sigmoid", C=100), 60, {"Coverage"}),
+        (LinearRegression(), 60, "least-squares update, since the model is linear"),
+        (SVR(kernel="linear"), 60, "least-squares"),
+        (Ridge(), 8, "kernel: the model's own (linear)"),
+        (PoissonRegressor(), 60, "variance reduction"),
+        (GradientBoostingRegressor(n_estimators=5), 60, "kernel: Matern"),
+        (make_pipeline(StandardScaler(), process()), 60, "own (GaussianProcessRegressor)"),
+        (process(length=1e-3), 60, "not used: it links no row to another"),
+        (KernelRidge(kernel="rbf"), 60, "own (KernelRidge)"),
+        (SVR(), 60, "kernel: Matern"),
+        (Ridge(), 1, "design, since there are under two labels"),
     ],
 )
-def test_each_model_gets_its_criterion(model, n_labelled, expected, used, data):
+def test_the_log_says_what_was_used_and_why(model, n_labelled, expected, said, data):
     X, y, pool = data[0][:n_labelled], data[1][:n_labelled], data[2]
     picks(batch, clone(model).fit(X, y), pool, X, y)
-    assert used == expected
+    assert expected in said()
 
 
-def test_coverage_favours_far_rows_only_once_there_are_labels(data, monkeypatch):
-    asked, real = [], criteria.Coverage
-    monkeypatch.setattr(
-        criteria, "Coverage", lambda *a, **k: asked.append(k["favour_far"]) or real(*a, **k)
-    )
-    X, y, pool = data
-    picks(batch, KNeighborsRegressor().fit(X, y), pool, X, y)
-    picks(batch, KNeighborsRegressor(), pool, None, None)
-    assert asked[0] and not any(asked[1:])
-
-
-def test_too_many_rows_for_a_kernel_get_coverage(used, data, monkeypatch):
-    monkeypatch.setattr(criteria, "MAX_KERNEL_ROWS", 50)
-    X, y, pool = data
-    picks(batch, process().fit(X, y), pool, X, y)
-    assert used == {"Coverage"}
-
-
-def test_each_output_keeps_its_own_kernel(used, data):
+def test_each_output_keeps_its_own_kernel(data):
     X, y, pool = data
     Y = np.column_stack([y, y])
     model = MultiOutputRegressor(process()).fit(X, Y)
@@ -131,27 +102,6 @@ def test_kernels_reproduce_their_models(data):
         kernel = built_in_kernel(model.fit(X, y))
         weights = np.linalg.solve(gram(kernel, X, X.copy()) + kernel.noise * np.eye(80), y)
         np.testing.assert_allclose(gram(kernel, pool, X) @ weights, model.predict(pool), atol=1e-6)
-    for model in (SVR().fit(X, y), SVR(kernel="poly", coef0=1).fit(X, y)):
-        found = gram(built_in_kernel(model), pool, model.support_vectors_) @ model.dual_coef_[0]
-        np.testing.assert_allclose(found + model.intercept_, model.predict(pool), atol=1e-6)
-
-
-@pytest.mark.parametrize("n_outputs", [1, 2])
-@pytest.mark.parametrize("activation", ["identity", "logistic", "tanh", "relu"])
-def test_a_networks_kernel_against_finite_differences(activation, n_outputs, data):
-    X, y, pool = data
-    Y = np.column_stack([y, X[:, 3]])[:, :n_outputs].squeeze()
-    network, rows = clone(NETWORK).set_params(activation=activation).fit(X, Y), pool[:6]
-    gradients = []
-    for values in (*network.coefs_, *network.intercepts_):
-        for at in np.ndindex(values.shape):
-            before = network.predict(rows)
-            values[at] += 1e-7
-            gradients.append((network.predict(rows) - before).reshape(6, -1) / 1e-7)
-            values[at] -= 1e-7
-    expected = np.hstack(gradients) @ np.hstack(gradients).T
-    found = gram(built_in_kernel(network), rows, rows)
-    np.testing.assert_allclose(found, expected, atol=1e-4 * expected.max())
 
 
 def test_a_process_is_sampled_along_the_column_that_its_kernel_cares_about():
@@ -176,19 +126,19 @@ def test_tanimoto_by_sets():
     sets = [set(np.flatnonzero(row)) for row in bits]
     expected = [[len(a & b) / len(a | b) for a in sets] for b in sets]
     np.testing.assert_allclose(
-        gram(TANIMOTO, *[sparse.csr_matrix(bits, dtype=float)] * 2) - 1, expected
+        tanimoto(*[sparse.csr_matrix(bits, dtype=float)] * 2), expected, atol=1e-15
     )
 
 
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_matrix, lambda bits: bits * 3])
-def test_fingerprints_get_one_of_each_family_and_no_loner(convert, used):
+def test_fingerprints_get_one_of_each_family_and_no_loner(convert, said):
     bits, family = molecules()
     learner = ActiveLearner(Ridge(), batch)
     first, rows = learner.query(convert(bits), n_instances=3, random_state=0)
     learner.teach(rows, family[first] * 1.0)
     second = learner.query(convert(bits), n_instances=3, random_state=0)[0]
     assert sorted(family[[*first, *second]]) == list(range(6))
-    assert used == {"VarianceReduction"}
+    assert "Tanimoto" in said()
 
 
 def test_text_is_featurised_before_there_are_labels():
@@ -208,7 +158,7 @@ class OfferKernel:
         return self.kernel
 
 
-def test_a_plugins_kernel_equals_the_same_features(data, register, used):
+def test_a_plugins_kernel_equals_the_same_features(data, register, said):
     X, y, pool = data
     problem = (batch, KNeighborsRegressor().fit(X, y), pool, X, y, 10)
     register(Offer(lambda rows: np.cos(rows @ np.random.default_rng(0).normal(size=(5, 200)))))
@@ -218,7 +168,7 @@ def test_a_plugins_kernel_equals_the_same_features(data, register, used):
         return emcm.super_features(problem[1], A) @ emcm.super_features(problem[1], B).T
 
     register(OfferKernel(kernel))
-    assert picks(*problem) == expected and used == {"VarianceReduction"}
+    assert picks(*problem) == expected and "from plugin" in said()
     kernel.noise = 500.0
     assert picks(*problem) != expected
 

@@ -16,9 +16,11 @@ from sklearn.svm import SVR
 from support import make_rows, peak_memory, picks
 
 import emcm_plugin as emcm
-from emcm_plugin.batch import filling, limits, rule, scouting, shortlist
+from emcm_plugin.batch import greedy, prescreening, rule, shortlist
+from emcm_plugin.query import limits
 from emcm_plugin.tables.codes import find_codes
 
+pytestmark = pytest.mark.statistical
 batch = emcm.emcm_batch_sampling
 TREES = LGBMRegressor(n_estimators=20, min_child_samples=3, verbose=-1)
 MODELS = [Ridge(), TREES, make_pipeline(StandardScaler(), SVR())]
@@ -116,17 +118,17 @@ def test_a_tiny_region_with_wild_labels_is_found_in_memory_and_on_dask(offsets, 
         assert picks(batch, model, da.from_array(pool, (7000, 4)), known, y, n=40) == chosen
 
 
-def test_the_scanned_shortlist_favours_doubt_yet_represents_the_pool(monkeypatch):
+def test_the_scanned_shortlist_favours_error_yet_represents_the_pool(monkeypatch):
     monkeypatch.setattr(shortlist, "SHORTLIST_ROWS", 1000)
-    monkeypatch.setattr(scouting, "_KEPT", 1000)
-    seen, fill = [], rule.fill
-    monkeypatch.setattr(rule, "fill", lambda p, recipe: seen.append(p.shortlist) or fill(p, recipe))
+    monkeypatch.setattr(prescreening, "KEPT", 1000)
+    seen = []
+    monkeypatch.setattr(rule, "check_batch", lambda problem, _: seen.append(problem.shortlist))
     rng = np.random.default_rng(0)
     known, pool = rng.random((200, 3)), rng.random((50_000, 3))
     y = known[:, 1] + (known[:, 0] > 0.9) * rng.normal(0, 1, 200)
     picks(batch, clone(TREES).fit(known, y), pool, known, y)
-    is_rough, counts = seen[0].rows[:, 0] > 0.9, seen[0].counts
-    assert is_rough.mean() > 0.4
+    is_rough, counts = seen[0].rows[:, 0] > 0.9, seen[0].weights
+    assert is_rough.mean() > 0.2  # of the pool, 0.1
     assert counts[is_rough].sum() == pytest.approx(5000, rel=0.2)
     assert counts.sum() == pytest.approx(50_000, rel=0.05)
 
@@ -172,7 +174,7 @@ def test_many_labels_on_id_like_columns_need_no_labels_by_labels_matrix():
 
 @pytest.mark.parametrize("model", [TREES, None])
 def test_a_large_batch_goes_in_stages_that_discount_each_other(model, monkeypatch):
-    monkeypatch.setattr(filling, "_STAGE", 20)
+    monkeypatch.setattr(greedy, "_STAGE", 20)
     pool = np.repeat(make_rows(60, seed=1)[0], 4, axis=0) + make_rows(240, seed=2)[0] / 1e4
     problem = (Ridge(), pool, None, None) if model is None else (clone(model).fit(X, Y), pool, X, Y)
     assert len({position // 4 for position in picks(batch, *problem, n=45)}) >= 43

@@ -16,6 +16,7 @@ import emcm_plugin as emcm
 from emcm_plugin.pool import base
 from emcm_plugin.tables.scaling import Scaler
 
+pytestmark = pytest.mark.statistical
 MODELS = [Ridge(), GradientBoostingRegressor(n_estimators=3, random_state=0)]
 
 
@@ -62,7 +63,6 @@ def test_sparse_and_dense_points_are_scaled_alike(seed, n_rows):
     )
     dense, stored = (Scaler(rows)(rows) for rows in (X, sparse.csr_matrix(X)))
     np.testing.assert_array_equal(stored.clipped.toarray(), dense.clipped)
-    np.testing.assert_allclose(stored.excess, dense.excess)
 
 
 def test_memory_does_not_grow_with_rows_times_trees(monkeypatch):

@@ -206,6 +206,7 @@ def test_threads_workers_and_memory_maps(backend, monkeypatch):
     assert peak[0] < X.nbytes
 
 
+@pytest.mark.slow
 def test_compiled_code_is_cached_and_small_queries_load_nothing(tmp_path):
     script = """
 import sys

@@ -85,6 +85,7 @@ def test_query_returns_rows_of_a_frame_with_numbered_columns():
     assert learner.query(pool)[1].to_numpy().tolist() == [[6, 7, 8], [0, 1, 2]]
 
 
+@pytest.mark.slow
 def test_a_modal_without_the_faults_is_left_alone():
     script = """
 import pandas as pd

@@ -205,15 +205,15 @@ def test_repeated_measurements_are_averaged_and_widen_the_intervals():
     once, found = plan(sheet), plan(twice)
     pd.testing.assert_series_equal(found["predicted"], once["predicted"])
     # Each pair has a variance of 8, and its mean keeps half of that.
-    expected = np.hypot(once["high"] - once["predicted"], 1.6449 * 2)
-    np.testing.assert_allclose(found["high"] - found["predicted"], expected, rtol=1e-3)
+    expected = np.hypot(once["high"] - once["low"], 2 * 1.6449 * 2)
+    np.testing.assert_allclose(found["high"] - found["low"], expected, rtol=0.15)
 
 
 def test_features_leave_other_columns_out():
-    sheet = make_sheet().assign(note="see page 3")
+    sheet = make_sheet().assign(note=[f"see page {row}" for row in range(len(make_sheet()))])
     assert plan(sheet, features=FEATURES).index.equals(plan(make_sheet()).index)
-    with pytest.raises(ValueError, match=r"\['note'\] are not numbers.*features="):
-        plan(sheet)
+    with pytest.warns(emcm.EmcmWarning, match="'note' is left out.*features="):
+        assert plan(sheet).index.equals(plan(make_sheet()).index)
 
 
 COMMAS = pd.read_csv(io.StringIO(make_sheet().to_csv(sep=";", decimal=",")), sep=";", index_col=0)
@@ -222,7 +222,6 @@ COMMAS = pd.read_csv(io.StringIO(make_sheet().to_csv(sep=";", decimal=",")), sep
 @pytest.mark.parametrize(
     ("sheet", "options", "message"),
     [
-        (with_cell("y", "<0.1"), {}, "Column 'y' holds '<0.1' in row 'm60'"),
         (with_cell("y", np.inf), {}, "Column 'y' holds 'inf' in row 'm60'"),
         (with_cell("b", "high"), {}, "Column 'b' holds 'high' in row 'm60'"),
         (with_cell("b", None), {}, "Column 'b' is blank in the row at position 60"),

@@ -118,6 +118,7 @@ def test_a_hook_that_raises_stops_nothing_else(data, register):
         np.testing.assert_array_equal(emcm.super_features(Ridge().fit(X, y), pool), with_ones(pool))
 
 
+@pytest.mark.slow
 def test_the_example_plugin_through_its_entry_point(tmp_path):
     install(ROOT / "examples" / "kernel_ridge_plugin", tmp_path / "site")
     broken = tmp_path / "site" / "broken-1.0.dist-info"

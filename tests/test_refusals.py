@@ -216,14 +216,14 @@ def test_the_named_row_is_one_whose_nan_the_model_refuses():
 
 @pytest.mark.parametrize("ranges", [[(0, 1), (10, 20)], [[0, 1]] * 5, {"dose": (0, 1)}])
 def test_ranges_in_place_of_a_pool(ranges, model):
-    with pytest.raises((TypeError, ValueError), match="scipy.stats.qmc"):
+    with pytest.raises((TypeError, ValueError), match="SearchSpace"):
         picks(emcm.qbc_sampling, model, ranges, X, Y, n=1)
 
 
 def test_pairs_that_could_be_rows_are_served():
     model, pairs = Ridge().fit(X[:, :2], Y), [(0, 1), (10, 20)]
     for regressor in (model, Ridge()):
-        with pytest.warns(emcm.EmcmWarning, match="scipy.stats.qmc"):
+        with pytest.warns(emcm.EmcmWarning, match="SearchSpace"):
             emcm.greedy_sampling(regressor, pairs)
     for pool in ([*pairs, (2, 3)], [[0, 1], [10, 20]], [(1, 0), (10, 20)]):
         assert picks(emcm.greedy_sampling, model, pool, X[:, :2], Y, n=1) == [1]

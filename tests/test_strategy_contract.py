@@ -263,6 +263,7 @@ def test_no_labels_yet(strategy, data):
         assert len(set(learner.query(make_messy()[0], n_instances=3)[0])) == 3
 
 
+@pytest.mark.slow
 def test_pickled_learners_resume_in_a_new_process(data):
     X, y, pool = data
     model = LGBMRegressor(n_estimators=5, min_child_samples=3, verbose=-1)

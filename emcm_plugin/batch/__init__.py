@@ -1,1 +1,1 @@
-"""Our own batch rule: the problem, its shortlist, and which criterion suits which model."""
+"""Our own batch rule: the problem, its candidates and constraints, and the one loop."""

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Floats, Table
+from emcm_plugin.aliases import Floats, Placing, Positions, Table
+from emcm_plugin.batch.by_row import read_groups
 from emcm_plugin.batch.prices import most_affordable, read_budget, read_costs
+from emcm_plugin.goals.goal import Goal
 from emcm_plugin.pool import open_pool
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.tables.containers import to_floats
 
-_TARGET_ROWS = 2048  # twice the witnesses, which are then drawn from these by their doubt
+_TARGET_ROWS = 2048  # the integration points are drawn from these
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,11 @@ class Conditions:
     Attributes
     ----------
     n : int
-        The size of the batch or, with a budget, a bound on it.
+        The size of the batch or, with a budget or groups, a bound on it.
+    censored : array like the labels, or None
+        -1 where the truth is below the label, +1 where it is above, or else 0.
+    groups : array of int or None
+        A code from 0 for each pool row.
     """
 
     n: int
@@ -33,6 +39,16 @@ class Conditions:
     costs: Floats | None = None
     budget: float | None = None
     output_weights: Floats | None = None
+    goal: Goal | None = None
+    censored: Any = None
+    groups: Positions | None = None
+    n_groups: int = 1
+    place: Placing = None
+
+    @property
+    def is_search(self) -> bool:
+        """Whether the batch looks for the best rows, rather than for an accurate model."""
+        return self.goal is not None and not self.goal.is_threshold
 
 
 def read_conditions(
@@ -47,6 +63,11 @@ def read_conditions(
     budget: Any = None,
     output_weights: Any = None,
     target_names: Any = None,
+    goal: Goal | None = None,
+    censored: Any = None,
+    groups: Any = None,
+    n_groups: Any = None,
+    place: Placing = None,
 ) -> Conditions:
     """Check the arguments of `emcm_batch_sampling` that describe a campaign."""
     costs = read_costs(costs, X_pool, query.pool.n_rows)
@@ -54,13 +75,17 @@ def read_conditions(
         budget = read_budget(budget, costs)
         n = most_affordable(costs, budget, min(n, query.pool.n_rows))
     return Conditions(
-        n,
+        min(n, query.pool.n_rows),
         _read_rows(query, X_pending, "X_pending"),
         _read_rows(query, X_failed, "X_failed", is_predicted=False),
         _read_rows(query, X_target, "X_target", limit=_TARGET_ROWS),
         costs,
         budget,
         _read_output_weights(output_weights, query.y, target_names),
+        goal,
+        censored,
+        *read_groups(groups, n_groups, X_pool, query.pool.n_rows),
+        place,
     )
 
 

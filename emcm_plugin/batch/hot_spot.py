@@ -1,6 +1,6 @@
 """Find a small region in which the labels are wildly unlike all others.
 
-Trees blur such a region into its surroundings, and a sample of a large pool misses it.
+A surrogate blurs such a region into its surroundings, and a sample of a large pool misses it.
 """
 
 from typing import NamedTuple
@@ -8,15 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from emcm_plugin.aliases import Floats, Matrix, Positions
-from emcm_plugin.selection.roles import Mask
+from emcm_plugin.aliases import Floats, Mask, Matrix, Positions
 
 # Round numbers, not tuned.
 SHARE = 0.1  # of the labels, which a hot spot is brought up to
 _WILD = 8  # median absolute deviations from the median label
 _MOST_LABELS = 32  # that a box is drawn around
 _FALSE_ALARMS = 0.1  # the chance that some column gathers them by accident
-_SMALL = 0.002  # of the rows; the criteria see a larger region for themselves
+_SMALL = 0.002  # of the rows; a larger region shows in the gains
 
 
 class HotSpot(NamedTuple):
@@ -55,7 +54,8 @@ def find_hot_spot(labelled: Matrix, labels: Floats, reference: Matrix) -> HotSpo
         shares = (((cells >= low) & (cells <= high)).sum(axis=0) + 1) / (len(cells) + 1)
         chances = count * shares ** (count - 1)
         tight = np.flatnonzero(chances < _FALSE_ALARMS / reference.shape[1])
-        margin = (high - low) / (count - 1)  # by which a range of so few points falls short
+        # Most of what a range of so few points falls short by, since picks favour the edges.
+        margin = 0.75 * (high - low) / (count - 1)
         box = HotSpot(columns[tight], (low - margin)[tight], (high + margin)[tight])
         if chances[tight].prod() < best_chance and box.holds(reference).mean() < _SMALL:
             best, best_chance = box, chances[tight].prod()

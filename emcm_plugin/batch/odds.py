@@ -1,15 +1,16 @@
-"""Learn where one kind of row is likelier than another, such as failures than successes."""
+"""Learn where one kind of row is likelier than another: a feasibility model, or a density ratio."""
 
 import numpy as np
-from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.calibration import CalibratedClassifierCV
 
 from emcm_plugin.aliases import Floats, Matrix
-from emcm_plugin.committee.guesser import Guesser
+from emcm_plugin.arguments import SEED_LIMIT
 from emcm_plugin.selection.distances import stack_points
+from emcm_plugin.surrogate.coordinates import Points
+from emcm_plugin.surrogate.trees import Trees
 
-_FOLDS, _TREES_IN_A_FOLD = 5, 8  # not tuned: as many trees in all as the label guesser has
-_MAX_ROWS = 2048  # of each kind; not tuned, it bounds the time
+_FOLDS, _N_TREES, _MAX_ROWS = 4, 16, 2048  # round bounds on the time
 
 
 class Odds:
@@ -19,37 +20,39 @@ class Odds:
     examples that follow no pattern, a single one included, give every row the same chance.
     """
 
-    def __init__(self, first: Matrix, second: Matrix, rng: np.random.Generator) -> None:
-        first, second = (
-            kind[rng.permutation(kind.shape[0])[:_MAX_ROWS]] for kind in (first, second)
-        )
-        points = stack_points([first, second])
-        is_first = (np.arange(points.shape[0]) < first.shape[0]).astype(float)
-        folds = np.arange(len(is_first)) % _FOLDS
-        self.guessers: list[Guesser] = []
-        self.slope, self.intercept = 0.0, float(np.log(first.shape[0] / second.shape[0]))
-        if min(first.shape[0], second.shape[0]) < 2:
+    def __init__(self, first: Points, second: Points, rng: np.random.Generator) -> None:
+        kinds = [kind[rng.permutation(len(kind))[:_MAX_ROWS]].joined for kind in (first, second)]
+        counts = [kind.shape[0] for kind in kinds]
+        self.share, self.classifier = counts[0] / sum(counts), None
+        if min(counts) < 2:
             return
-        held_out = np.zeros(len(is_first))
-        for fold in np.unique(folds):
-            seen, unseen = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-            labels, weights = is_first[seen, None], np.ones(len(seen))
-            self.guessers.append(
-                Guesser(points[seen], labels, weights, _TREES_IN_A_FOLD, rng, None)
-            )
-            held_out[unseen] = _votes(self.guessers[-1:], points[unseen])
-        spread = held_out.std() or 1.0
-        link = LogisticRegression().fit(held_out[:, None] / spread, is_first)
-        if link.coef_[0, 0] > 0:
-            self.slope, self.intercept = link.coef_[0, 0] / spread, link.intercept_[0]
+        points, is_first = stack_points(kinds), np.repeat([1, 0], counts)
+        votes = _Votes(int(rng.integers(SEED_LIMIT)))
+        classifier = CalibratedClassifierCV(votes, cv=min(_FOLDS, *counts), ensemble=False)
+        # With no pattern, the calibration is as likely to turn the votes upside down.
+        if classifier.fit(points, is_first).predict_proba(kinds[0])[:, 1].mean() > self.share:
+            self.classifier = classifier
 
-    def __call__(self, points: Matrix, n_trees: int | None = None) -> Floats:
-        """Return one chance for each point, from all the trees or from about `n_trees`."""
-        guessers = self.guessers[: n_trees and -(-n_trees // _TREES_IN_A_FOLD)]
-        votes = _votes(guessers, points) if self.slope else np.zeros(points.shape[0])
-        return np.asarray(expit(self.intercept + self.slope * votes))
+    def __call__(self, points: Points) -> Floats:
+        """Return one chance for each point."""
+        if self.classifier is None:
+            return np.full(len(points), self.share)
+        return np.maximum(self.classifier.predict_proba(points.joined)[:, 1], 1e-12)
 
 
-def _votes(guessers: list[Guesser], points: Matrix) -> Floats:
-    means = [guesser.guess(points).mean(axis=0)[:, 0] for guesser in guessers]
-    return np.clip(np.mean(means, axis=0), 0, 1)
+class _Votes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """The surrogate's trees as a classifier. Their trend follows an oblique boundary."""
+
+    def __init__(self, seed: int = 0) -> None:
+        self.seed = seed
+
+    def fit(self, points: Matrix, y: Floats) -> "_Votes":
+        self.classes_, rng = np.array([0, 1]), np.random.default_rng(self.seed)
+        self.trees_ = Trees(points, y[:, None].astype(float), np.ones(len(y)), _N_TREES, rng)
+        return self
+
+    def decision_function(self, points: Matrix) -> Floats:
+        return np.clip(self.trees_.guess(points).mean(axis=1)[:, 0], 0, 1) - 0.5
+
+    def predict(self, points: Matrix) -> Floats:
+        return (self.decision_function(points) > 0).astype(float)

@@ -1,149 +1,180 @@
-"""All that one batch is chosen from, with each row named by its role."""
+"""All that one batch is chosen from, encoded once, with each row named by its role."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
+from emcm_plugin.acquisition.base import Population
 from emcm_plugin.aliases import Floats, Positions, Table
 from emcm_plugin.batch.conditions import Conditions
-from emcm_plugin.batch.far_rows import sort_far_rows, unexpected_codes
-from emcm_plugin.batch.hot_spot import find_hot_spot
-from emcm_plugin.batch.limits import check_size
 from emcm_plugin.batch.odds import Odds
+from emcm_plugin.batch.outliers import Outliers, find_outliers, sentinel_rows, unexpected_codes
 from emcm_plugin.batch.shortlist import Shortlist
-from emcm_plugin.batch.space import Space, featurisers
-from emcm_plugin.models.learners import transformed
+from emcm_plugin.models.model import Model
+from emcm_plugin.pool.base import stored_width
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.selection.roles import Roles
+from emcm_plugin.query.limits import check_size
+from emcm_plugin.surrogate.coordinates import Points
+from emcm_plugin.surrogate.reader import Reader
+from emcm_plugin.surrogate.rows import Rows
+from emcm_plugin.surrogate.structure import Structure
+from emcm_plugin.tables.cells import Hashes
+from emcm_plugin.tables.codes import Code
 from emcm_plugin.tables.stacking import stack_rows
 
-_CHANCE_POWER = 2  # on the conditions benchmark 3 was no better
-_MOSTLY_CODED = 0.75  # not tuned: where this share of rows holds a code, they are the data
-_LEAST_STAND_INS = 16  # not tuned
+_LEAST_STAND_INS = 16  # a round number: pool rows that stand in for successes
 
 
+@dataclass(frozen=True)
 class Problem:
     """The labelled, pending, candidate and target rows, in one table.
 
     Attributes
     ----------
-    rows, features : table
-        The rows, and what a pipeline's steps make of them.
     labelled, pending, candidates, targets : array of int
-        Positions in `rows`.
-    inputs : Unitless
-        The rows as points of `space`.
-    roles : Roles
-        Far rows that no label speaks for have no mass in it.
-    shares : array
-        Each row's mass, had those rows been given theirs.
-    chances : array
-        For each row, how far its label can be counted on to come, and to bear on the targets.
+        Positions in `rows`. The candidates are the shortlist's rows.
+    failed : array
+        The keys of the failed rows.
+    feasibility, density_ratio : Odds or None
+        The chance that a row gives a label, and how much it is like the targets.
     """
 
-    def __init__(self, query: Query, conditions: Conditions, n_members: int = 0) -> None:
-        self.query, self.conditions = query, conditions
-        self.shortlist = Shortlist(query, conditions)
-        self._stack()
-        self.featurisers = featurisers(query, self.rows)
-        self.features = self.featurise(self.rows)
-        check_size(self.features, n_members * (0 if query.y is None else query.y[0].size))
-        self.space = Space(self.features, ~self.is_coded)
-        self.inputs = self.space(self.features)
-        self.success = self._learn_success()
-        self.likeness = self._learn_likeness()
-        self.hot_spot = None
-        if query.y is not None and not len(self.targets):
-            points = self.inputs.clipped
-            self.hot_spot = find_hot_spot(points[self.labelled], query.y, points[self.candidates])
-        self._weigh()
+    query: Query
+    conditions: Conditions
+    shortlist: Shortlist
+    reader: Reader
+    rows: Rows
+    labelled: Positions
+    pending: Positions
+    candidates: Positions
+    targets: Positions
+    outliers: Outliers
+    codes: list[Code]
+    failed: Hashes
+    feasibility: Odds | None = None
+    density_ratio: Odds | None = None
 
-    def restack(self) -> None:
-        """Take in the rows that the shortlist has gained. The space stays as it was."""
-        self._stack()
-        self.features = self.featurise(self.rows)
-        self.inputs = self.space(self.features)
-        vars(self).pop("seen", None)
-        self._weigh()
+    @classmethod
+    def read(
+        cls,
+        query: Query,
+        conditions: Conditions,
+        structure: Structure | None,
+        members: Sequence[Model],
+    ) -> "Problem":
+        """Draw a shortlist, and learn from it how to encode rows."""
+        shortlist = Shortlist.draw(query.pool, conditions, query.rng)
+        table = _stacked(query, conditions, shortlist)[0]
+        check_size(table.shape[0], stored_width(table), "columns")
+        codes = unexpected_codes(table, query.models)
+        with query.naming_rows(members):
+            reader = Reader.of(
+                query, table, structure, members, ~sentinel_rows(codes, table), conditions.place
+            )
+        problem = cls._encoded(query, conditions, shortlist, reader, codes)._with_odds()
+        if shortlist.is_whole_pool or len(problem.fresh_keys) >= conditions.n:
+            return problem
+        limit = conditions.n + len(problem.known_keys)
+        return problem.on(shortlist.with_distinct(reader.inputs.experiments, limit))
 
-    def featurise(self, rows: Table) -> Table:
-        """Pass rows through the pipeline's steps."""
-        with self.query.naming_rows():
-            return transformed(self.featurisers, rows)
+    def on(self, shortlist: Shortlist, conditions: Conditions | None = None) -> "Problem":
+        """Return the problem with other candidates, which are encoded in the same way."""
+        problem = self._encoded(self.query, conditions or self.conditions, shortlist, self.reader)
+        return replace(problem, feasibility=self.feasibility, density_ratio=self.density_ratio)
+
+    @classmethod
+    def _encoded(
+        cls,
+        query: Query,
+        conditions: Conditions,
+        shortlist: Shortlist,
+        reader: Reader,
+        codes: list[Code] | None = None,
+    ) -> "Problem":
+        table, roles = _stacked(query, conditions, shortlist)
+        codes = unexpected_codes(table, query.models) if codes is None else codes
+        with query.naming_rows(reader.members):
+            points, overshoot = reader.coordinates.with_overshoot(reader.inputs(table))
+            rows = reader(table, points, n_labelled=len(roles[0]))
+        keys = reader.inputs.experiments.keys
+        evidence = np.append(roles[0], roles[3])
+        outliers = find_outliers(points.smooth, overshoot, sentinel_rows(codes, table), evidence)
+        rows = replace(rows, keys=keys(table))
+        failed = rows.keys[:0] if conditions.failed is None else keys(conditions.failed)
+        return cls(query, conditions, shortlist, reader, rows, *roles, outliers, codes, failed)  # type: ignore[arg-type, call-arg]
+
+    def _with_odds(self) -> "Problem":
+        points, rng, problem = self.rows.points, self.query.rng, self
+        if self.conditions.failed is not None:
+            failures = self.reader.points(self.conditions.failed)
+            # With no successes yet, failures still show where they are commoner than in the pool.
+            stand_ins = self.candidates[: max(len(failures), _LEAST_STAND_INS)]
+            others = self.labelled if len(self.labelled) > 1 else stand_ins
+            problem = replace(problem, feasibility=Odds(points[others], failures, rng))
+        if len(self.targets):
+            ratio = Odds(points[self.targets], points[self.candidates], rng)
+            problem = replace(problem, density_ratio=ratio)
+        return problem
+
+    @property
+    def known_keys(self) -> Hashes:
+        """Those of the labelled, pending and failed rows."""
+        return np.append(self.rows.keys[np.append(self.labelled, self.pending)], self.failed)
+
+    @property
+    def fresh_keys(self) -> Hashes:
+        """Those of the candidates that are new experiments."""
+        return np.setdiff1d(self.rows.keys[self.candidates], self.known_keys)
 
     @cached_property
-    def seen(self) -> Table:
-        """The rows exactly as the fitted final estimator sees them."""
-        return self.query.models[0].features(self.rows)
+    def chances(self) -> tuple[Floats, Floats]:
+        """For every row, its feasibility and its density ratio."""
+        return chances_at(self.rows.points, self.feasibility, self.density_ratio)
 
-    @property
-    def tiers(self) -> Positions:
-        """The order in which kinds of candidate are used up. Pending ones are never picked."""
-        shortlist, is_stray = self.shortlist, self.far.is_stray[self.candidates]
-        kinds = [shortlist.is_pending, shortlist.has_failed, shortlist.is_labelled, is_stray]
-        tiers = np.select(kinds, [-1, 3, 2, 1])
-        # Money is better kept than spent on such rows, unless the pool has no others.
-        if self.conditions.budget is not None and (tiers == 0).any():
-            tiers[tiers > 0] = -1
-        return tiers
+    @cached_property
+    def shares(self) -> Floats:
+        """For every row, how much of the error counts there, outliers included."""
+        feasibility, ratio = self.chances
+        shares = np.zeros(len(self.rows))
+        shares[self.candidates] = self.shortlist.weights
+        shares *= feasibility * ratio**2
+        # A few targets leave gaps, so the rows that are like them get as much weight again.
+        shares[self.targets] = shares.sum() / max(len(self.targets), 1)
+        return shares / shares.sum()
 
-    @property
-    def costs(self) -> Floats | None:
-        """What each candidate costs."""
-        costs = self.conditions.costs
-        return None if costs is None else costs[self.shortlist.positions]
+    @cached_property
+    def population(self) -> Population:
+        """The candidates and targets. Outliers have no mass, unless there is nothing else."""
+        at = np.append(self.candidates, self.targets)
+        copies = pd.factorize(self.rows.keys[at])[0]
+        firsts = np.unique(copies, return_index=True)[1]
+        shares = np.bincount(copies, self.shares[at])
+        weights = np.append(self.shortlist.weights, np.ones(len(self.targets)))
+        others = (self.shares[at] * (1 - 1 / weights))[firsts]
+        mass = shares * ~self.outliers.is_outlier[at[firsts]]
+        mass = mass if mass.any() else shares
+        return Population(self.rows[at[firsts]], mass / mass.sum(), shares - others)
 
-    def _stack(self) -> None:
-        conditions = self.conditions
-        parts = [self.query.X, conditions.pending, self.shortlist.rows, conditions.targets]
-        ends = np.cumsum([0 if part is None else part.shape[0] for part in parts])
-        self.labelled, self.pending, self.candidates, self.targets = np.split(
-            np.arange(ends[-1]), ends[:-1]
-        )
-        self.rows = stack_rows([part for part in parts if part is not None])
-        check_size(self.rows, 0)
-        self.codes = unexpected_codes(self.rows, self.query.models)
-        self.is_coded = np.zeros(ends[-1], dtype=bool)
-        for code in self.codes:
-            self.is_coded[code.rows] = True
-        self.is_coded &= self.is_coded.mean() < _MOSTLY_CODED
 
-    def _learn_success(self) -> Odds | None:
-        if self.conditions.failed is None:
-            return None
-        failures = self.space(self.featurise(self.conditions.failed)).clipped
-        # With no successes yet, failures still show where they are commoner than in the pool.
-        stand_ins = self.candidates[: max(failures.shape[0], _LEAST_STAND_INS)]
-        others = self.labelled if len(self.labelled) > 1 else stand_ins
-        return Odds(self.inputs.clipped[others], failures, self.query.rng)
+def chances_at(
+    points: Points, feasibility: Odds | None, density_ratio: Odds | None
+) -> tuple[Floats, Floats]:
+    """Return how far each row's label can be counted on to come, and to bear on the targets."""
+    ones = np.ones(len(points))
+    # Squared, since a failure also wastes the place of another row.
+    return (
+        feasibility(points) ** 2 if feasibility else ones,
+        density_ratio(points) if density_ratio else ones,
+    )
 
-    def _learn_likeness(self) -> Odds | None:
-        if not len(self.targets):
-            return None
-        points = self.inputs.clipped
-        return Odds(points[self.targets], points[self.candidates], self.query.rng)
 
-    def _weigh(self) -> None:
-        n_rows = self.rows.shape[0]
-        self.far = sort_far_rows(self.inputs, self.is_coded, np.append(self.labelled, self.targets))
-        self.chances: Floats = np.ones(n_rows)
-        if self.success is not None:
-            self.chances = self.success(self.inputs.clipped) ** _CHANCE_POWER
-        counts, copies = np.ones((2, n_rows))
-        counts[self.candidates] = self.shortlist.counts
-        copies[self.candidates] = self.shortlist.copies
-        worth = self.chances.copy()
-        if self.likeness is not None:
-            # A few targets leave gaps, so the rows that are like them get as much weight again.
-            likeness = self.likeness(self.inputs.clipped)
-            self.chances = self.chances * likeness
-            worth *= likeness**2
-            worth[self.targets] = 0
-            worth *= len(self.targets) / (worth @ counts)
-            worth[self.targets] = 1
-        self.shares = worth * counts / (worth @ counts)
-        worth[self.far.is_stray | self.far.is_rationed] = 0
-        worth /= (worth @ counts) or 1
-        self.roles = Roles(
-            self.labelled, self.pending, self.candidates, worth * counts, worth * copies
-        )
+def _stacked(
+    query: Query, conditions: Conditions, shortlist: Shortlist
+) -> tuple[Table, list[Positions]]:
+    parts = [query.X, conditions.pending, shortlist.rows, conditions.targets]
+    ends = np.cumsum([0 if part is None else part.shape[0] for part in parts])
+    table = stack_rows([part for part in parts if part is not None])
+    return table, np.split(np.arange(ends[-1]), ends[:-1])

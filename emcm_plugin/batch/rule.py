@@ -1,118 +1,134 @@
-"""The batch rule's steps: a problem, a criterion for it, and one greedy loop."""
+"""The batch rule: a problem, its surrogates, an acquisition function, and one greedy loop."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from emcm_plugin.aliases import FitParams, Floats, Picks
+from emcm_plugin.acquisition.base import Acquisition, Population
+from emcm_plugin.aliases import FitParams, Floats, Picks, Positions
+from emcm_plugin.batch import aims
 from emcm_plugin.batch.conditions import Conditions
-from emcm_plugin.batch.criteria import Geometry, Recipe, cold_recipe, recipe_for, spread_recipe
-from emcm_plugin.batch.filling import Choice, fill
-from emcm_plugin.batch.opinions import Opinion, Outputs, Panel, group_outputs
+from emcm_plugin.batch.constraints import Batch
+from emcm_plugin.batch.greedy import Scoring, fill
+from emcm_plugin.batch.groups import best_groups
+from emcm_plugin.batch.hot_spot import HotSpot, find_hot_spot
+from emcm_plugin.batch.outcome import check_batch, is_uninformative
+from emcm_plugin.batch.prescreening import prescreen
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.batch.scouting import scout
-from emcm_plugin.committee.formulas import Extent
-from emcm_plugin.committee.guesser import Guesser
-from emcm_plugin.models.fit_params import member_fit_params, sample_weights
-from emcm_plugin.models.learners import labels_like, predict_mean
 from emcm_plugin.models.model import Model
-from emcm_plugin.query.diagnostics import warn_if_constant, warn_if_uninformative
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.selection.greedy import Blend, Criterion
-from emcm_plugin.selection.roles import Roles
-from emcm_plugin.tables.containers import take_rows
+from emcm_plugin.query.limits import check_size
+from emcm_plugin.selection.ranking import descending
+from emcm_plugin.surrogate.fitting import Surrogates
+from emcm_plugin.surrogate.structure import Structure
 
-_PAIRS_AT_ONCE = 2**23  # a kernel model holds 64 MB for this many rows times labelled rows
+logger = logging.getLogger(__name__)
 
 
-def choose(
-    query: Query,
-    conditions: Conditions,
-    members: Sequence[Model] = (),
-    n_members: int = 40,
-    n_jobs: int | None = None,
-    fit_params: FitParams = None,
-) -> Choice:
-    """Pick a batch, from the labels or from given members, or a spread if there are neither."""
-    n_labelled = 0 if query.X is None else query.X.shape[0]
-    if not members and (n_labelled < 2 or query.y is None):
-        return _spread(Problem(query, conditions))
-    model = query.models[0]
-    label_weights = sample_weights(member_fit_params(model, fit_params, n_labelled), n_labelled)
-    geometry = Geometry.of(model, query.probe)
-    problem = Problem(query, conditions, len(members) or n_members)
-    predictions = _predict(problem, geometry)
-    if _is_uninformative(problem, predictions, members):
-        return _spread(problem)
-    own = predictions[problem.labelled]
-    labels = own if query.y is None else labels_like(query.y, predictions)
+class Choice(NamedTuple):
+    """A batch, best first, with each pick's gain for the money, and its share of the gain."""
 
-    def convene(outputs: Outputs) -> Panel:
-        rows, cells = outputs.measured, np.ix_(outputs.measured, outputs.columns)
-        known, guesser = np.where(np.isnan(labels), own, labels)[cells], None
-        if not members and len(rows) > 1:
-            points = problem.inputs.clipped[problem.labelled[rows]]
-            guesser = Guesser(points, known, label_weights[rows], n_members, query.rng, n_jobs)
-        return Panel(outputs, known, label_weights[rows], guesser, members)
+    positions: Positions
+    scores: Floats
+    shares: Floats
 
-    groups = group_outputs(labels, conditions.output_weights, apart=len(geometry.kernels) > 1)
-    panels = [convene(outputs) for outputs in groups]
-    if scout(problem, panels, with_model=geometry.phi is not None):
-        predictions = _predict(problem, geometry)
-    recipes = [
-        recipe_for(problem, geometry, Opinion(problem, panel, predictions))
-        if panel.can_guess
-        else spread_recipe(problem)
-        for panel in panels
-    ]
-    return fill(problem, _blended(recipes, groups))
+
+@dataclass(frozen=True)
+class Rule:
+    """A fitted batch rule. `exploring` cuts the error, for the goal's `explore` share."""
+
+    problem: Problem
+    surrogates: Surrogates
+    population: Population
+    acquisition: Acquisition
+    exploring: Acquisition | None = None
+    hot_spot: HotSpot | None = None
+
+    @classmethod
+    def fit(
+        cls,
+        query: Query,
+        conditions: Conditions,
+        members: Sequence[Model] = (),
+        n_members: int = 40,
+        n_jobs: int | None = None,
+        fit_params: FitParams = None,
+    ) -> "Rule":
+        """Learn from the labels or from given members, and pre-screen the pool."""
+        goal, has_labels = conditions.goal, query.y is not None and len(query.y) > 1
+        # With a goal, even a model that was fitted elsewhere says where to look.
+        is_blind = not (members or has_labels or goal and query.is_fitted and query.X is None)
+        structure = None if is_blind else Structure.of(query)
+        problem = Problem.read(query, conditions, structure, members)
+        check_size(
+            len(problem.rows), (len(members) or n_members) * min(query.n_targets, 8), "guesses"
+        )
+        rows = problem.rows[problem.labelled], problem.population.rows
+        surrogates = Surrogates(query, structure or Structure(), *rows, fit_params, n_jobs)
+        exploring = hot_spot = None
+        if is_blind:
+            acquisition = aims.design(problem, surrogates, "there are under two labels")
+        elif goal is not None:
+            acquisition = aims.for_goal(problem, surrogates, goal)
+            if goal.explore:
+                exploring = aims.for_error(problem, surrogates, n_members, n_jobs)
+        elif is_uninformative(problem):
+            acquisition = aims.design(problem, surrogates, "the model tells no rows apart")
+        else:
+            acquisition = aims.for_error(problem, surrogates, n_members, n_jobs)
+            if query.y is not None and not len(problem.targets):
+                points = problem.rows.points.smooth
+                hot_spot = find_hot_spot(
+                    points[problem.labelled], query.y, points[problem.candidates]
+                )
+        logger.info("Acquisition function: %s.", acquisition)
+        if not problem.shortlist.is_whole_pool:
+            problem = prescreen(problem, acquisition.screen(problem.population), hot_spot)
+        return cls(problem, surrogates, problem.population, acquisition, exploring, hot_spot)
+
+    def fill(self) -> Batch:
+        """Pick a batch among the problem's candidates."""
+        problem, conditions = self.problem, self.problem.conditions
+        batch = Batch(problem, self.hot_spot)
+        among: Positions = np.arange(len(problem.candidates))
+        if conditions.groups is not None and conditions.n_groups < conditions.n:
+            groups = conditions.groups[problem.shortlist.positions]
+            among = best_groups(batch, self._score(batch, among), groups, conditions.n_groups)
+        fill(batch, partial(self._score, batch), among)
+        return batch
+
+    def choose(self) -> Choice:
+        """Pick the batch, and say if it is not what was asked for."""
+        batch = self.fill()
+        check_batch(self.problem, batch)
+        picks, gains = np.array(batch.picks), np.array(batch.gains)
+        logs = gains - batch.log_prices[picks]
+        if self.exploring:  # its picks would cap the scores of all after them
+            order = np.argsort(-logs, kind="stable")
+            picks, gains, logs = picks[order], gains[order], logs[order]
+        shares = np.exp(gains - gains.max())
+        positions = self.problem.shortlist.positions[picks]
+        return Choice(positions, descending(np.exp(logs)), shares / shares.sum())
+
+    def _score(self, batch: Batch, among: Positions) -> Scoring:
+        problem, goal = self.problem, self.problem.conditions.goal
+        pending = problem.rows[np.append(problem.pending, problem.candidates[batch.picks])]
+        rows = problem.rows[problem.candidates[among]], pending, self.population
+        if goal is None or self.exploring is None:
+            return Scoring(among, self.acquisition.gains(*rows))
+        return Scoring(
+            among, self.acquisition.gains(*rows), self.exploring.gains(*rows), goal.explore
+        )
 
 
 def spread(query: Query) -> Picks:
     """Pick rows that represent the pool, away from any that are labelled."""
-    return _spread(Problem(query, Conditions(query.n)))[:2]
-
-
-def _spread(problem: Problem) -> Choice:
-    scout(problem, [], with_model=False)
-    recipe = cold_recipe(problem, problem.roles)
-    return fill(problem, recipe or spread_recipe(problem), revisit=recipe is None)
-
-
-def _predict(problem: Problem, geometry: Geometry) -> Floats:
-    """Predict every row, in a time and memory that do not grow as the labels' square."""
-    query, rows = problem.query, np.arange(problem.rows.shape[0])
-    size = max(1, _PAIRS_AT_ONCE // max(len(problem.labelled), 1))
-    if geometry.phi is not None or size >= len(rows):
-        return query.predict(problem.rows)
-    # Only a linear model's criterion looks at the labelled rows' predictions.
-    rows = rows if query.y is None or np.isnan(query.y).any() else np.delete(rows, problem.labelled)
-    chunks = np.array_split(rows, len(rows) // size + 1)
-    found = np.concatenate([query.predict(take_rows(problem.rows, chunk)) for chunk in chunks])
-    predictions = np.empty((problem.rows.shape[0], found.shape[1]))
-    if query.y is not None:
-        predictions[problem.labelled] = labels_like(query.y, found)
-    predictions[rows] = found
-    return predictions
-
-
-def _is_uninformative(problem: Problem, predictions: Floats, members: Sequence[Model]) -> bool:
-    if not members:
-        return warn_if_constant(problem.query, Extent.of(predictions))
-    rows, own = problem.shortlist.rows, predictions[problem.candidates]
-    widest = max(float(np.abs(predict_mean([member], rows) - own).max()) for member in members)
-    return warn_if_uninformative(problem.query, Extent.of(predictions, widest))
-
-
-def _blended(recipes: list[Recipe], groups: list[Outputs]) -> Recipe:
-    def build(roles: Roles) -> Criterion:
-        criteria = [
-            recipe(replace(roles, labelled=roles.labelled[outputs.measured]))
-            for recipe, outputs in zip(recipes, groups, strict=True)
-        ]
-        return Blend(
-            criteria, [float(outputs.weights.sum()) for outputs in groups], roles.is_typical
-        )
-
-    return build
+    problem = Problem.read(query, Conditions(query.n), None, ())
+    rows = problem.rows[problem.labelled], problem.population.rows
+    surrogates = Surrogates(query, Structure(), *rows, {})
+    acquisition = aims.design(problem, surrogates, "the strategy tells no rows apart")
+    return Rule(problem, surrogates, problem.population, acquisition).choose()[:2]

@@ -11,13 +11,29 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from emcm_plugin.aliases import Floats
+from emcm_plugin.tables.values import distinct
+from emcm_plugin.warning import warn
 
 Mask = NDArray[np.bool_]
 
-# pandas reads these as missing and Polars as text, and both must give the same order.
-_NO_VALUE = {"na", "n/a", "#n/a", "nan", "null", "none", "<na>"}
+# What pandas.read_csv reads as missing, in this case only. Polars reads them as text.
+MISSING_WORDS = frozenset(
+    "NA N/A n/a #N/A #NA <NA> NaN nan -NaN -nan NULL null None "
+    "1.#IND -1.#IND 1.#QNAN -1.#QNAN".split()
+) | {"#N/A N/A"}
+_NO_NUMBER = {word.casefold() for word in MISSING_WORDS}
 # Meant as a number, whether or not it can be read as one: 1,5 or <0.1 or 12% or $3.
 _NUMBER_LIKE = re.compile(r"[<>=~≤≥≈$€£¥(+\-'\s]*[.,]?\d[\d.,'’\s]*([eE][+-]?\d+)?[%$€£)*\-\s]*")
+_LIMIT = re.compile(r"([<≤＜>≥＞])=?(.*)")
+_PLAIN_NUMBER = (
+    "Write a plain number, with a decimal point and no unit or thousands separator "
+    "(read_csv has decimal= and thousands= for those)"
+)
+
+
+def plain(text: Any) -> str:
+    """Return text without its case and stray spaces."""
+    return " ".join(str(text).replace("\ufeff", "").split()).casefold()
 
 
 def tidy(column: pd.Series) -> pd.Series:
@@ -44,34 +60,84 @@ class Column:
     name_row: Callable[[int], str]
 
     def refuse(self, is_wrong: Any, remedy: str) -> None:
-        """Name the first of the marked cells, if there is one."""
-        wrong = self.cells[np.asarray(is_wrong)]
-        if wrong.empty:
-            return
-        cell = wrong.iloc[0]
-        holds = "is blank" if pd.isna(cell) else f"holds {str(cell)!r}"
-        more = f" (and {len(wrong) - 1} more rows are alike)" if len(wrong) > 1 else ""
-        raise ValueError(
-            f"Column {self.cells.name!r} {holds} in {self.name_row(wrong.index[0])}{more}. {remedy}"
-        )
+        """Raise an error that names the first of the marked cells, if there is one."""
+        if np.any(is_wrong):
+            raise ValueError(f"{self.describe(is_wrong)}. {remedy}")
+
+    def warn(self, is_doubtful: Any, remedy: str) -> None:
+        """Warn of the first of the marked cells, if there is one."""
+        if np.any(is_doubtful):
+            warn(f"{self.describe(is_doubtful)}. {remedy}")
+
+    def describe(self, is_marked: Any) -> str:
+        """Say what the first of the marked cells holds, and where."""
+        marked = self.cells[np.asarray(is_marked)]
+        text = " ".join(str(marked.iloc[0]).split())
+        text = text if len(text) <= 60 else f"{text[:57]}..."
+        holds = "is blank" if marked.isna().iloc[0] else f"holds {text!r}"
+        more = f" (and {len(marked) - 1} more rows are alike)" if len(marked) > 1 else ""
+        return f"Column {self.cells.name!r} {holds} in {self.name_row(marked.index[0])}{more}"
+
+    def says(self, test: Callable[[str], Any]) -> Mask:
+        """Tell which cells hold text that passes the test."""
+        if self.cells.dtype.kind != "O":
+            return np.zeros(len(self.cells), dtype=bool)
+        codes, values = distinct(self.cells)
+        return np.array([*(isinstance(v, str) and bool(test(v)) for v in values), False])[codes]
+
+    def holds_several(self) -> Mask:
+        """Tell which cells hold a list or an array."""
+        if self.cells.dtype.kind != "O":
+            return np.zeros(len(self.cells), dtype=bool)
+        return np.array([pd.api.types.is_list_like(cell) for cell in self.cells], dtype=bool)
+
+    def is_blank(self) -> Mask:
+        """Tell which cells hold nothing, or a word for no number."""
+        is_word = self.says(lambda text: text.casefold() in _NO_NUMBER)
+        return np.asarray(self.cells.isna().to_numpy() | is_word)
 
     def numbers(self, advice: str) -> Floats:
         """Return finite numbers, with NaN for blanks."""
-        if self.cells.dtype.kind in "biuf":
-            values, is_blank = self.cells.to_numpy(float, na_value=np.nan), self.cells.isna()
-        else:
-            values, is_blank = np.array([_number(cell) for cell in self.cells]), self._is_blank()
-        self.refuse(
-            ~is_blank & ~np.isfinite(values),
-            "Write a plain number, with a decimal point and no unit or thousands separator "
-            f"(read_csv has decimal= and thousands= for those), or {advice}.",
-        )
+        values = self.loose_numbers()
+        self.refuse(~self.is_blank() & ~np.isfinite(values), f"{_PLAIN_NUMBER}, or {advice}.")
         return values
+
+    def loose_numbers(self) -> Floats:
+        """Return the numbers, with NaN for all else."""
+        if self.cells.dtype.kind in "biuf":
+            return np.asarray(self.cells.to_numpy(float, na_value=np.nan))
+        return np.array([_number(cell) for cell in self.cells], dtype=float)
+
+    def results(self) -> tuple[Floats, NDArray[np.int8]]:
+        """Return labels, and -1 for each that was typed as `<limit`, +1 as `>limit`, or else 0."""
+        values, sides = self.loose_numbers().copy(), np.zeros(len(self.cells), dtype=np.int8)
+        for at in np.flatnonzero(self.says(_LIMIT.fullmatch)):
+            text = self.cells.iloc[at]
+            values[at], sides[at] = _number(text[1:].lstrip("= ")), -1 if text[0] in "<≤＜" else 1
+        is_wrong = ~self.is_blank() & ~np.isfinite(values)
+        if is_wrong.any():
+            self.refuse(
+                self.holds_several(),
+                "A target cell takes one number. Give each value a column, and list those in "
+                "target.",
+            )
+            self.refuse(
+                is_wrong & self.says(lambda text: not re.search(r"\d", text)),
+                "A result is a number, or a limit such as <0.1. Put pending, failed or skip in a "
+                "column that you name in status=. If this only means not measured, read the "
+                "file with na_values= (null_values= in Polars), and the row may be ordered.",
+            )
+            self.refuse(
+                is_wrong,
+                f"{_PLAIN_NUMBER}, or a limit such as <0.1. If the run gave no result, clear the "
+                "cell and set its status to failed.",
+            )
+        return values, sides
 
     def words(self, known: tuple[str, ...]) -> NDArray[np.str_]:
         """Return one of the `known` words for each cell, or "" for a blank."""
         words = np.array([str(cell).casefold() for cell in self.cells], dtype=str)
-        words[self._is_blank()] = ""
+        words[self.is_blank()] = ""
         self.refuse(~np.isin(words, [*known, ""]), f"Write {', '.join(known)}, or leave it blank.")
         return words
 
@@ -84,31 +150,35 @@ class Column:
             return self.cells
         if self.cells.dtype.kind == "b":
             return self.cells.astype(float if self.cells.hasnans else bool)
-        if self.cells.dtype.kind == "O":
-            filled = self.cells[~self._is_blank()]
+        if self.cells.dtype.kind == "O" and self.cells.notna().any():
+            filled = self.cells[~self.is_blank()]
             if not all(isinstance(cell, str | Number | np.bool_) for cell in filled):
                 return self.cells  # dates, arrays or molecules, for the pipeline to read
             texts = filled.map(str)
             if len(texts) and texts.str.casefold().isin(["true", "false"]).all():
                 flags = (texts.str.casefold() == "true").reindex(self.cells.index)
                 return flags.astype(float if flags.hasnans else bool)
-            is_number = [not np.isnan(_number(t)) or _NUMBER_LIKE.fullmatch(t) for t in texts]
-            if sum(map(bool, is_number)) < len(texts) / 2:
+            counts = texts.value_counts()
+            is_number = [
+                not np.isnan(_number(t)) or _NUMBER_LIKE.fullmatch(t) for t in counts.index
+            ]
+            # Only among numbers do words such as "Na" and "none" stand for a blank.
+            if not len(texts) or counts[list(map(bool, is_number))].sum() < len(texts) / 2:
                 return self.cells.map(str, na_action="ignore")
-        values = self.numbers("give the column the category dtype if it holds names")
+        values = self.numbers(
+            "give the column the category dtype if it holds levels, or leave it out with features="
+        )
         # Blank rows turn whole numbers into floats, which CatBoost refuses as categories.
         is_whole = ((values % 1 == 0) & (abs(values) < 2**53)).all()
         return pd.Series(values, self.cells.index, np.int64 if is_whole else float)
-
-    def _is_blank(self) -> Mask:
-        words = [isinstance(cell, str) and cell.casefold() in _NO_VALUE for cell in self.cells]
-        return self.cells.isna().to_numpy() | np.array(words, dtype=bool)
 
 
 def _number(cell: Any) -> float:
     if isinstance(cell, str):
         # Python would read 1_2, which is a name, as 12.
         cell = "" if "_" in cell else cell.replace("\N{MINUS SIGN}", "-")
+    elif pd.api.types.is_list_like(cell):
+        return np.nan
     try:
         return float(cell)
     except (TypeError, ValueError):

@@ -4,32 +4,19 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy import stats
 
 from emcm_plugin.aliases import Estimator, FitParams, Floats, Positions, Seed, Table
-from emcm_plugin.arguments import SEED_LIMIT
-from emcm_plugin.campaign.errors import MIN_LABELS, REFERENCE_ROWS, assess
-from emcm_plugin.campaign.forecast import doublings, fall_at_double
-from emcm_plugin.campaign.points import FAR_SHARE, place
-from emcm_plugin.campaign.reference import at_most
+from emcm_plugin.assessment.assess import MIN_GROUPS, MIN_LABELS, Assessment
+from emcm_plugin.assessment.interval import ASKED_ROWS, error_interval
 from emcm_plugin.evaluation.splits import group_codes
 from emcm_plugin.models.quiet import keeping_filters
-from emcm_plugin.models.refits import Refits
+from emcm_plugin.pool.base import stored_width
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.tables.cells import row_hashes
-from emcm_plugin.warning import warn
+from emcm_plugin.query.limits import check_columns
+from emcm_plugin.surrogate.fitting import Surrogates
+from emcm_plugin.surrogate.process import sample_of
 
 _POWERS = {"mae": 1, "rmse": 2}
-_ASKED_ROWS = 3000  # a sample of this size adds about 2% to the estimate's scatter
-_MIN_GROUPS = 3  # a fold must leave at least two to learn from
-# By power, the variance of the estimate's logarithm is these multiples of: the sampling variance,
-# 1 / labels, the squared step from plain cross-validation, and (1 - trust) / labels. They were
-# fitted on the design tables, which docs/estimate.md lists.
-_SPREAD = {1: (0.7, 0.32, 0.04, 4), 2: (1.2, 0.5, 0.08, 4)}
-_TAILS = 6  # degrees of freedom, which matched the tails of the misses on the design tables
-_FORECAST_SPREAD = 0.08, 0.4  # for each doubling, and for each unit of fall; the same tables
-_FAR_SPREAD = 0.5  # when all rows are far; from labelling one end of those tables only
 
 
 class Estimate(NamedTuple):
@@ -103,43 +90,27 @@ def estimate_error(
     Warns
     -----
     EmcmWarning
-        If a fifth or more of `X` lies far from every labelled row. The interval is then wider.
+        If much of `X` lies far from every labelled row, or has a level or a blank that none has,
+        or if all labels are equal. The interval is then wider.
     """
     power = _check_options(metric, n_more, level)
     query = _open(regressor, X, X_training, y_training, random_state)
-    codes = _groups(query, groups)
-    seed = int(query.rng.integers(SEED_LIMIT))
-    refits = Refits(query.models, *query.require_labels(), fit_params, seed, n_jobs)
-    rows = query.pool.take(at_most(_ASKED_ROWS, query.pool.n_rows, query.rng))
+    n_labelled = len(query.require_labels()[1])
+    check_columns(n_labelled, query.pool.n_rows, stored_width(query.probe))
+    codes = None if groups is None else group_codes(groups, n_labelled)
+    rows = query.pool.take(sample_of(query.pool.n_rows, ASKED_ROWS))
     query.predict(rows, "X")  # refuses bad rows by name, before the steps fail on them
-    seen, points = place(query, rows)
-    outputs = [output for output in assess(query, rows, points, codes, refits) if output]
-    if len(outputs) < query.predict(query.probe).shape[1]:
+    surrogates, reader = Surrogates.beside(query, rows, fit_params, n_jobs)
+    if (~np.isnan(surrogates.labels)).sum(axis=0).min() < MIN_LABELS:
         raise ValueError(_too_few("Fewer than that have a sample_weight above 0"))
-    errors, sampling, plain = np.array([output.mean(power, codes) for output in outputs]).T
-    n_groups = np.array([len(np.unique(codes[output.known])) for output in outputs])
-    steps = np.log(np.divide(errors, plain, out=np.ones_like(plain), where=errors * plain > 0))
-    distrust = np.array([1 - output.trust for output in outputs])
-    variances = np.dot(_SPREAD[power], [sampling, 1 / n_groups, steps**2, distrust / n_groups])
-    far = seen.far(at_most(REFERENCE_ROWS, len(codes), query.rng), codes).mean()
-    if far >= FAR_SHARE:
-        variances += far * _FAR_SPREAD**2
-        warn(
-            f"{far:.0%} of the rows of X lie far from every labelled row, so the estimate is an "
-            "extrapolation and its interval is widened. Label some rows like them, as "
-            "emcm_batch_sampling(..., X_target=X) would. If labelled rows are near copies of "
-            "each other, pass groups."
-        )
-    if n_more:
-        reach = doublings(len(codes), n_more)
-        falls = fall_at_double(query, rows, outputs, codes, refits, power)
-        errors = errors * np.exp(-reach * falls)
-        variances += (reach * np.hypot(_FORECAST_SPREAD[0], _FORECAST_SPREAD[1] * falls)) ** 2
-    # The spreads were fitted at 90% as if normal; the t distribution gives the other levels.
-    t = stats.t.ppf((1 + level) / 2, np.minimum(_TAILS, n_groups - 1))
-    factors = np.exp(t * stats.norm.ppf(0.95) / stats.t.ppf(0.95, _TAILS) * np.sqrt(variances))
-    figures = errors, errors / factors, errors * factors
-    return Estimate(*(values if len(outputs) > 1 else float(values[0]) for values in figures))
+    _check_enough(surrogates.experiments, codes)
+    assessment = Assessment(surrogates, reader, codes)
+    return as_estimate(error_interval(assessment, rows, power, level, n_more))
+
+
+def as_estimate(figures: tuple[Floats, Floats, Floats]) -> Estimate:
+    """Return each target's error and limits, as floats if there is one target."""
+    return Estimate(*(values if len(values) > 1 else float(values[0]) for values in figures))
 
 
 def check_level(level: Any) -> None:
@@ -179,15 +150,11 @@ def _too_few(detail: str) -> str:
     return f"Too few labelled rows: estimating the error needs at least {MIN_LABELS}. {detail}."
 
 
-def _groups(query: Query, groups: Any) -> Positions:
-    X = query.require_labels()[0]
-    codes: Positions = (
-        pd.factorize(row_hashes(X))[0] if groups is None else group_codes(groups, X.shape[0])
-    )
-    if codes.max() + 1 < _MIN_GROUPS:
+def _check_enough(experiments: Positions, groups: Positions | None) -> None:
+    codes = experiments if groups is None else groups
+    if codes.max() + 1 < MIN_GROUPS:
         kind = "distinct labelled rows" if groups is None else "groups"
         raise ValueError(
-            f"Too few {kind}: estimating the error needs at least {_MIN_GROUPS}, and there are "
+            f"Too few {kind}: estimating the error needs at least {MIN_GROUPS}, and there are "
             f"{codes.max() + 1}. Label rows of other kinds first."
         )
-    return codes

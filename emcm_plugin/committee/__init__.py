@@ -1,4 +1,4 @@
-"""Many models at once: bootstrap members, their predictions, and the label guesser."""
+"""Many models at once: bootstrap members, and their predictions."""
 
 from emcm_plugin.committee.bootstrap import bootstrap_committee
 

@@ -3,16 +3,19 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
 from emcm_plugin.aliases import Estimator, FitParams, Floats, Seed, Table
 from emcm_plugin.arguments import as_generator, check_count
-from emcm_plugin.evaluation.measures import KEYS, Measures
+from emcm_plugin.evaluation.measures import GOAL_COLUMNS, KEYS, Measures
 from emcm_plugin.evaluation.replay import Replay
 from emcm_plugin.evaluation.result import Comparison
 from emcm_plugin.evaluation.splits import Sizes, count_rows, draw_split, group_codes
+from emcm_plugin.goals.goal import Goal, read_goal
 from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.tables.containers import as_labels, as_table, is_frame, take_rows
 from emcm_plugin.tables.schema import Schema, match_columns
@@ -26,6 +29,9 @@ def compare_strategies(
     y: Any,
     strategies: Mapping[str, Callable[..., Any]],
     *,
+    goal: Any = None,
+    threshold: Any = None,
+    explore: float = 0.0,
     initial_size: float = 0.1,
     test_size: float = 0.2,
     batch_size: float = 0.03,
@@ -56,6 +62,9 @@ def compare_strategies(
         Their labels. Several targets are also measured one by one.
     strategies : mapping of str to callable
         modAL query strategies by name. The first is the summary's default baseline.
+    goal, threshold, explore : optional
+        As for `emcm_batch_sampling`, and passed to each strategy that takes them. The curves then
+        also say how far each came, and summaries and plots use that.
     initial_size : int or float, default=0.1
         The rows that start labelled. With 0, each strategy picks its own first batch, and one
         that cannot is given a random one, with a warning.
@@ -82,7 +91,8 @@ def compare_strategies(
     random_state : int, RandomState, Generator or None, default=None
         Seeds the splits, the models and the strategies.
     n_jobs : int or None, default=None
-        The number of joblib workers, each on one core. The result does not depend on it.
+        The number of joblib workers, each on one core. The result depends neither on it nor on the
+        backend, but threads take turns.
     progress : bool, default=True
         Whether to show a progress bar.
 
@@ -112,21 +122,26 @@ def compare_strategies(
     )
     codes = None if groups is None else group_codes(groups, n_rows)
     targets = list(y.columns if is_frame(y) else range(labels[0].size))
-    measures, rng = Measures(scoring, targets), as_generator(random_state)
+    if getattr(y, "name", None) is not None and not is_frame(y):
+        targets = [y.name]
+    wanted = read_goal(goal, threshold, explore, targets)
+    measures, rng = Measures(scoring, targets, wanted), as_generator(random_state)
     repeats = range(check_count(n_repeats, "n_repeats"))
     splits = [draw_split(repeat, n_rows, sizes, codes, rng) for repeat in repeats]
-    replay = Replay(estimator, rows, labels, test, sizes, measures, fit_params)
+    replay = Replay(
+        estimator, rows, labels, test, sizes, measures, fit_params, _by_position(wanted)
+    )
     plan = [(name, split) for name in strategies for split in splits]
-    runs = Parallel(n_jobs=n_jobs, return_as="generator")(
+    is_lazy = getattr(get_active_backend()[0], "supports_return_generator", False)
+    runs = Parallel(n_jobs=n_jobs, return_as="generator" if is_lazy else "list")(
         delayed(replay.run)(name, strategies[name], split) for name, split in plan
     )
     bar = tqdm(runs, total=len(plan), desc="Replaying", unit="run", disable=not progress)
     records, refusals = [], {}
     for run, (name, split) in zip(bar, plan, strict=True):
         for index, figures in enumerate(run.figures):
-            records.append(
-                (name, split.repeat, index, sizes.initial + index * sizes.batch, *figures)
-            )
+            keys = name, split.repeat, index, sizes.initial + index * sizes.batch
+            records.append(dict(zip(KEYS, keys, strict=True)) | figures)
         if run.refusal:
             refusals[name] = run.refusal
     for name, refusal in refusals.items():
@@ -134,7 +149,30 @@ def compare_strategies(
             f"Strategy {name!r} cannot pick from no labels, so its first batch was random. "
             f"It raised {refusal}"
         )
-    return Comparison(pd.DataFrame(records, columns=[*KEYS, *measures.columns]), measures.main)
+    curves = pd.DataFrame(records, columns=list(records[-1]))
+    further = list(curves.columns[len(KEYS) + len(measures.own) :])
+    perfect = measures.perfect(labels, curves)
+    if wanted is not None:
+        further.sort(key=lambda name: name not in GOAL_COLUMNS)
+        perfect |= {"found": 1, "hypervolume": 1, "wrong_side": 0}
+        perfect.pop("best", None)
+        if len(wanted.objectives) == 1 and len(best := wanted.best(labels)):
+            perfect["best"] = labels.reshape(n_rows, -1)[best[0], wanted.objectives[0]]
+    return Comparison(curves, [*further, "rmse"][0], perfect)
+
+
+def _by_position(goal: Goal | None) -> dict[str, Any]:
+    """Return a goal as arguments for a learner whose labels have no names."""
+    if goal is None:
+        return {}
+    entries: list[Any] = []
+    for sign, match, low, high in zip(goal.sign, goal.match, goal.low, goal.high, strict=True):
+        bounds = (low, high) if np.isfinite([low, high]).any() else None
+        entries.append({1: "max", -1: "min"}.get(sign) or (bounds if np.isnan(match) else match))
+    if goal.is_threshold:
+        entries = [None if np.isnan(value) else value for value in goal.threshold]
+    name = "threshold" if goal.is_threshold else "goal"
+    return {name: entries if len(entries) > 1 else entries[0], "explore": goal.explore}
 
 
 def _own_test(rows: Table, y: Any, X_test: Any, y_test: Any) -> tuple[Table, Floats] | None:

@@ -1,6 +1,7 @@
 """Measure a learner on the test rows: RMSE, the user's scorers, and each target."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,56 +9,79 @@ import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import get_scorer
 
-from emcm_plugin.aliases import Floats, Table
+from emcm_plugin.aliases import Estimator, Floats, Table
+from emcm_plugin.goals.goal import Goal
 from emcm_plugin.models.learners import labels_like, predict_mean
 from emcm_plugin.models.model import Model
+from emcm_plugin.models.quiet import quietly
 
 KEYS = ["strategy", "repeat", "round", "n_labeled"]
+GOAL_COLUMNS = ["found", "wrong_side", "best", "hypervolume"]
 
 
 class Measures:
-    """The figures that each round records.
+    """The figures that each round records, by name, with `rmse` first."""
 
-    Attributes
-    ----------
-    columns : list of str
-        Their names, with `rmse` first.
-    main : str
-        The one that summaries and plots use by default.
-    """
-
-    def __init__(self, scoring: Any, targets: Sequence[Any]) -> None:
-        each = dict(enumerate(targets)) if len(targets) > 1 else {}
-        self.n_separate = len(each)
-        self.columns = ["rmse", *(f"rmse_{target}" for target in each.values())]
-        self.scorers: list[tuple[Callable[..., float], int | None]] = []
-        named = _named(scoring)
-        for name, scorer in named.items():
+    def __init__(self, scoring: Any, targets: Sequence[Any], goal: Goal | None) -> None:
+        self.each, self.goal = dict(enumerate(targets)) if len(targets) > 1 else {}, goal
+        self.own = ["rmse", *(f"rmse_{target}" for target in self.each.values())]
+        self.scorers: list[tuple[str, Callable[..., Any], int | None]] = []
+        for name, scorer in _named(scoring).items():
+            self.scorers.append((name, get_scorer(scorer), None))
             # A function of the user's may need all the targets together.
-            parts = each if isinstance(scorer, str) else {}
-            self.columns += [name, *(f"{name}_{target}" for target in parts.values())]
-            self.scorers += [(get_scorer(scorer), part) for part in [None, *parts]]
-        self.main = next(iter(named), "rmse")
-        names = pd.Index([*KEYS, *self.columns])
-        taken = [*names[names.duplicated()], *filter(is_rmse, named)]
-        if taken:
+            for at, target in self.each.items() if isinstance(scorer, str) else ():
+                self.scorers.append((f"{name}_{target}", get_scorer(scorer), at))
+        self._check_names([name for name, _, _ in self.scorers])
+
+    def __call__(self, models: Sequence[Model], X: Table, y: Floats) -> dict[str, float]:
+        """Return the model's figures on the test rows."""
+        predictions = predict_mean(models, X, "the test rows")
+        labels = labels_like(y, predictions)
+        squares = (predictions - labels) ** 2
+        errors = np.sqrt([np.mean(squares), *squares.mean(axis=0)]).tolist()
+        figures = dict(zip(self.own, errors, strict=False))
+        predict = partial(predict_mean, models, what="the test rows")
+        whole = models[0].estimator if len(models) == 1 else _Predictor(predict, None)
+        figures |= self._scores(whole, predict, X, y)
+        if self.goal is not None and self.goal.is_threshold:
+            is_wrong = (predictions > self.goal.threshold) != (labels > self.goal.threshold)
+            figures["wrong_side"] = float(is_wrong[:, self.goal.counts].mean())
+        return figures
+
+    def perfect(self, y: Floats, curves: pd.DataFrame) -> dict[str, float]:
+        """Return each score's best value, whatever its label, where that is 0 or 1."""
+        scores = curves.drop(columns=[*KEYS, *self.own]).max()
+        found = {name: float(highest > 0) for name, highest in scores.items() if highest <= 1}
+        # A poor model's R² can be negative throughout, so scikit-learn's scorers are asked.
+        columns = y.reshape(len(y), -1)
+        for name, scorer, at in self.scorers:
+            if type(scorer).__module__.startswith("sklearn.metrics"):
+                with quietly():
+                    exact = scorer(
+                        _Predictor(lambda _: columns, at), y, y if at is None else y[:, at]
+                    )
+                found |= {name: abs(exact)} if exact in (0, 1) else {}
+        return found
+
+    def _scores(
+        self, whole: Estimator, predict: Callable[[Table], Floats], X: Table, y: Floats
+    ) -> dict[str, float]:
+        scores: list[tuple[str, Any]] = []
+        for name, scorer, at in self.scorers:
+            found = (
+                scorer(whole, X, y) if at is None else scorer(_Predictor(predict, at), X, y[:, at])
+            )
+            scores += found.items() if isinstance(found, Mapping) else [(name, found)]
+        self._check_names([str(name) for name, _ in scores])
+        return {str(name): float(score) for name, score in scores}
+
+    def _check_names(self, scores: list[str]) -> None:
+        names = pd.Index([*KEYS, *self.own, *(GOAL_COLUMNS if self.goal else ()), *scores])
+        if taken := [*names[names.duplicated()], *filter(is_rmse, scores)]:
             raise ValueError(
                 f"The name {taken[0]!r} is taken among the curves' columns, which always hold "
                 "RMSE. Give that scorer or target another."
             )
-
-    def __call__(self, models: Sequence[Model], X: Table, y: Floats) -> list[float]:
-        """Return a figure for each of `columns`."""
-        predictions = predict_mean(models, X, "the test rows")
-        squares = (predictions - labels_like(y, predictions)) ** 2
-        figures = [np.sqrt(np.mean(squares)), *np.sqrt(squares.mean(axis=0))[: self.n_separate]]
-        whole = models[0].estimator if len(models) == 1 else _Predictor(models, None)
-        for scorer, target in self.scorers:
-            if target is None:
-                figures.append(scorer(whole, X, y))
-            else:
-                figures.append(scorer(_Predictor(models, target), X, y[:, target]))
-        return [float(figure) for figure in figures]
 
 
 def is_rmse(column: str) -> bool:
@@ -86,10 +110,10 @@ def _named(scoring: Any) -> dict[str, Any]:
 class _Predictor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """A committee, or one target of a model, as a regressor that a scorer accepts."""
 
-    def __init__(self, models: Sequence[Model], target: int | None) -> None:
-        self.models, self.target = models, target
+    def __init__(self, function: Callable[[Table], Floats], target: int | None) -> None:
+        self.function, self.target = function, target
 
     def predict(self, X: Table) -> Floats:
-        values = predict_mean(self.models, X, "the test rows")
+        values = self.function(X)
         is_flat = self.target is not None or values.shape[1] == 1
         return values[:, self.target or 0] if is_flat else values

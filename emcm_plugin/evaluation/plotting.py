@@ -14,10 +14,16 @@ _COLOURS = ("#000000", "#E69F00", "#0072B2", "#009E73", "#D55E00", "#CC79A7", "#
 _MARKERS = "os^Dv*PX"
 
 
+def new_axes(count: int) -> list[Any]:
+    """Return so many axes, side by side in a new figure."""
+    pyplot = require("matplotlib.pyplot", extra="plot")
+    size = (5 * count, 4) if count > 1 else None
+    return list(pyplot.subplots(1, count, figsize=size, squeeze=False, layout="constrained")[1][0])
+
+
 def plot_bands(bands: Mapping[Any, tuple[Floats, ...]], label: str, ax: Any) -> Any:
     """Draw each strategy's (labels, middle, low, high), and return the axes."""
-    if ax is None:
-        ax = require("matplotlib.pyplot", extra="plot").subplots(layout="constrained")[1]
+    ax = new_axes(1)[0] if ax is None else ax
     for (name, band), colour, marker in zip(bands.items(), cycle(_COLOURS), cycle(_MARKERS)):
         labels, middle, low, high = band
         ax.plot(labels, middle, color=colour, marker=marker, markersize=4, label=str(name))

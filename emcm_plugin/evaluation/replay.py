@@ -2,6 +2,7 @@
 
 import inspect
 import random
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -13,20 +14,29 @@ from threadpoolctl import threadpool_limits
 from emcm_plugin.aliases import Estimator, FitParams, Floats, Positions, Table
 from emcm_plugin.arguments import SEED_LIMIT
 from emcm_plugin.evaluation.measures import Measures
+from emcm_plugin.evaluation.progress import Progress
 from emcm_plugin.evaluation.splits import Sizes, Split
 from emcm_plugin.extractors.registry import registered, run_time_plugins
 from emcm_plugin.models.fit_params import member_fit_params, names_columns, resampled
 from emcm_plugin.models.inputs import widened
 from emcm_plugin.models.learners import models_of
-from emcm_plugin.models.refit import blank_copy, limit_threads_in_place, seed_in_place
+from emcm_plugin.models.refit import (
+    blank_copy,
+    copy_without_labels,
+    limit_threads_in_place,
+    refuse_precomputed,
+    seed_in_place,
+)
 from emcm_plugin.strategies.baselines import random_sampling
 from emcm_plugin.tables.containers import take_rows
+
+_globals = threading.RLock()
 
 
 class Run(NamedTuple):
     """What one strategy did on one split."""
 
-    figures: list[list[float]]  # by round and measure
+    figures: list[dict[str, float]]  # by round
     refusal: str | None  # why it could not pick from no labels, if it could not
 
 
@@ -42,8 +52,10 @@ class Replay:
         sizes: Sizes,
         measures: Measures,
         fit_params: FitParams,
+        aim: dict[str, Any],
     ) -> None:
-        models = models_of(estimator)
+        models, self.aim = models_of(estimator), aim
+        refuse_precomputed(models[0])
         core = None if models[0].steps else models[0].core
         self.X, self.y = widened(core, X), y
         self.test = None if test is None else (widened(core, test[0]), test[1])
@@ -51,21 +63,20 @@ class Replay:
         self.fit_params = member_fit_params(models[0], fit_params, len(y))
         # Steps fitted to fewer rows could move the columns that a model picks out by position.
         self.blanks = [
-            blank_copy(
-                model.estimator,
-                keep_steps=names_columns(model.estimator, self.fit_params)
-                and model.is_fitted(take_rows(X, slice(1))),
-            )
+            copy_without_labels(model.estimator, keep_columns=True)
+            if names_columns(model.estimator, self.fit_params)
+            and model.is_fitted(take_rows(X, slice(1)))
+            else blank_copy(model.estimator)
             for model in models
         ]
         self.plugins = run_time_plugins()
 
     def run(self, name: str, strategy: Callable[..., Any], split: Split) -> Run:
         """Measure the model before any query and after each round."""
-        figures: list[list[float]] = []
+        figures: list[dict[str, float]] = []
         try:
             caller = _Caller(strategy)
-            with registered(self.plugins), threadpool_limits(1), _seeded_globals(split.seed):
+            with _seeded_globals(split.seed), registered(self.plugins), threadpool_limits(1):
                 for measured in self._rounds(caller, split):
                     figures.append(measured)  # its length is the failing round
         except Exception as failure:
@@ -75,19 +86,20 @@ class Replay:
             ) from failure
         return Run(figures, caller.refusal)
 
-    def _rounds(self, caller: "_Caller", split: Split) -> Iterator[list[float]]:
+    def _rounds(self, caller: "_Caller", split: Split) -> Iterator[dict[str, float]]:
         rng = np.random.default_rng(split.seed)
         learner = self._learner(caller, rng)
         labelled, new, pool = split.initial[:0], split.initial, split.pool
         X_test, y_test = self.test or (take_rows(self.X, split.test), self.y[split.test])
+        goal, reachable = self.measures.goal, np.append(split.initial, split.pool)
+        progress = None if not goal or goal.is_threshold else Progress(goal, self.y, reachable)
         for round_index in range(self.n_rounds + 1):
             labelled = np.concatenate([labelled, new])
             fit_params = resampled(self.fit_params, labelled, len(self.y)) if len(new) else {}
             if len(new):
                 learner.teach(take_rows(self.X, new), self.y[new], **fit_params)
-                yield self.measures(models_of(learner), X_test, y_test)
-            else:
-                yield [np.nan] * len(self.measures.columns)
+            figures = self.measures(models_of(learner), X_test, y_test) if len(new) else {}
+            yield figures | (progress(labelled) if progress else {})
             caller.has_labels, new = bool(len(labelled)), pool[:0]
             # A strategy that has no n_instances is asked until the batch is full.
             while round_index < self.n_rounds and len(new) < self.batch_size:
@@ -96,6 +108,7 @@ class Replay:
                     n_instances=self.batch_size - len(new),
                     random_state=int(rng.integers(SEED_LIMIT)),
                     fit_params=fit_params or None,
+                    **self.aim,
                 )
                 new, pool = np.concatenate([new, pool[picks]]), np.delete(pool, picks)
 
@@ -154,12 +167,16 @@ class _Caller:
 
 @contextmanager
 def _seeded_globals(seed: int) -> Iterator[None]:
-    """Make strategies that have no random_state repeatable, and put the state back."""
-    states = np.random.get_state(), random.getstate()
-    np.random.seed(seed)
-    random.seed(seed)
-    try:
-        yield
-    finally:
-        np.random.set_state(states[0])
-        random.setstate(states[1])
+    """Make strategies that have no random_state repeatable, and put the state back.
+
+    Threads share that state, so their runs take turns.
+    """
+    with _globals:
+        states = np.random.get_state(), random.getstate()
+        np.random.seed(seed)
+        random.seed(seed)
+        try:
+            yield
+        finally:
+            np.random.set_state(states[0])
+            random.setstate(states[1])

@@ -8,8 +8,15 @@ import pandas as pd
 
 from emcm_plugin.aliases import Floats
 from emcm_plugin.evaluation.measures import KEYS, is_rmse
-from emcm_plugin.evaluation.plotting import plot_bands
+from emcm_plugin.evaluation.plotting import new_axes, plot_bands
 from emcm_plugin.evaluation.statistics import label_shares, mean_and_band, p_value
+
+_GOAL_LABELS = {
+    "found": "Share of good rows found",
+    "best": "Best label so far",
+    "hypervolume": "Share of the front's hypervolume",
+    "wrong_side": "Share of test rows on the wrong side",
+}
 
 
 @dataclass(eq=False)
@@ -20,13 +27,18 @@ class Comparison:
     ----------
     curves : DataFrame
         Columns `strategy`, `repeat`, `round` (0 is before any query), `n_labeled` and `rmse`;
-        then `rmse_<target>` for each of several targets, and a column for each scorer.
+        then `rmse_<target>` for each of several targets, and a column for each scorer. A goal
+        adds `found`, the share of good rows that are labelled, and the `best` label so far or a
+        front's share of the `hypervolume`. A threshold adds the share on the `wrong_side`.
     metric : str
-        The column that the methods use by default: the first scorer's, or else `rmse`.
+        The column that the methods use by default: the goal's, the first scorer's, or `rmse`.
+    perfect : dict or None
+        The best value of each column for which that is known.
     """
 
     curves: pd.DataFrame
     metric: str = "rmse"
+    perfect: dict[str, float] | None = None
 
     def summary(self, baseline: str | None = None, *, metric: str | None = None) -> pd.DataFrame:
         """Set each strategy beside a baseline.
@@ -37,7 +49,7 @@ class Comparison:
             A strategy's name. By default, the first.
         metric : str or None, default=None
             The column of `curves` that gives the error. A score's error is how far it falls short
-            of 0 if it is never positive, as a negated error is, and otherwise of 1, as for R².
+            of its best value. Several targets' errors are joined by their geometric mean.
 
         Returns
         -------
@@ -80,19 +92,22 @@ class Comparison:
         ax : matplotlib.axes.Axes or None, default=None
             Where to draw. By default, a new figure.
         metric : str or None, default=None
-            The column of `curves` to draw.
+            The column of `curves` to draw. With a goal, a new figure also shows the best label.
 
         Returns
         -------
         matplotlib.axes.Axes
             The axes drawn on.
         """
+        if ax is None and metric is None and self.metric == "found" and "best" in self.curves:
+            ax, beside = new_axes(2)
+            self.plot(beside, metric="best")
         metric = metric or self.metric
         bands = {
             name: (self._labels(name), *mean_and_band(table))
             for name, table in self._tables(metric).items()
         }
-        return plot_bands(bands, f"Test {_spelt(metric)}", ax)
+        return plot_bands(bands, _GOAL_LABELS.get(metric, f"Test {_spelt(metric)}"), ax)
 
     def plot_ratio(
         self, ax: Any = None, *, baseline: str | None = None, metric: str | None = None
@@ -150,9 +165,19 @@ class Comparison:
     def _errors(self, metric: str | None) -> tuple[dict[str, Floats], bool]:
         """Return the figures turned so that lower is better, and whether 0 is then the best."""
         metric = metric or self.metric
+        targets = [name[4:] for name in self._metrics if name.startswith("rmse_")]
+        if targets and {metric + target for target in targets} <= set(self._metrics):
+            parts, has_ratios = zip(*(self._errors(metric + t) for t in targets), strict=True)
+            if all(has_ratios):  # so that the largest unit does not decide
+                floored = {n: np.maximum([part[n] for part in parts], 1e-150) for n in parts[0]}
+                return {
+                    name: np.exp(np.log(each).mean(axis=0)) for name, each in floored.items()
+                }, True
         tables = self._tables(metric)
         if is_rmse(metric):
             return tables, True
+        if self.perfect and metric in self.perfect:
+            return {name: abs(self.perfect[metric] - table) for name, table in tables.items()}, True
         highest = self.curves[metric].max()
         # A poor model's R² can be negative throughout.
         best = int(highest > 0 or metric.startswith(("r2", "d2_", "explained_variance")))

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import stats
 
 from emcm_plugin.aliases import Floats
+from emcm_plugin.models.quiet import quietly
 
 
 def mean_and_band(values: Floats) -> tuple[Floats, Floats, Floats]:
@@ -44,8 +45,9 @@ def _crossing(gap: Floats) -> float:
 
 def p_value(errors: Floats, baseline: Floats) -> float:
     """Return a two-sided paired t-test on each repeat's mean over the rounds from 1."""
-    gaps = errors[:, 1:].mean(axis=1) - baseline[:, 1:].mean(axis=1)
-    if len(gaps) < 2:
+    if len(errors) < 2:
         return np.nan
-    t = gaps.mean() / (gaps.std(ddof=1) / np.sqrt(len(gaps)))
-    return float(2 * stats.t.sf(abs(t), len(gaps) - 1))
+    with quietly():  # it warns of curves that are all but equal
+        return float(
+            stats.ttest_rel(errors[:, 1:].mean(axis=1), baseline[:, 1:].mean(axis=1)).pvalue
+        )

@@ -1,70 +1,56 @@
-"""The kernel in which a model learns: its own, a plugin's, or that of its gradients."""
+"""The kernel in which a model learns: its own, or a plugin's."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import pairwise_kernels
 from sklearn.neural_network import MLPRegressor
-from sklearn.svm import SVR, NuSVR
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from emcm_plugin.aliases import Estimator, Floats, Matrix, Table
 from emcm_plugin.extractors.registry import find_kernel_plugin
 from emcm_plugin.tables.containers import is_numeric, take_rows, to_floats
 
-KERNEL_MODELS = (GaussianProcessRegressor, KernelRidge, SVR, NuSVR, MLPRegressor)
-
-_MAX_OUTPUTS = 4  # a network's strongest directions of output; not tuned, it bounds memory
+KERNEL_MODELS = GaussianProcessRegressor, KernelRidge, MLPRegressor
+_LINEAR_NOISE = 0.1  # against a variance of 2
 
 
 @dataclass(frozen=True)
-class Kernel:
-    """A similarity between rows.
+class ModelKernel:
+    """A covariance between rows, as a model has it.
 
     Attributes
     ----------
+    source : str
+        Where it comes from, for the log.
     between : callable
         Takes two sets of embedded rows, and returns a value for each pair.
     embed : callable
         Does the work for each row once. It takes what the final estimator sees.
-    noise : float or None
-        A label's variance in the kernel's unit, if the model says.
-    is_exact : bool
-        Whether the model is this kernel's posterior mean, so that its errors have a closed form.
-    is_loose : bool
-        Whether the model has another loss than the squared one, so that variance tells only part.
+    noise : float, array or None
+        A label's variance in the kernel's unit, or each labelled row's, if the model says.
     """
 
+    source: str
     between: Callable[[Any, Any], Floats]
-    embed: Callable[[Table], Table] = lambda rows: rows
-    noise: float | None = None
-    is_exact: bool = False
-    is_loose: bool = False
+    embed: Callable[[Table], Table] = field(default_factory=lambda: _unchanged)
+    noise: float | Floats | None = None
 
 
 def dot_products(A: Matrix, B: Matrix) -> Floats:
     """Return the inner product of each row of `A` with each row of `B`."""
+    if not sparse.issparse(B):
+        return np.asarray(A @ B.T)
     return np.asarray(safe_sparse_dot(B, A.T, dense_output=True).T)
 
 
-def _tanimoto(A: Matrix, B: Matrix) -> Floats:
-    shared = dot_products(A, B)
-    either = row_norms(A, squared=True)[:, None] + row_norms(B, squared=True) - shared
-    # The constant stands for the model's intercept, so that the labels' mean is learnt too.
-    return np.asarray(1 + np.divide(shared, either, out=np.ones_like(shared), where=either > 0))
-
-
-# On four chemistry tables, a noise of 0.2 did as well as 1, and better than 4.
-TANIMOTO = Kernel(_tanimoto, noise=0.2)
-
-
-def plugin_kernel(estimator: Estimator) -> Kernel | None:
+def plugin_kernel(estimator: Estimator) -> ModelKernel | None:
     """Return the kernel that a plugin offers for a fitted final estimator."""
     found = find_kernel_plugin(estimator)
     if found is None:
@@ -72,7 +58,7 @@ def plugin_kernel(estimator: Estimator) -> Kernel | None:
     noise = getattr(found[1], "noise", None)
     if noise is not None and not 0 <= noise < np.inf:
         raise ValueError(f"The kernel of plugin {found[0]} has noise {noise}. Give a variance.")
-    return Kernel(partial(_checked, *found), noise=noise)
+    return ModelKernel(f"from plugin {found[0]}", partial(_checked, *found), noise=noise)
 
 
 def _checked(plugin: str, kernel: Callable[..., Any], A: Table, B: Table) -> Floats:
@@ -89,75 +75,51 @@ def _checked(plugin: str, kernel: Callable[..., Any], A: Table, B: Table) -> Flo
     return values
 
 
-def built_in_kernel(estimator: Estimator) -> Kernel | None:
-    """Return the kernel of one of scikit-learn's fitted kernel models or networks."""
+def built_in_kernel(estimator: Estimator) -> ModelKernel | None:
+    """Return the kernel of one of scikit-learn's fitted kernel models."""
+    name = type(estimator).__name__
     if isinstance(estimator, GaussianProcessRegressor) and hasattr(estimator, "kernel_"):
         kernel, row = estimator.kernel_, take_rows(np.asarray(estimator.X_train_), slice(1))
         # A WhiteKernel shows only on the diagonal, and only when there is no second argument.
         white = float(kernel(row)[0, 0] - kernel(row, row)[0, 0])
-        return Kernel(kernel, _as_array, white + float(np.mean(estimator.alpha)), is_exact=True)
-    if isinstance(estimator, MLPRegressor):
-        gradients = _Gradients(estimator)
-        return Kernel(gradients.between, gradients.embed)
-    if not isinstance(estimator, KernelRidge | SVR | NuSVR) or estimator.kernel == "precomputed":
+        return ModelKernel(name, kernel, _as_array, white + np.asarray(estimator.alpha, float))
+    # An SVR and a network have kernels too, but learn as fast from the default one's picks.
+    if not isinstance(estimator, KernelRidge) or estimator.kernel == "precomputed":
         return None
-    if isinstance(estimator, KernelRidge):
-        noise = float(np.mean(estimator.alpha))
-        return Kernel(estimator._get_kernel, _as_array, noise, is_exact=True)
-    settings = {"gamma": estimator._gamma, "degree": estimator.degree, "coef0": estimator.coef0}
+    settings = {"gamma": estimator.gamma, "degree": estimator.degree, "coef0": estimator.coef0}
+    settings = (estimator.kernel_params or {}) if callable(estimator.kernel) else settings
     named = partial(pairwise_kernels, metric=estimator.kernel, filter_params=True, **settings)
-    # Were its loss squared, SVR would be kernel ridge with this penalty.
-    return Kernel(
-        estimator.kernel if callable(estimator.kernel) else named,
-        _as_array,
-        0.5 / estimator.C,
-        is_loose=True,
-    )
+    return ModelKernel(name, named, _as_array, float(np.mean(estimator.alpha)))
+
+
+def linear_kernel(design: Callable[[Table], Matrix], reference: Table) -> ModelKernel:
+    """Return a linear model's kernel, as cosines, so that no row is preferred for its length."""
+    cells = design(reference)
+    centre = np.asarray(cells.mean(axis=0)).ravel()
+    typical = float(_centred(cells, centre)[1].mean()) / len(centre) or 1.0
+    return ModelKernel("linear", partial(_cosines, centre, typical), design, _LINEAR_NOISE)
+
+
+def _cosines(centre: Floats, typical: float, A: Matrix, B: Matrix) -> Floats:
+    """Compare rows as seen from the centre, with an intercept that is a typical column."""
+    if not sparse.issparse(A):
+        A, B, centre = A - centre, B - centre, 0 * centre
+    (a, a_squares), (b, b_squares) = _centred(A, centre), _centred(B, centre)
+    products = dot_products(A, B) - a[:, None] - b + typical
+    return np.asarray(1 + products / np.sqrt(np.outer(a_squares + typical, b_squares + typical)))
+
+
+def _centred(cells: Matrix, centre: Floats) -> tuple[Floats, Floats]:
+    """Return what centring takes off the rows' products, and their centred squared lengths."""
+    if not sparse.issparse(cells):
+        return cells @ centre - centre @ centre / 2, row_norms(cells - centre, squared=True)
+    along = cells @ centre - centre @ centre / 2
+    return along, np.maximum(row_norms(cells, squared=True) - 2 * along, 0)
+
+
+def _unchanged(rows: Table) -> Table:
+    return rows
 
 
 def _as_array(rows: Table) -> Matrix:
     return to_floats(rows) if is_numeric(rows) else np.asarray(rows)
-
-
-class _Gradients:
-    """Inner products of a network's gradients with respect to all its weights and biases.
-
-    A layer's gradient is the outer product of its input and the signal sent back to it. So only
-    those are kept for each row, and their inner products are multiplied.
-    """
-
-    def __init__(self, network: MLPRegressor) -> None:
-        self.network = network
-
-    def embed(self, rows: Table) -> "_Layers":
-        activate, slope = _ACTIVATIONS[self.network.activation]
-        weights, inputs = self.network.coefs_, [to_floats(rows)]
-        for matrix, bias in zip(weights[:-1], self.network.intercepts_, strict=False):
-            inputs.append(activate(inputs[-1] @ matrix + bias))
-        outputs = np.linalg.svd(weights[-1], full_matrices=True)[2][:_MAX_OUTPUTS]
-        signals = [np.broadcast_to(outputs, (rows.shape[0], *outputs.shape))]
-        for matrix, hidden in zip(weights[:0:-1], inputs[:0:-1], strict=True):
-            signals.insert(0, (signals[0] @ matrix.T) * slope(hidden)[:, None])
-        return _Layers(inputs, [signal.reshape(rows.shape[0], -1) for signal in signals])
-
-    def between(self, A: "_Layers", B: "_Layers") -> Floats:
-        layers = zip(A.inputs, B.inputs, A.signals, B.signals, strict=True)
-        return np.asarray(sum((dot_products(a, b) + 1) * (s @ t.T) for a, b, s, t in layers))
-
-
-@dataclass(frozen=True)
-class _Layers:
-    inputs: list[Matrix]
-    signals: list[Floats]
-
-    def __getitem__(self, rows: Any) -> "_Layers":
-        return _Layers([part[rows] for part in self.inputs], [part[rows] for part in self.signals])
-
-
-# Each function, and its slope in terms of its value.
-_ACTIVATIONS: dict[str, tuple[Callable[[Floats], Floats], Callable[[Floats], Any]]] = {
-    "identity": (np.asarray, np.ones_like),
-    "logistic": (special.expit, lambda value: value * (1 - value)),
-    "tanh": (np.tanh, lambda value: 1 - value**2),
-    "relu": (lambda value: np.maximum(value, 0), lambda value: value > 0),
-}

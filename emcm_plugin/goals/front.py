@@ -23,6 +23,12 @@ def non_dominated(points: ArrayLike) -> NDArray[np.bool_]:
     return mask
 
 
+def reference_point(points: Floats) -> Floats:
+    """Return a point below the whole front, so that its ends count, and below a typical row."""
+    front = points[non_dominated(points)]
+    return np.minimum(front.min(axis=0) - 0.1 * np.ptp(front, axis=0), np.median(points, axis=0))
+
+
 def hypervolume(points: ArrayLike, reference: ArrayLike) -> float:
     """Return the volume above `reference` that the rows of `points` dominate.
 

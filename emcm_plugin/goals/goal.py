@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from emcm_plugin.aliases import Floats, Positions
-from emcm_plugin.goals.forms import read_explore, read_wishes
+from emcm_plugin.goals.forms import Wish, read_explore, read_wishes
 from emcm_plugin.goals.front import non_dominated
 
 ROUNDING = 1e-14  # relative: a spreadsheet keeps 15 digits
@@ -51,11 +51,28 @@ class Goal:
         """Whether the aim is to learn each row's side of a threshold."""
         return not np.isnan(self.threshold).all()
 
+    def only(self, targets: Sequence[int]) -> "Goal":
+        """Return the goal with nothing wanted of the other targets."""
+        wishes = np.array([Wish()] * len(self.sign), dtype=float).T
+        own = np.array([self.sign, self.match, self.low, self.high, self.threshold])
+        wishes[:, targets] = own[:, targets]
+        sign, match, low, high, threshold = wishes
+        return Goal(sign, match, low, high, threshold, self.explore)
+
+    def for_outputs(self, n_outputs: int) -> "Goal":
+        """Return the goal, unless it is for another number of outputs than the model predicts."""
+        if len(self.sign) != n_outputs:
+            raise ValueError(
+                f"The goal or threshold is for {len(self.sign)} targets, but the model predicts "
+                f"{n_outputs} values for each row. Use a model that predicts one for each target."
+            )
+        return self
+
     def utilities(self, labels: ArrayLike) -> Floats:
         """Return a column for each objective, in which higher is better."""
         values = self._as_columns(labels)[:, self.objectives]
         sign, match = self.sign[self.objectives], self.match[self.objectives]
-        return np.where(sign != 0, sign * values, -np.abs(values - match))
+        return np.where(sign != 0, np.where(sign < 0, -values, values), -np.abs(values - match))
 
     def within(self, labels: ArrayLike, censored: ArrayLike | None = None) -> NDArray[np.bool_]:
         """Mark the rows that are known to meet every bound, ends included."""

@@ -1,5 +1,6 @@
 """Find out which columns a pipeline reads, by changing each in turn."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -8,14 +9,17 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.feature_selection import SelectorMixin
+from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from emcm_plugin.aliases import Estimator, Positions, Table
-from emcm_plugin.models.model import Model
+from emcm_plugin.models.model import Model, is_search
+from emcm_plugin.models.parts import seed_in_place
 from emcm_plugin.models.quiet import quietly
-from emcm_plugin.tables.cells import row_hashes
+from emcm_plugin.tables.cells import Hashes, row_hashes
 from emcm_plugin.tables.containers import as_table, copy_of, is_polars, take_rows, to_pandas
 from emcm_plugin.tables.values import distinct
 
@@ -29,21 +33,39 @@ def input_columns(model: Model | None, rows: Table) -> Positions | None:
     Only what the pipeline is told to drop is left out. What it learnt to ignore, as a feature
     selector does, may matter once there are more labels. None also stands for "cannot be told".
     """
-    if model is None or not model.steps or sparse.issparse(rows) or len(rows.shape) != 2:
+    steps = [] if model is None else steps_of(model)
+    if not steps or sparse.issparse(rows) or len(rows.shape) != 2:
         return None
     if rows.shape[0] < 2 or not 1 < rows.shape[1] <= _MOST_COLUMNS:
         return None
     trial, is_read = _trial_table(rows)
     with quietly():
         with suppress(Exception):  # the steps may be unfitted, or refuse a level that is new
-            is_read |= _changes_output(model.steps, trial, fit=False)
+            is_read |= _changes_output(steps, trial, fit=False)
         if is_read.all():
             return None
         try:
-            is_read |= _changes_output(_without_selectors(model.steps), trial, fit=True)
+            is_read |= _changes_output(_without_selectors(steps), trial, fit=True)
         except Exception:  # each library has error classes of its own
             return None
     return np.flatnonzero(is_read) if 0 < is_read.sum() < len(is_read) else None
+
+
+def steps_of(model: Model) -> list[Estimator]:
+    """Return a model's steps, with those inside a search or other wrapper that is still closed."""
+    core = model.core
+    inner = core.regressor if isinstance(core, TransformedTargetRegressor) else None
+    if is_search(core) or isinstance(core, MultiOutputRegressor):
+        inner = core.estimator
+    return model.steps if inner is None else [*model.steps, *steps_of(Model(inner))]
+
+
+def output_of_steps(model: Model, rows: Table) -> Hashes | None:
+    """Return hashes of what new copies of the steps make of `rows`, or None if they refuse them."""
+    with quietly(), suppress(Exception):  # each library has error classes of its own
+        *_, output = _stages(_without_selectors(steps_of(model)), rows, fit=True)
+        return output
+    return None
 
 
 def _trial_table(rows: Table) -> tuple[Table, NDArray[np.bool_]]:
@@ -79,15 +101,17 @@ def _gather(rows: Table, sources: Positions) -> Table:
 
 def _changes_output(steps: list[Estimator], trial: Table, fit: bool) -> NDArray[np.bool_]:
     """Tell which columns get through every step."""
-    output, gets_through = copy_of(trial), np.ones(trial.shape[1], dtype=bool)
-    y = np.sin(np.arange(trial.shape[0]))
+    stages = np.reshape(list(_stages(steps, trial, fit)), (len(steps), -1, _N_DONORS))
+    return np.asarray((stages[:, 1:] != stages[:, :1]).any(axis=2).all(axis=0))
+
+
+def _stages(steps: list[Estimator], rows: Table, fit: bool) -> Iterator[Hashes]:
+    output, y = copy_of(rows), np.sin(np.arange(rows.shape[0]))
     for step in steps:
         if fit:
             step.fit(copy_of(output) if hasattr(output, "copy") else output, y)
         output = step.transform(output)
-        hashes = row_hashes(as_table(output, "The output")).reshape(-1, _N_DONORS)
-        gets_through &= (hashes[1:] != hashes[0]).any(axis=1)
-    return gets_through
+        yield row_hashes(as_table(output, "The output"))
 
 
 def _without_selectors(steps: list[Estimator]) -> list[Estimator]:
@@ -97,4 +121,5 @@ def _without_selectors(steps: list[Estimator]) -> list[Estimator]:
         key for key, part in copies.get_params().items() if isinstance(part, SelectorMixin)
     ]
     copies.set_params(**{key: FunctionTransformer() for key in selectors})
+    seed_in_place(copies, 0)
     return [step for _, step in copies.steps]

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 from sklearn import get_config
+from sklearn.base import BaseEstimator
+from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.multioutput import MultiOutputRegressor
 
 from emcm_plugin.aliases import Estimator, FitParams, Floats, Positions
@@ -37,7 +39,7 @@ def member_fit_params(model: Model, fit_params: FitParams, n_rows: int) -> dict[
     kept = _recorded_fit_params(model)
     for key, value in (fit_params or {}).items():
         name = _own_name(key)
-        if _is_for_evaluation(name):
+        if _is_for_evaluation(name) or name == "groups" and _is_past_its_search(model):
             continue
         if name == "callbacks" and value is not None:
             value = [item for item in value if type(item).__name__ not in EVALUATION_CALLBACKS]
@@ -67,6 +69,12 @@ def _warn_if_lost(model: Model, fit_params: FitParams, matters: Callable[[str], 
         )
 
 
+def _is_past_its_search(model: Model) -> bool:
+    """Tell whether copies are of a search's best estimator, which makes no folds of its own."""
+    has_searched = any(hasattr(part, "best_estimator_") for part in parts_of(model.estimator))
+    return has_searched and not hasattr(model.core, "cv")
+
+
 def _is_for_evaluation(name: str) -> bool:
     return name in _FOR_EVALUATION or name.startswith("eval_")
 
@@ -88,10 +96,23 @@ def resampled(fit_params: dict[str, Any], rows: Positions, n_rows: int) -> dict[
     }
 
 
-def sample_weights(fit_params: dict[str, Any], n_rows: int) -> Floats:
+def resample_settings(blank: Estimator, rows: Positions, n_rows: int) -> None:
+    """Resample, in an unfitted copy, a Gaussian process's noise for each labelled row."""
+    for part in parts_of(blank):
+        if isinstance(part, GaussianProcessRegressor) and _length(part.alpha) == n_rows:
+            part.alpha = np.asarray(part.alpha)[rows]
+
+
+def sample_weights(model: Model, fit_params: dict[str, Any], n_rows: int) -> Floats:
     """Return the labelled rows' weights, scaled to a mean of one."""
+    name = "sample_weight"
+    if get_config()["enable_metadata_routing"] and isinstance(model.core, BaseEstimator):
+        requests = getattr(getattr(model.core.get_metadata_routing(), "fit", None), "requests", {})
+        name = (
+            alias if isinstance(alias := requests.get(name), str) and alias in fit_params else name
+        )
     for key, value in fit_params.items():
-        if _own_name(key) == "sample_weight" and _length(value) is not None:
+        if _own_name(key) == name and _length(value) is not None:
             weights: Floats = to_floats(as_table(value, key)).ravel()
             if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
                 raise ValueError(f"fit_params[{key!r}] must be finite, non-negative and not all 0.")

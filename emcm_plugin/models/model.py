@@ -35,9 +35,8 @@ class RefusedRows(ValueError):
 
 def is_search(estimator: Estimator) -> bool:
     """Tell whether this is a hyperparameter search, fitted or not."""
-    return hasattr(estimator, "best_estimator_") or is_instance(
-        estimator, "sklearn.model_selection._search", "BaseSearchCV"
-    )
+    settings = getattr(estimator, "__dict__", {})
+    return hasattr(estimator, "best_estimator_") or {"estimator", "refit", "cv"} <= set(settings)
 
 
 class Model:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import KFold
+from sklearn.preprocessing import TargetEncoder
 
 from emcm_plugin.aliases import Estimator
 from emcm_plugin.models.libraries import is_booster
@@ -56,6 +58,11 @@ def seed_in_place(estimator: Estimator, seed: int) -> None:
         # A booster with no seed uses a fixed one.
         if getattr(holder, "random_state", 0) is None and not is_booster(holder):
             holder.random_state = seed
+        # Newer TargetEncoders have no seed of their own, and shuffle by the global state.
+        if isinstance(holder, TargetEncoder) and isinstance(holder.cv, int):
+            if getattr(holder, "random_state", "") in ("", "deprecated"):
+                if getattr(holder, "shuffle", True):
+                    holder.cv = KFold(holder.cv, shuffle=True, random_state=seed)
 
 
 def with_own_generators(value: Any) -> Any:

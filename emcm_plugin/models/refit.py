@@ -4,19 +4,28 @@ import copy
 from typing import Any
 
 from sklearn import get_config
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import GradientBoostingRegressor, HistGradientBoostingRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 
 from emcm_plugin.aliases import Estimator
+from emcm_plugin.models.kept_steps import forget_labels
 from emcm_plugin.models.libraries import is_lightgbm, quirks_of
+from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of, seed_in_place, with_own_generators
 from emcm_plugin.models.per_target import EachTarget
 
-__all__ = ["blank_copy", "limit_threads_in_place", "seed_in_place"]
+__all__ = [
+    "blank_copy",
+    "copy_without_labels",
+    "limit_threads_in_place",
+    "refuse_precomputed",
+    "seed_in_place",
+]
 
 
 def blank_copy(estimator: Estimator, keep_steps: bool = False) -> Estimator:
@@ -46,6 +55,23 @@ def blank_copy(estimator: Estimator, keep_steps: bool = False) -> Estimator:
     if get_config()["enable_metadata_routing"] and is_lightgbm(blank):
         blank.set_fit_request(categorical_feature=True)  # for `recorded_fit_params`
     return blank
+
+
+def copy_without_labels(estimator: Estimator, *, keep_columns: bool) -> Estimator:
+    """Return an unfitted copy whose steps stay as fitted, except those that have seen labels."""
+    blank = blank_copy(estimator, keep_steps=True)
+    forget_labels(blank, _KeptStep, keep_columns=keep_columns)
+    return blank
+
+
+def refuse_precomputed(model: Model) -> None:
+    """Refuse a model whose columns are its training rows, and so would have to be resampled too."""
+    core = model.core
+    if not model.steps and isinstance(core, BaseEstimator) and get_tags(core).input_tags.pairwise:
+        raise ValueError(
+            f"{model.name} takes a precomputed kernel or distances, so it cannot be refitted to "
+            "other rows. Give it the kernel or metric as a function, and pass the raw rows."
+        )
 
 
 def _multi_output_copy(wrapper: Estimator, keep_steps: bool) -> Estimator:

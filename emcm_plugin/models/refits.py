@@ -3,31 +3,38 @@
 import copy
 import pickle
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import joblib
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.model_selection import GroupKFold
-from sklearn.multioutput import MultiOutputRegressor
-from sklearn.utils import get_tags
+from sklearn.multioutput import MultiOutputRegressor, RegressorChain
 from sklearn.utils.parallel import Parallel, delayed
 
 from emcm_plugin.aliases import Estimator, FitParams, Floats, Positions, Table
 from emcm_plugin.models.fit_params import (
     member_fit_params,
     names_columns,
+    resample_settings,
     resampled,
     warn_if_fit_differs,
 )
 from emcm_plugin.models.inputs import widened
 from emcm_plugin.models.learners import predict_mean
 from emcm_plugin.models.model import Model
+from emcm_plugin.models.parts import parts_of
 from emcm_plugin.models.per_target import EachTarget
 from emcm_plugin.models.quiet import quietly
-from emcm_plugin.models.refit import blank_copy, limit_threads_in_place, seed_in_place
+from emcm_plugin.models.refit import (
+    blank_copy,
+    copy_without_labels,
+    limit_threads_in_place,
+    refuse_precomputed,
+    seed_in_place,
+)
 from emcm_plugin.tables.containers import copy_of, take_rows
 
 Item = TypeVar("Item")
@@ -37,8 +44,20 @@ Result = TypeVar("Result")
 def fit_copy(blank: Estimator, X: Table, y: Floats, seed: int, **fit_params: Any) -> Estimator:
     """Fit an unfitted copy in silence, once for each target if it cannot take them together."""
     if y.ndim > 1 and not isinstance(blank, EachTarget):
-        if np.isnan(y).any() or not _takes_several_targets(blank):
-            blank = EachTarget(blank, shells=[blank_copy(blank) for _ in y.T])
+        shell = _for_one_target(blank_copy(blank))
+        # Tags and wrappers do not say reliably which models take several targets.
+        with suppress(Exception):
+            if not np.isnan(y).any():
+                fitted = Model(_fitted_quietly(blank, X, y, seed, fit_params))
+                if fitted.predict(take_rows(X, slice(1))).shape[1] == y.shape[1]:
+                    return blank
+        blank = EachTarget(shell, shells=[blank_copy(shell) for _ in y.T])
+    return _fitted_quietly(blank, X, y, seed, fit_params)
+
+
+def _fitted_quietly(
+    blank: Estimator, X: Table, y: Floats, seed: int, fit_params: dict[str, Any]
+) -> Estimator:
     seed_in_place(blank, seed)
     model = Model(blank)
     with quietly():
@@ -46,16 +65,12 @@ def fit_copy(blank: Estimator, X: Table, y: Floats, seed: int, **fit_params: Any
     return blank
 
 
-def _takes_several_targets(estimator: Estimator) -> bool:
-    core = Model(estimator).core
-    inner = getattr(core, "regressor", None) or getattr(core, "estimator", None)
-    if isinstance(core, MultiOutputRegressor) or not isinstance(core, BaseEstimator):
-        return True
-    # A search or a target transformer does not say what the model inside it takes.
-    is_wrapper = hasattr(core, "refit") or hasattr(core, "inverse_func")
-    if is_wrapper and inner is not None:
-        return _takes_several_targets(inner)
-    return bool(get_tags(core).target_tags.multi_output)
+def _for_one_target(blank: Estimator) -> Estimator:
+    """Take a chain's order away, in place: with one target, it is just its estimator."""
+    for part in parts_of(blank):
+        if isinstance(part, RegressorChain):
+            part.order = None
+    return blank
 
 
 def deal_folds(groups: Positions, n_folds: int, rng: np.random.Generator) -> Positions:
@@ -91,6 +106,7 @@ class Refits:
         seed: int,
         n_jobs: int | None,
     ) -> None:
+        refuse_precomputed(models[0])
         self.models, self.X, self.y, self.seed, self.n_jobs = models, X, y, seed, n_jobs
         self.fit_params = member_fit_params(models[0], fit_params, len(y))
         warn_if_fit_differs(models[0], fit_params)
@@ -158,6 +174,7 @@ class Copier:
     def fit(self, blank: Estimator, rows: Positions, seed: int) -> Estimator:
         """Fit an unfitted copy to some of the labelled rows."""
         seed_in_place(blank, seed)
+        resample_settings(blank, rows, len(self.y))
         limited = limit_threads_in_place(blank) if self.in_parallel else []
         params = resampled(self.fit_params, rows, len(self.y))
         blank.fit(take_rows(self.X, rows), self.y[rows], **params)
@@ -171,7 +188,10 @@ class Copier:
         # The fitted steps are kept if new ones would move columns that the model picks out by
         # position, or if they refuse a row, as for a category that only this fold holds.
         for keep_steps in (self.layout is not None, True):
-            blank = blank_copy(self._fitted, True) if keep_steps else self.blank()
+            blank = self.blank()
+            if keep_steps:
+                blank = copy_without_labels(self._fitted, keep_columns=self.layout is not None)
+            resample_settings(blank, trial.like, len(self.y))
             if self.in_parallel:
                 limit_threads_in_place(blank)
             try:

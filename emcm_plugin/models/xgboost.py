@@ -43,7 +43,10 @@ class XGBoostQuirks(Quirks):
         settings: dict[str, Any] = {"early_stopping_rounds": None, "callbacks": callbacks or None}
         if has_loaded_score:
             settings["base_score"] = None
-        if hasattr(estimator, "best_iteration"):
+        if hasattr(estimator, "best_iteration") and estimator.booster == "gblinear":
+            # Its coefficients cannot be rolled back, so it predicts with every round.
+            settings["n_estimators"] = estimator.get_booster().num_boosted_rounds()
+        elif hasattr(estimator, "best_iteration"):
             settings["n_estimators"] = estimator.best_iteration + 1
         return settings
 

@@ -179,6 +179,11 @@ class Query:
             raise
 
     @property
+    def n_targets(self) -> int:
+        """How many labels a row has, or 0 if there are none."""
+        return 0 if self.y is None else int(self.y[0].size)
+
+    @property
     def feature_width(self) -> int:
         """How many values a row stores once it is through the pipeline."""
         has_steps = self.is_fitted and self.models[0].steps

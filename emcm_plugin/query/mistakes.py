@@ -13,9 +13,10 @@ from emcm_plugin.models.parts import parts_of
 from emcm_plugin.tables.objects import ObjectColumn, has_text_dtype
 from emcm_plugin.warning import warn
 
+_ENDS = [["low", "high"], ["min", "max"], ["lower", "upper"]]
 _RANGES = (
     "X_pool looks like one (low, high) range for each input, but a pool is a table of candidate "
-    "rows. Draw those from the ranges with scipy.stats.qmc, as docs/simulator.md shows."
+    "rows. Describe the ranges with SearchSpace, and pass its sample."
 )
 
 
@@ -33,7 +34,10 @@ def explaining_ranges(X_pool: Any) -> Iterator[None]:
 
 def warn_if_ranges(X_pool: Any, n_inputs: int | None) -> None:
     """Warn of tuples that pass for rows, where they could as well be one range for each input."""
-    if _looks_like_ranges(X_pool) and n_inputs in (None, len(X_pool)):
+    if isinstance(X_pool, pd.DataFrame) and len(X_pool) == 2:
+        if [str(end).strip().lower() for end in X_pool.index] in _ENDS:
+            warn(f"{_RANGES} If these are rows, give them other names.")
+    elif _looks_like_ranges(X_pool) and n_inputs in (None, len(X_pool)):
         if all(isinstance(pair, tuple) for pair in X_pool):
             warn(f"{_RANGES} If these are rows, pass them as an array.")
 

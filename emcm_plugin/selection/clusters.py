@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats, Matrix
+from emcm_plugin.aliases import Floats, Matrix, Picks
 from emcm_plugin.selection.distances import nearest
-from emcm_plugin.selection.ranking import settled
+from emcm_plugin.selection.ranking import first_best, settled
 
 
 class LargestCluster:
@@ -27,3 +27,14 @@ class LargestCluster:
         moves = (squares < self.squares) | (self.n_centres == 0)
         self.cluster[moves], self.squares[moves] = self.n_centres, squares[moves]
         self.n_centres += 1
+
+    def pick(self, n: int) -> Picks:
+        """Return the next `n` centres, and their squared distances when they were picked."""
+        is_open, picks, squares = np.ones(len(self.squares), dtype=bool), [], []
+        for _ in range(n):
+            gains = self.gains()
+            picks.append(first_best(gains, is_open))
+            squares.append(gains[picks[-1]])
+            is_open[picks[-1]] = False
+            self.add(picks[-1])
+        return np.array(picks), np.array(squares)

@@ -1,11 +1,12 @@
 """Rank scores in a way that does not depend on how the pool was cut into blocks."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin.aliases import Floats, Mask, Positions
 
 _DROPPED_BITS = 14  # leaves about 11 decimal digits
 
@@ -22,6 +23,26 @@ def tie_keys(positions: Positions, seed: int) -> NDArray[np.uint64]:
     keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return keys ^ (keys >> np.uint64(31))
+
+
+def priorities(weights: Floats, positions: Positions, seed: int) -> Floats:
+    """Return keys whose largest are a sample in proportion to `weights`.
+
+    This is Duffield, Lund and Thorup's priority sampling. A row is in the sample with chance
+    `min(1, weight / t)`, where `t` is the largest key left out.
+    """
+    return weights * 2.0**64 / (tie_keys(positions, seed) + 1.0)
+
+
+def first_best(scores: Floats, eligible: Mask) -> int:
+    """Return the first eligible index whose score is the highest, to within rounding."""
+    best = scores[eligible].max()
+    return int(np.argmax(eligible & (scores >= best - 1e-9 * abs(best))))
+
+
+def descending(scores: Sequence[float] | Floats) -> Floats:
+    """Cap each pick's score by the earlier ones', so that they follow the order of the batch."""
+    return np.minimum.accumulate(np.maximum(scores, 0.0))
 
 
 def contenders(scores: Floats, n: int) -> Positions:

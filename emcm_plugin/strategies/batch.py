@@ -6,7 +6,8 @@ from typing import Any
 from emcm_plugin.aliases import Estimator, FitParams, Picks, Seed, Table
 from emcm_plugin.arguments import check_count, check_n_members
 from emcm_plugin.batch.conditions import read_conditions
-from emcm_plugin.batch.rule import choose
+from emcm_plugin.batch.rule import Rule
+from emcm_plugin.goals.goal import read_goal
 from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.members import given_members
@@ -21,6 +22,11 @@ def emcm_batch_sampling(
     *,
     X_training: Table | None = None,
     y_training: Any = None,
+    goal: Any = None,
+    threshold: Any = None,
+    explore: float = 0.0,
+    groups: Table | Callable[[Table], Any] | None = None,
+    n_groups: int | None = None,
     X_pending: Table | None = None,
     X_failed: Table | None = None,
     X_target: Table | None = None,
@@ -34,26 +40,39 @@ def emcm_batch_sampling(
     committee: Iterable[Estimator] | None = None,
     progress: bool = False,
 ) -> Picks:
-    """Pick the batch whose combined change to the model is expected to cut its error most.
+    """Pick the batch that most cuts the model's error, or that best serves a goal.
 
-    This is our own rule, not the paper's, and it takes any regressor. A committee of extra-trees
-    shows where the model is in doubt, so the model itself is never refitted. Each pick discounts
-    the next, in the model's own geometry where it has one. With fewer than two labelled rows, the
-    batch is a representative spread.
+    This is our own rule, not the paper's, and it takes any regressor. A Gaussian process says what
+    each label is worth, and each pick discounts the next. With fewer than two labelled rows, the
+    batch is a balanced, space-filling design. Only with a goal or threshold is the model refitted,
+    five times, to see how far its predictions can be trusted.
 
     Parameters
     ----------
     regressor : modAL learner or regressor
-        An ActiveLearner, a CommitteeRegressor, or a bare estimator.
+        An ActiveLearner, a BayesianOptimizer, a CommitteeRegressor, or a bare estimator.
     X_pool : table of shape (n_rows, n_columns)
         The candidates: an array, list, sparse matrix, pandas or Polars frame, or Dask collection.
     n_instances : int, default=1
-        The number of rows to pick. With a `budget`, the most to pick.
+        The number of rows to pick. With a `budget` or `groups`, the most to pick.
     X_training : table or None, default=None
         The labelled rows. By default, the learner's own.
     y_training : array-like or None, default=None
         Their labels, of shape (n_labelled,) or (n_labelled, n_targets). Among several targets,
         NaN means that this one was not measured for that row.
+    goal : "max", "min", float, tuple, list, mapping or None, default=None
+        What to look for: the highest or lowest labels, those closest to a number, or as many as
+        possible within `(low, high)`, either of which may be None. For several targets, a list or
+        a mapping of these: bounds constrain the rest, and several directions mean the Pareto
+        front. By default, the batch cuts the error.
+    threshold : float, list, mapping or None, default=None
+        Learn on which side of this value each row's label lies.
+    explore : float, default=0.0
+        With a goal or threshold, the share of the batch that still goes to cutting the error.
+    groups : array-like of shape (n_rows,), callable or None, default=None
+        Each pool row's group, such as its plate, or a function from a table of rows to theirs.
+    n_groups : int or None, default=None
+        The most groups that the batch may come from. With `groups`, it is 1 by default.
     X_pending : table or None, default=None
         Rows that are ordered but not back. They discount their surroundings as earlier picks do,
         and are not picked again.
@@ -74,13 +93,14 @@ def emcm_batch_sampling(
     random_state : int, RandomState, Generator or None, default=None
         Seeds every random choice, ties included. None follows `np.random.seed`.
     n_members : int, default=40
-        The number of extra-trees, from 2 to 1000.
+        The number of extra-trees that guess labels for a linear model, from 2 to 1000.
     n_jobs : int or None, default=None
-        The number of threads that fit the trees. The result does not depend on it.
+        The number of workers that fit the trees and any copies of the model. The result does not
+        depend on it.
     fit_params : mapping or None, default=None
-        The arguments of the model's `fit`, of which the rule uses `sample_weight`.
+        The arguments of the model's `fit`, such as `sample_weight`.
     committee : sequence of fitted regressors, CommitteeRegressor or None, default=None
-        Members to use in place of the extra-trees.
+        Members whose disagreement says where the model errs.
     progress : bool, default=False
         Whether to show a progress bar for each pass over the pool.
 
@@ -93,8 +113,8 @@ def emcm_batch_sampling(
     """
     n = check_count(n_instances, "n_instances")
     n_members = check_n_members(n_members, minimum=2)
-    # With a budget, n_instances is only a bound, and so may exceed the pool.
-    least = n if budget is None else 1
+    # With a budget or groups, n_instances is only a bound, and so may exceed the pool.
+    least = n if budget is None and groups is None else 1
     query = Query(
         regressor, X_pool, least, X_training, y_training, random_state, progress, with_gaps=True
     )
@@ -106,6 +126,8 @@ def emcm_batch_sampling(
     if members or has_labels:
         query.require_fitted()
     labels = getattr(regressor, "y_training", None) if y_training is None else y_training
+    names = _target_names(labels, query)
+    wanted = read_goal(goal, threshold, explore, names, has_X_target=X_target is not None)
     conditions = read_conditions(
         query,
         X_pool,
@@ -117,12 +139,22 @@ def emcm_batch_sampling(
         budget=budget,
         output_weights=output_weights,
         target_names=getattr(labels, "columns", None),
+        goal=wanted,
+        groups=groups,
+        n_groups=n_groups,
     )
     if query.is_fitted and not (members or has_labels) and n_labelled != 1:
+        outcome = "Going by its predictions" if wanted else "Returning rows spread over the pool"
         warn(
-            "The model is fitted, but its labelled rows are unknown. Returning rows spread over "
-            "the pool. Pass X_training and y_training for better picks."
+            f"The model is fitted, but its labelled rows are unknown. {outcome}. Pass X_training "
+            "and y_training for better picks."
         )
     query.check_rows()
-    choice = choose(query, conditions, members, n_members, n_jobs, fit_params)
-    return choice.positions, choice.scores
+    return Rule.fit(query, conditions, members, n_members, n_jobs, fit_params).choose()[:2]
+
+
+def _target_names(labels: Any, query: Query) -> Sequence[Any] | None:
+    if query.y is None:
+        return None
+    name = getattr(labels, "name", None)
+    return list(getattr(labels, "columns", range(query.n_targets) if name is None else [name]))

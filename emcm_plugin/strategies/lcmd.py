@@ -12,8 +12,7 @@ from emcm_plugin.query.diagnostics import warn_if_uninformative
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.members import convene, scan_with
 from emcm_plugin.selection.clusters import LargestCluster
-from emcm_plugin.selection.greedy import Batch, descending
-from emcm_plugin.selection.ranking import settled
+from emcm_plugin.selection.ranking import descending, settled
 from emcm_plugin.strategies.repeats import labelled_last
 from emcm_plugin.strategies.scored import KeepRows
 from emcm_plugin.tables.coordinates import LARGEST
@@ -85,7 +84,6 @@ def lcmd_sampling(
     if warn_if_uninformative(query, extent):
         return spread(query)
     centres = points[:0] if query.X is None else settled(members.deviations(query.X)[0])
-    batch = Batch(tiers=np.zeros(size, dtype=int))
     # In the sample's random order, which decides ties.
-    batch.fill(LargestCluster(points[np.argsort(np.argsort(sample))], centres), query.n)
-    return labelled_last(query, (sample[batch.picks], descending(np.sqrt(batch.gains))))
+    picks, squares = LargestCluster(points[np.argsort(np.argsort(sample))], centres).pick(query.n)
+    return labelled_last(query, (sample[picks], descending(np.sqrt(squares))))

@@ -150,6 +150,8 @@ def _polars_column(column: Any) -> Any:
         return pd.array(column.to_list(), dtype="boolean")
     if is_instance(column.dtype, "polars", "Array"):
         return pd.Series(list(column.to_numpy()), dtype=object)
+    if zone := getattr(column.dtype, "time_zone", None):
+        return pd.Series(column.to_numpy()).dt.tz_localize("UTC").dt.tz_convert(zone)
     if column.dtype.is_nested():
         return pd.Series(column.to_list(), dtype=object)
     return column.to_numpy()

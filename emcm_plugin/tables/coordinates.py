@@ -85,6 +85,14 @@ class Encoder:
         return np.hstack(parts)
 
 
+def needs_featurising(rows: Table) -> bool:
+    """Tell whether a column holds free text or objects, whose levels would say nothing."""
+    if is_numeric(rows):
+        return False
+    columns = (column for _, column in to_pandas(rows).items() if _as_numbers(column) is None)
+    return any(len(np.unique(as_text(column))) > len(column) / 2 for column in columns)
+
+
 def _refuse_enormous(numbers: Matrix) -> None:
     values, _ = stored_cells(numbers)
     enormous = values[(values > LARGEST) | (values < -LARGEST)]

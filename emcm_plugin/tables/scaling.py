@@ -16,7 +16,6 @@ class Unitless(NamedTuple):
 
     points: Matrix
     clipped: Matrix  # the same, with cells beyond the fences moved onto them
-    excess: Floats  # for each row, how far it was moved
 
 
 class Scaler:
@@ -43,7 +42,7 @@ class Scaler:
         """Return the points without their units."""
         if not len(self.varies):
             zeros = np.zeros((points.shape[0], 1))
-            return Unitless(zeros, zeros, zeros[:, 0])
+            return Unitless(zeros, zeros)
         if sparse.issparse(points):
             points = points[:, self.varies]
             points.data = (points.data - self.shift[points.indices]) / self.width[points.indices]
@@ -56,7 +55,7 @@ class Scaler:
             points = points - self.shift
             points /= self.width
             clipped = points.clip(self.floor, self.ceiling)
-        return Unitless(points, clipped, abs(points - clipped) @ np.ones(len(self.varies)))
+        return Unitless(points, clipped)
 
 
 def stored_cells(points: Matrix) -> tuple[Floats, Matrix]:

@@ -80,8 +80,9 @@ def check_width(X: Table, expected: tuple[int, ...], name: str) -> None:
             f"{name} has {found[0]} columns, but {expected[0]} features are expected. "
             "Give the pool and the labelled rows the columns that the model was trained on."
         )
+    wanted = ", ".join(map(str, ["n_rows", *expected])) if expected else "n_rows,"
     raise ValueError(
-        f"{name} has shape {X.shape}, but rows of shape {expected} are expected. A table must be "
+        f"{name} has shape {X.shape}, but shape ({wanted}) is expected. A table must be "
         "2-D: use reshape(-1, 1) for a single column, or reshape(1, -1) for a single row."
     )
 

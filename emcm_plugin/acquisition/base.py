@@ -1,0 +1,135 @@
+"""What every acquisition function offers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+
+from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin.surrogate.rows import Rows
+
+NOTHING = -690.0  # the log of a gain that float64 can hardly tell from 0
+
+
+class Population(NamedTuple):
+    """The distinct rows on which the error counts.
+
+    Attributes
+    ----------
+    mass : array
+        The share of all such rows that each stands for. It sums to 1, and is 0 for outliers.
+    own_mass : array
+        The share that is this very row.
+    """
+
+    rows: Rows
+    mass: Floats
+    own_mass: Floats
+
+    def find(self, rows: Rows) -> Positions:
+        """Return each row's position in the population, or -1."""
+        return np.asarray(pd.Index(self.rows.keys).get_indexer(rows.keys))
+
+
+class Gains(Protocol):
+    """What each of some candidates' labels is worth, while a batch grows."""
+
+    def logs(self) -> Floats:
+        """Return the log of each gain, which still ranks gains that would round to 0."""
+
+    def add(self, candidate: int) -> None:
+        """Take it that this candidate will be labelled."""
+
+    def among(self, candidates: Positions) -> "Gains":
+        """Return an independent copy for some of the candidates."""
+
+
+class Screen(NamedTuple):
+    """A quick estimate of log gains, for every row of a large pool. It can be sent to a worker.
+
+    Attributes
+    ----------
+    is_sampled : bool
+        Whether rows are drawn in proportion to it, or else the highest are kept.
+    needs : frozenset
+        The attributes of `Rows` that it reads, beside the points.
+    width : int
+        The most values that it holds for each row.
+    """
+
+    logs: Callable[[Rows], Floats]
+    is_sampled: bool
+    needs: frozenset[str]
+    width: int
+
+
+class Acquisition(Protocol):
+    """A way to score any rows. Its `str` says what it is and why, for the log."""
+
+    def gains(self, rows: Rows, pending: Rows, population: Population) -> Gains:
+        """Return the gains of `rows`, given that the `pending` ones will be labelled."""
+
+    def screen(self, population: Population) -> Screen | None:
+        """Return its quick estimate, or None if a uniform sample of the pool will do."""
+
+
+@dataclass(frozen=True)
+class Sum:
+    """A weighted sum of acquisition functions, such as one for each output."""
+
+    parts: Sequence[Acquisition]
+    weights: Floats
+
+    def gains(self, rows: Rows, pending: Rows, population: Population) -> Gains:
+        """Return the gains of `rows`, given that the `pending` ones will be labelled."""
+        parts = [part.gains(rows, pending, population) for part in self.parts]
+        if len(parts) == 1:
+            return parts[0]
+        # Each is measured against its own best gain, so that a hard output starves no other.
+        is_typical = np.append(population.mass > 0, True)[population.find(rows)]
+        best = [part.logs()[is_typical | ~is_typical.any()].max() for part in parts]
+        return _SummedGains(parts, self.weights * np.exp(np.maximum(min(best) - best, -50)))
+
+    def screen(self, population: Population) -> Screen | None:
+        """Return the sum of the parts' quick estimates."""
+        found = [part.screen(population) for part in self.parts]
+        screens, weights = list(filter(None, found)), self.weights[[bool(s) for s in found]]
+        if len(screens) < 2:
+            return screens[0] if screens else None
+        needs = frozenset[str]().union(*(screen.needs for screen in screens))
+        width = max(screen.width for screen in screens)
+        return Screen(_SummedScreens(screens, weights), screens[0].is_sampled, needs, width)
+
+    def __str__(self) -> str:
+        return " plus ".join(dict.fromkeys(map(str, self.parts)))
+
+
+def _log_sum(logs: list[Floats], weights: Floats) -> Floats:
+    return np.asarray(np.logaddexp.reduce(np.array(logs) + np.log(weights)[:, None]))
+
+
+@dataclass
+class _SummedGains:
+    parts: list[Gains]
+    weights: Floats
+
+    def logs(self) -> Floats:
+        return _log_sum([part.logs() for part in self.parts], self.weights)
+
+    def add(self, candidate: int) -> None:
+        for part in self.parts:
+            part.add(candidate)
+
+    def among(self, candidates: Positions) -> Gains:
+        return _SummedGains([part.among(candidates) for part in self.parts], self.weights)
+
+
+@dataclass
+class _SummedScreens:
+    screens: list[Screen]
+    weights: Floats
+
+    def __call__(self, rows: Rows) -> Floats:
+        return _log_sum([screen.logs(rows) for screen in self.screens], self.weights)

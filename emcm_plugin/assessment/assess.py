@@ -1,0 +1,80 @@
+"""Cross-validate the model beside the surrogate, for every output."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from emcm_plugin.aliases import Mask, Positions, Table
+from emcm_plugin.assessment.errors import TargetErrors
+from emcm_plugin.assessment.extrapolation import Seen
+from emcm_plugin.assessment.smoother import Reach, Smoother
+from emcm_plugin.surrogate.fitting import Surrogates
+from emcm_plugin.surrogate.outputs import sharing_rows
+from emcm_plugin.surrogate.reader import Reader
+from emcm_plugin.surrogate.rows import Rows
+from emcm_plugin.surrogate.warping import Warp
+
+MIN_LABELS = 10  # one for each fold; nine residuals are also the fewest that bound 90% of labels
+MIN_GROUPS = 3  # a fold must leave at least two to learn from
+_FOLDS = 10
+
+
+class Asked(NamedTuple):
+    """Some rows, as given and encoded, and how each output's labels bear on them."""
+
+    table: Table
+    rows: Rows
+    is_unseen: Mask
+    reaches: dict[int, Reach]
+
+
+class Assessment:
+    """The model's errors on the labelled rows, when `groups` or repeats are left out whole.
+
+    Attributes
+    ----------
+    held_out : array of shape (n_labelled, n_outputs)
+        The model's predictions of rows that it did not see.
+    outputs : dict
+        The errors of each output that has labels enough.
+    """
+
+    def __init__(
+        self, surrogates: Surrogates, reader: Reader, groups: Positions | None = None
+    ) -> None:
+        self.surrogates, self.reader = surrogates, reader
+        self.groups = surrogates.experiments if groups is None else groups
+        query, labels = surrogates.query, surrogates.labels
+        self.seen = Seen(reader.inputs(query.X), surrogates.rows.points, self.groups)
+        folds, self.held_out = surrogates.cross_validate(_FOLDS, groups)
+        self.outputs: dict[int, TargetErrors] = {}
+        for outputs in sharing_rows(labels):
+            if len(outputs.measured) < MIN_LABELS:
+                continue
+            surrogate = surrogates.of_labels(outputs)
+            smoother = Smoother(surrogate, folds)
+            for at in outputs.columns.tolist():
+                warp = surrogate.warp
+                if len(outputs.columns) > 1:
+                    warp = Warp.of(labels[outputs.measured][:, [at]])
+                self.outputs[at] = TargetErrors(
+                    smoother, warp, labels[:, at], self.held_out[:, at], self.groups
+                )
+
+    def ask(self, table: Table) -> Asked:
+        """Encode any rows, in the form of the labelled ones."""
+        inputs = self.reader.inputs(table)
+        rows = self.reader(table, self.reader.coordinates(inputs))
+        is_unseen = self.seen.lacks(inputs, rows.points)
+        # As if a new level could move a label as far as all else does.
+        unseen = is_unseen * max(1 - 2 * self.seen.novelty, 0.0)
+        smoothers = dict.fromkeys(errors.smoother for errors in self.outputs.values())
+        reaches = {smoother: smoother.reach(rows, unseen) for smoother in smoothers}
+        by_output = {at: reaches[errors.smoother] for at, errors in self.outputs.items()}
+        return Asked(table, rows, is_unseen, by_output)
+
+    @property
+    def constant(self) -> list[int]:
+        """The outputs whose labels are all equal, and so say nothing of the error."""
+        spans = {at: np.ptp(errors.labels) for at, errors in self.outputs.items()}
+        return [at for at, span in spans.items() if span <= 1e-12 * abs(self.outputs[at].labels[0])]

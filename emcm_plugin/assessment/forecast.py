@@ -1,0 +1,81 @@
+"""Forecast how far the error falls with more labels."""
+
+import numpy as np
+
+from emcm_plugin.aliases import Floats
+from emcm_plugin.assessment.assess import Asked, Assessment
+from emcm_plugin.models.refits import Trial, deal_folds
+from emcm_plugin.tables.containers import take_rows
+from emcm_plugin.tables.stacking import stack_rows
+
+_FANTASIES = 4  # each costs a fit, and three already give most of the gain
+_FANTASY_ROWS = 800  # bounds the rows-by-rows covariance of their labels
+_RULE_GAIN = 1.2  # the batch rule's fall over that of random rows
+_FANTASY_SHARE = 0.8  # the most that fantasies count; 0.7 to 0.9 do alike
+_SLOWING = 0.7  # one doubling's fall over that of the doubling before
+
+
+def doublings(n_labelled: int, n_more: int) -> float:
+    """Return the fall that `n_more` labels bring, in units of the first doubling's."""
+    return float((1 - _SLOWING ** np.log2(1 + n_more / n_labelled)) / (1 - _SLOWING))
+
+
+def fall_at_double(assessment: Assessment, asked: Asked, power: int) -> Floats:
+    """Return, for each output, the log of its error now over that with twice the labels.
+
+    Fantasised labels are the better guide, but only if the surrogate knows as much as the model,
+    and there are rows enough. The past makes up the rest.
+    """
+    n_labelled = len(assessment.groups)
+    n_new = min(n_labelled, min(_FANTASY_ROWS, len(asked.rows)) // 2)
+    trust = np.array([assessment.outputs[at].trust for at in sorted(assessment.outputs)])
+    weights = _FANTASY_SHARE * trust * min(1, 2 * n_new / n_labelled)
+    falls = (1 - weights) * _last_fall(assessment, power)
+    if weights.any():
+        fantasised = _fantasised_fall(assessment, asked, n_new, power)
+        falls += weights * _RULE_GAIN * fantasised / doublings(n_labelled, n_new)
+    return np.maximum(falls, 0)
+
+
+def _fantasised_fall(assessment: Assessment, asked: Asked, n_new: int, power: int) -> Floats:
+    """Draw labels for some asked rows, teach the model a part, and test it on the others."""
+    refits, rng = assessment.surrogates.refits, assessment.surrogates.query.rng
+    some, outputs = rng.permutation(len(asked.rows))[:_FANTASY_ROWS], assessment.outputs
+    worlds = [
+        outputs[at].fantasise(asked.reaches[at], some, _FANTASIES, rng) for at in sorted(outputs)
+    ]
+    trials, truths, before = [], [], []
+    for world in np.stack(worlds, axis=-1):
+        new, rest = np.split(rng.permutation(len(some)), [n_new])
+        X = stack_rows([refits.X, take_rows(asked.table, some[new])])
+        # Quantiles are several outputs with one label.
+        y = np.concatenate(
+            [refits.y, world[new].mean(axis=1) if refits.y.ndim == 1 else world[new]]
+        )
+        like = np.append(np.arange(len(refits.y)), rng.choice(outputs[0].known, n_new))
+        trials.append(Trial(X, y, like, take_rows(asked.table, some[rest])))
+        truths.append(world[rest])
+        before.append(asked.rows.predictions[some[rest]])
+    truth, after = np.vstack(truths), np.vstack(refits.run(trials))
+    return _log_ratio(truth - np.vstack(before), truth - after, power)
+
+
+def _last_fall(assessment: Assessment, power: int) -> Floats:
+    """Return the fall since half the labels, less the share that the model cannot even fit."""
+    refits, query = assessment.surrogates.refits, assessment.surrogates.query
+    halved = refits.held_out(deal_folds(assessment.groups, 2, query.rng))
+    fitted, falls = query.predict(refits.X), []
+    for at, errors in sorted(assessment.outputs.items()):
+        then, fit = (errors.labels - values[errors.known, at] for values in (halved, fitted))
+        room = 1 - np.exp(min(float(_log_ratio(fit, errors.residuals, power)), 0))
+        falls.append(room * max(float(_log_ratio(then, errors.residuals, power)), 0))
+    return np.array(falls)
+
+
+def _log_ratio(first: Floats, second: Floats, power: int) -> Floats:
+    """Return the log of one set of residuals' error over another's, for each output."""
+    above, below = (
+        np.maximum(np.mean(np.abs(residuals) ** power, axis=0), np.finfo(float).tiny)
+        for residuals in (first, second)
+    )
+    return (np.log(above) - np.log(below)) / power

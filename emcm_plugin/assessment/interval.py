@@ -1,0 +1,74 @@
+"""Put an interval around the model's error on some rows."""
+
+import numpy as np
+from scipy import stats
+
+from emcm_plugin.aliases import Floats, Table
+from emcm_plugin.assessment.assess import Asked, Assessment
+from emcm_plugin.assessment.extrapolation import FAR_SHARE, far_rows
+from emcm_plugin.assessment.forecast import doublings, fall_at_double
+from emcm_plugin.warning import warn
+
+ASKED_ROWS = 3000  # a sample of this size adds about 2% to the estimate's scatter
+# By power, the variance of the estimate's logarithm is these multiples of: the sampling variance,
+# 1 / labels, the squared step from plain cross-validation, and (1 - trust) / labels. They were
+# fitted on the design tables, which docs/estimate.md lists.
+_SPREAD = {1: (0.7, 0.32, 0.04, 4), 2: (1.2, 0.5, 0.08, 4)}
+_TAILS = 6  # degrees of freedom, which match the tails of the misses on the design tables
+_FORECAST_SPREAD = 0.08, 0.4  # for each doubling, and for each unit of fall; the same tables
+_FAR_SPREAD = 0.5  # when all rows are far; from labelling one end of those tables only
+_UNSEEN_SHARE = 0.02  # of the rows, beyond what cross-validation allows for
+
+
+def error_interval(
+    assessment: Assessment, table: Table, power: int, level: float, n_more: int = 0
+) -> tuple[Floats, Floats, Floats]:
+    """Return each output's MAE (power 1) or RMSE (power 2) on these rows, and its limits."""
+    asked, outputs = assessment.ask(table), dict(sorted(assessment.outputs.items()))
+    predictions = asked.rows.predictions
+    means = [
+        part.mean(asked.reaches[at], predictions[:, at], power) for at, part in outputs.items()
+    ]
+    errors, sampling, plain = np.array(means).T
+    n_groups, trust = np.array([(part.n_groups, part.trust) for part in outputs.values()]).T
+    steps = np.log(np.divide(errors, plain, out=np.ones_like(plain), where=errors * plain > 0))
+    parts = [sampling, 1 / n_groups, steps**2, (1 - trust) / n_groups]
+    variances = np.dot(_SPREAD[power], parts) + _extrapolation(assessment, asked)
+    if n_more:
+        reach = doublings(len(assessment.groups), n_more)
+        falls = fall_at_double(assessment, asked, power)
+        errors = errors * np.exp(-reach * falls)
+        variances += (reach * np.hypot(_FORECAST_SPREAD[0], _FORECAST_SPREAD[1] * falls)) ** 2
+    # The spreads were fitted at 90% as if normal; the t distribution gives the other levels.
+    t = stats.t.ppf((1 + level) / 2, np.clip(n_groups - 1, 1, _TAILS))
+    factors = np.exp(t * stats.norm.ppf(0.95) / stats.t.ppf(0.95, _TAILS) * np.sqrt(variances))
+    is_constant = np.isin(list(outputs), assessment.constant)
+    if is_constant.any():
+        warn(
+            f"All labels of target {assessment.constant[0]} are equal, so they say nothing of the "
+            "error on other rows, and its interval has no upper end. Label rows of other kinds."
+        )
+    return errors, errors / factors, np.where(is_constant, np.inf, errors * factors)
+
+
+def _extrapolation(assessment: Assessment, asked: Asked) -> float:
+    """Warn if many rows are unlike the labels, and return the variance that this adds."""
+    far = far_rows(assessment.surrogates.rows.points, asked.rows.points, assessment.groups).mean()
+    unseen = asked.is_unseen.mean()
+    remedy = (
+        "so the estimate is an extrapolation and its interval is widened. Label some rows like "
+        "them, as emcm_batch_sampling(..., X_target=X) would."
+    )
+    if far >= FAR_SHARE:
+        warn(
+            f"{far:.0%} of the rows of X lie far from every labelled row, {remedy} If labelled "
+            "rows are near copies of each other, pass groups."
+        )
+        return float(far * _FAR_SPREAD**2)
+    if unseen >= 3 * assessment.seen.novelty + _UNSEEN_SHARE:
+        warn(
+            f"{unseen:.0%} of the rows of X have a level, a setting or a blank that no labelled "
+            f"row has, {remedy}"
+        )
+        return _FAR_SPREAD**2
+    return 0.0

@@ -1,0 +1,94 @@
+"""Read an argument that has a value for each pool row, or is a function of rows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from emcm_plugin.aliases import Positions, Table
+from emcm_plugin.arguments import check_count
+from emcm_plugin.pool import open_pool
+from emcm_plugin.pool.base import Scan
+from emcm_plugin.tables.containers import as_table, copy_of, is_dask
+
+
+def read_by_row(values: Any, name: str, X_pool: Any, n_rows: int) -> NDArray[Any]:
+    """Return an array with a row of values for each pool row."""
+    if callable(values):
+        # A pool of its own, so that the function sees rows as the user holds them.
+        return np.asarray(open_pool(X_pool).scan(Scan(_Call(values, name), np.concatenate)))
+    return _checked(values.compute() if is_dask(values) else values, name, X_pool, n_rows)
+
+
+def read_groups(
+    groups: Any, n_groups: Any, X_pool: Any, n_rows: int
+) -> tuple[Positions | None, int]:
+    """Return a code from 0 for each pool row, and how many groups a batch may come from."""
+    if groups is None:
+        if n_groups is not None:
+            raise ValueError("n_groups was given without groups. Say which group each row is in.")
+        return None, 1
+    count = 1 if n_groups is None else check_count(n_groups, "n_groups")
+    labels = pd.DataFrame(read_by_row(groups, "groups", X_pool, n_rows))
+    codes = np.zeros(n_rows, dtype=np.intp)
+    for _, column in labels.items():
+        own, levels = pd.factorize(column)
+        blanks = [-1, *(at for at, x in enumerate(levels) if isinstance(x, str) and not x.strip())]
+        if (is_blank := np.isin(own, blanks)).any():
+            raise ValueError(
+                f"groups is blank at position {is_blank.argmax()}. Give every pool row a group."
+            )
+        codes = pd.factorize(codes * len(levels) + own)[0]
+    return codes, count
+
+
+@dataclass
+class _Call:
+    function: Callable[[Table], Any]
+    name: str
+
+    def __call__(self, block: Table, offset: int) -> NDArray[Any]:
+        try:
+            values = self.function(copy_of(block))
+        except Exception as error:
+            raise ValueError(
+                f"{self.name} failed on the pool: {error!r}. It is called with a table of many "
+                "rows, and must return one value for each."
+            ) from error
+        # A function may well build its Series afresh, so only a shuffled index is suspect.
+        if isinstance(values, pd.Series) and values.index.equals(pd.RangeIndex(len(values))):
+            values = values.to_numpy()
+        return _checked(values, self.name, block, block.shape[0])
+
+
+def _checked(values: Any, name: str, rows: Any, n_rows: int) -> NDArray[Any]:
+    remedy = f"Give one value for each pool row, or a function from rows to their {name}."
+    if np.isscalar(values) or isinstance(values, Mapping):
+        raise ValueError(f"{name} is a single {type(values).__name__}. {remedy}")
+    try:
+        cells = np.asarray(as_table(list(values) if type(values) is range else values, name))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} cannot be read ({error}). {remedy}") from error
+    if cells.ndim not in (1, 2) or len(cells) != n_rows:
+        raise ValueError(
+            f"{name} has shape {cells.shape}, but its length must be {n_rows}. {remedy}"
+        )
+    if isinstance(values, pd.Series | pd.DataFrame) and not _is_aligned(values.index, rows):
+        raise ValueError(
+            f"The index of {name} is not the pool's. Pass {name}.loc[X_pool.index] to match them "
+            f"by label, or {name}.to_numpy() to match them by position."
+        )
+    return cells.reshape(n_rows, -1)
+
+
+def _is_aligned(index: pd.Index, rows: Any) -> bool:
+    if isinstance(rows, pd.DataFrame | pd.Series):
+        return bool(index.equals(rows.index))
+    if is_dask(rows) and hasattr(rows, "index"):
+        return bool(index.equals(rows.index.compute()))
+    # These rows have only positions, which a shuffled range contradicts.
+    positions = pd.RangeIndex(len(index))
+    return bool(index.equals(positions) or not positions.isin(index).all())

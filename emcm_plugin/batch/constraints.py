@@ -1,0 +1,127 @@
+"""A growing batch, and all that limits its next pick: repeats, money and quotas."""
+
+import copy
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.utils.extmath import row_norms
+
+from emcm_plugin.aliases import Mask, Matrix, Positions
+from emcm_plugin.batch.hot_spot import SHARE, HotSpot
+from emcm_plugin.batch.prices import fits, relative_prices
+from emcm_plugin.batch.problem import Problem
+from emcm_plugin.extractors.kernels import dot_products
+
+# A candidate is picked only when none of an earlier tier is left.
+NEW, LONE_OUTLIER, LABELLED, FAILED, COPY, BARRED = range(6)
+_NEAR, _PENALTY = 0.03, 0.9  # in widths of a column's bulk, and the share that a near copy loses
+
+
+class Quota(NamedTuple):
+    """Some candidates, and the least and the most picks that go to them."""
+
+    members: Mask
+    least: int
+    most: int
+
+
+class Batch:
+    """Picks among a problem's candidates.
+
+    Attributes
+    ----------
+    picks, gains : list
+        The candidates so far, and the logs of their expected gains.
+    log_chances, log_prices, log_penalties : array
+        For each candidate.
+    """
+
+    def __init__(self, problem: Problem, hot_spot: HotSpot | None) -> None:
+        conditions, at = problem.conditions, problem.candidates
+        self.n, self.budget, self.spent = conditions.n, conditions.budget, 0.0
+        self.keys, self.tiers = problem.rows.keys[at], _tiers(problem)
+        self.quotas = _quotas(problem, hot_spot)
+        costs = conditions.costs
+        self.costs = np.ones(len(at)) if costs is None else costs[problem.shortlist.positions]
+        self.log_prices = np.log(relative_prices(self.costs))
+        feasibility, ratio = problem.chances
+        self.log_chances = np.log(feasibility[at] * ratio[at])
+        # Where a batch may fall short, money is better kept than spent on repeats.
+        self.may_fall_short = conditions.budget is not None or conditions.groups is not None
+        self.last_tier = COPY
+        if self.may_fall_short:
+            self.last_tier = NEW if (self.tiers == NEW).any() else FAILED
+        self.points = problem.rows.points[at].joined
+        self.norms, self.log_penalties = row_norms(self.points, squared=True), np.zeros(len(at))
+        waiting = problem.rows.points[problem.pending].joined
+        for start in range(0, waiting.shape[0], 256):
+            self._penalise(waiting[start : start + 256])
+        self.picks: list[int] = []
+        self.gains: list[float] = []
+
+    def eligible(self, among: Positions) -> Mask:
+        """Mark those of some candidates that may be picked next."""
+        tiers = self.tiers[among]
+        is_open = (tiers <= self.last_tier) & fits(self.spent + self.costs[among], self.budget)
+        is_open &= tiers == tiers.min(initial=BARRED, where=is_open)
+        for members, least, most in self.quotas:
+            served, is_member = members[self.picks].sum(), members[among]
+            if served >= most and (self.may_fall_short or (is_open & ~is_member).any()):
+                is_open &= ~is_member | is_member.all()
+            elif served < least * (len(self.picks) + 1) // self.n and (is_open & is_member).any():
+                is_open &= is_member
+        return is_open
+
+    def add(self, candidate: int, log_gain: float) -> None:
+        """Pick a candidate."""
+        is_copy = self.keys == self.keys[candidate]
+        self.tiers = np.where(is_copy, np.maximum(self.tiers, COPY), self.tiers)
+        self.tiers[candidate] = BARRED
+        self.spent += self.costs[candidate]
+        self._penalise(self.points[[candidate]])
+        self.picks.append(candidate)
+        self.gains.append(log_gain + self.log_chances[candidate])
+
+    def trial(self) -> "Batch":
+        """Return a copy that may be added to."""
+        trial = copy.copy(self)
+        trial.picks, trial.gains = [*self.picks], [*self.gains]
+        return trial
+
+    def _penalise(self, points: Matrix) -> None:
+        """Put off the near copies of these points: a label there is all but a repeat."""
+        squares = self.norms[:, None] + row_norms(points, squared=True)
+        nearness = np.exp(-abs(squares - 2 * dot_products(self.points, points)) / _NEAR**2)
+        self.log_penalties = self.log_penalties + np.log1p(-_PENALTY * nearness).sum(axis=1)
+
+
+def _tiers(problem: Problem) -> Positions:
+    keys, at = problem.rows.keys, problem.candidates
+    kinds = {
+        BARRED: np.isin(keys[at], keys[problem.pending]),
+        FAILED: np.isin(keys[at], problem.failed),
+        LABELLED: np.isin(keys[at], keys[problem.labelled]),
+        LONE_OUTLIER: problem.outliers.is_lone[at] & (not problem.conditions.is_search),
+    }
+    return np.select(list(kinds.values()), list(kinds), NEW)
+
+
+def _quotas(problem: Problem, hot_spot: HotSpot | None) -> list[Quota]:
+    """Give their share to rows whose gains cannot be trusted, and so would get none or all."""
+    n, at, outliers = problem.conditions.n, problem.candidates, problem.outliers
+    known = np.append(problem.labelled, problem.pending)
+
+    def owed(members: Mask, share: float) -> int:
+        behind = int(share * (len(known) + n) + 0.5) - members[known].sum()
+        return int(np.clip(behind, 0, max(1, int(share * n + 0.5))))
+
+    quotas, is_far = [], outliers.is_outlier
+    if problem.conditions.is_search:  # the best row may well be an outlier
+        quotas.append(Quota(is_far[at], 0, max(1, round(n * problem.shares[is_far].sum()))))
+    else:
+        is_far = is_far & ~outliers.is_lone
+        quotas.append(Quota(is_far[at], *[owed(is_far, problem.shares[is_far].sum())] * 2))
+    if hot_spot is not None:
+        is_hot = hot_spot.holds(problem.rows.points.smooth) & ~is_far
+        quotas.append(Quota(is_hot[at], owed(is_hot, SHARE), n))
+    return [quota for quota in quotas if quota.members.any()]

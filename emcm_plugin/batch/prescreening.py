@@ -1,0 +1,144 @@
+"""Scan a large pool for the rows that a uniform sample would miss."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.extmath import row_norms
+
+from emcm_plugin.acquisition.base import Screen
+from emcm_plugin.aliases import Floats, Mask, Positions, Table
+from emcm_plugin.batch.groups import log_totals
+from emcm_plugin.batch.hot_spot import HotSpot
+from emcm_plugin.batch.prices import fits, relative_prices
+from emcm_plugin.batch.problem import Problem, chances_at
+from emcm_plugin.batch.shortlist import Shortlist
+from emcm_plugin.pool.base import Scan, sharing_cores, stored_width
+from emcm_plugin.selection.ranking import priorities, top
+from emcm_plugin.surrogate.rows import Rows
+from emcm_plugin.tables.cells import Hashes
+
+KEPT, _KEPT_APART = 2048, 256  # half the uniform sample, and a batch's worth
+_GROUPS_KEPT = 32  # for a batch from one group
+
+
+class _Finds(NamedTuple):
+    positions: Positions
+    ranks: Floats
+    logs: Floats
+    keys: Hashes
+    is_apart: Mask  # under a quota, so neither crowding the others out nor crowded out
+
+    def take(self, rows: Positions | Mask) -> "_Finds":
+        parts: list[Any] = [np.asarray(part)[rows] for part in self]
+        return _Finds(*parts)
+
+
+def prescreen(problem: Problem, screen: Screen | None, hot_spot: HotSpot | None) -> Problem:
+    """Add the pool's most promising rows, weighted so that the shortlist still represents it."""
+    shortlist = problem.shortlist
+    if shortlist.is_whole_pool:
+        return problem
+    search = _Search(problem, screen, hot_spot)
+    logs = search.logs(problem.rows[problem.candidates])
+    if screen or problem.density_ratio:
+        shortlist, logs = _scanned(problem, search, logs)
+    if problem.conditions.groups is not None:
+        shortlist = _with_whole_groups(problem, shortlist, logs)
+    return problem if shortlist is problem.shortlist else problem.on(shortlist)
+
+
+def _scanned(problem: Problem, search: "_Search", logs: Floats) -> tuple[Shortlist, Floats]:
+    """Return the extended shortlist, and its rows' quick estimates."""
+    reader, shortlist = search.reader, problem.shortlist
+    models = [*reader.models, *reader.members]
+    threaded = not (models or reader.inputs.featurisers)
+    width = max(2 * stored_width(problem.rows.points.joined), search.width)
+    with sharing_cores(threaded):
+        found = problem.query.scan(Scan(search.visit, search.merge, width, threaded), models)
+    extended, drawn = shortlist, np.flatnonzero(~found.is_apart)
+    if search.is_sampled and len(drawn):
+        # The first row left out sets the threshold.
+        threshold, drawn = found.ranks[drawn[-1]], drawn[:-1]
+        chances = (np.exp(np.minimum(part - threshold, 0)) for part in (found.logs[drawn], logs))
+        extended = shortlist.merged(found.positions[drawn], *chances)
+    extended = extended.extended(found.positions)
+    by_position = dict(zip(shortlist.positions, logs, strict=True))
+    by_position |= zip(found.positions, found.logs, strict=True)
+    return extended, np.array([by_position[position] for position in extended.positions])
+
+
+def _with_whole_groups(problem: Problem, shortlist: Shortlist, logs: Floats) -> Shortlist:
+    """Add the other rows of the groups that look best, which a sample holds only a part of."""
+    conditions, rng = problem.conditions, problem.query.rng
+    groups, size = conditions.groups, -(-conditions.n // conditions.n_groups)
+    assert groups is not None
+    # A row that was not seen counts as a typical one, so that large groups are preferred.
+    unseen = np.minimum(np.bincount(groups), size)
+    seen = np.unique(groups[shortlist.positions])
+    padding = np.repeat(seen, unseen[seen])
+    typical = np.full(len(padding), np.median(logs[: shortlist.n_uniform]))
+    totals = log_totals(
+        np.append(logs, typical), np.append(groups[shortlist.positions], padding), size
+    )
+    best = totals.nlargest(max(_GROUPS_KEPT, 2 * conditions.n_groups)).index
+    rows = rng.permutation(np.flatnonzero(np.isin(groups, best)))
+    each = max(2 * size, KEPT // len(best))
+    return shortlist.extended(np.concatenate([rows[groups[rows] == at][:each] for at in best]))
+
+
+class _Search:
+    """The two halves of a scan. It can be sent to a worker."""
+
+    def __init__(self, problem: Problem, screen: Screen | None, hot_spot: HotSpot | None) -> None:
+        conditions, needs = problem.conditions, screen.needs if screen else frozenset[str]()
+        self.screen, self.hot_spot, self.seed = screen, hot_spot, problem.query.tie_seed
+        self.is_sampled = screen is None or screen.is_sampled
+        self.width = screen.width if screen else 1
+        self.odds = problem.feasibility, problem.density_ratio
+        self.reader = problem.reader.only(needs)
+        self.n_kept = KEPT + 1 if self.is_sampled else max(KEPT, 2 * conditions.n)
+        self.known, self.groups, self.log_prices = problem.known_keys, None, None
+        if not self.is_sampled:
+            self.groups = conditions.groups
+        if not self.is_sampled and (costs := conditions.costs) is not None:
+            prices = np.log(relative_prices(costs))
+            self.log_prices = np.where(fits(costs, conditions.budget), prices, np.inf)
+
+    def logs(self, rows: Rows) -> Floats:
+        feasibility, ratio = chances_at(rows.points, *self.odds)
+        logs = np.log(feasibility * ratio**2)
+        # Rounded, since BLAS lets the last bits depend on a row's place in its block.
+        return np.round(logs + self.screen.logs(rows) if self.screen else logs, 7)
+
+    def visit(self, block: Table, offset: int) -> _Finds:
+        reader, positions = self.reader, offset + np.arange(block.shape[0])
+        inputs = reader.inputs(block)
+        points, overshoot = reader.coordinates.with_overshoot(inputs, not self.is_sampled)
+        logs = self.logs(reader(block, points))
+        if self.is_sampled:
+            is_hot = self.hot_spot.holds(points.smooth) if self.hot_spot else positions < 0
+            ranks = logs + np.log(priorities(np.ones(len(logs)), positions, self.seed))
+            return self.merge([_Finds(positions, ranks, logs, positions.astype(np.uint64), is_hot)])
+        keys = reader.inputs.experiments.keys(block)
+        ranks = logs if self.log_prices is None else logs - self.log_prices[positions]
+        is_new = ~np.isin(keys, self.known) & (ranks > -np.inf)
+        keys = keys if self.groups is None else keys + self.groups[positions].astype(np.uint64)
+        finds = _Finds(positions, ranks, logs, keys, row_norms(overshoot) > 0)
+        return self.merge([finds.take(is_new)])
+
+    def merge(self, parts: list[_Finds]) -> _Finds:
+        finds = _Finds(*map(np.concatenate, zip(*parts, strict=True)))
+        kept = [
+            self._best(finds, np.flatnonzero(finds.is_apart == is_apart), limit)
+            for is_apart, limit in ((False, self.n_kept), (True, _KEPT_APART))
+        ]
+        return finds.take(np.concatenate(kept))
+
+    def _best(self, finds: _Finds, among: Positions, limit: int) -> Positions:
+        """Return the best distinct experiments, best first."""
+        for n in (limit, len(among)):  # all are sorted only if there are copies among the best
+            best = among[top(finds.ranks[among], finds.positions[among], n, self.seed)]
+            firsts = np.sort(np.unique(finds.keys[best], return_index=True)[1])
+            if len(firsts) == len(best):
+                break
+        return best[firsts[:limit]]

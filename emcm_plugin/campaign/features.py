@@ -1,0 +1,206 @@
+"""Decide which of a sheet's columns are the model's inputs."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emcm_plugin.aliases import Positions
+from emcm_plugin.campaign.cells import Column, plain
+from emcm_plugin.campaign.columns import Columns
+from emcm_plugin.models.columns import input_columns, output_of_steps, steps_of
+from emcm_plugin.models.model import Model
+from emcm_plugin.models.settings import may_use_positions, words_in_settings
+from emcm_plugin.warning import warn
+
+_CLOSING_WORDS = {"pending", "failed", "skip", "skipped", "ordered", "running", "in progress"}
+_STATUS_WORDS = _CLOSING_WORDS | {"done", "complete", "completed", "planned", "queued", "todo"}
+_PLACEHOLDER = re.compile(r"[-–—?.]+|#.+[!?]|tb[ad]|pending", re.IGNORECASE)
+# Round numbers, not tuned.
+_STRAY_SHARE = 0.05  # of the open rows, which may have a date or an operator already
+_NAME_SHARE = 0.9  # of a column's cells, which differ if it holds names or notes
+_SAMPLE_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Features:
+    """The parts of the columns that no argument but `features` names.
+
+    Attributes
+    ----------
+    names : list
+        What the model is given, in order.
+    inputs : list
+        Those of `names` that its pipeline does not drop.
+    listed : list
+        The columns that an array of the user's would have, in order.
+    ignored : dict
+        Why each of the other columns is no input.
+    """
+
+    names: list[Any]
+    inputs: list[Any]
+    listed: list[Any]
+    ignored: dict[Any, str]
+
+
+def choose_features(
+    columns: Columns,
+    model: Model,
+    named: list[Any],
+    spare: list[Any],
+    cost: list[Any],
+    measured: Positions,
+    unmeasured: Positions,
+) -> Features:
+    """Take the `named` columns, else the fitted model's, else the `spare` ones that can be inputs.
+
+    `unmeasured` are the rows with no result and no status, which may be empty.
+    """
+    given = named or _fitted_names(columns, model, [*spare, *cost])
+    reason = "not in features" if named else "not taken by the fitted model"
+    ignored = {name: reason for name in spare if given and name not in given}
+    if not given:
+        ignored = {name: why for name in spare if (why := _holds_nothing(columns, name))}
+    listed = given or [name for name in spare if name not in ignored]
+    unmeasured = np.intersect1d(unmeasured, columns.filled(listed))
+    later = unmeasured[:: max(1, len(unmeasured) // _SAMPLE_ROWS)]
+    rows = np.append(measured[:_SAMPLE_ROWS], later)
+    sample = columns.features(listed, rows, unread=set(listed)) if steps_of(model) else None
+    read = None if sample is None else input_columns(model, sample)
+    inputs = listed if read is None else [listed[at] for at in read]
+    ignored |= {name: "dropped by the pipeline" for name in listed if name not in inputs}
+
+    doubts = {}
+    for name in spare:
+        column, is_default = columns.read(name), not given and name in inputs
+        if name not in named and _holds_statuses(
+            column, _STATUS_WORDS if is_default else _CLOSING_WORDS
+        ):
+            doubts[name] = "status words"
+        elif name in inputs and _follows_results(column, measured, unmeasured):
+            doubts[name] = "known only once a row is measured"
+        elif is_default and len(inputs) > 1 and _holds_names(column, model):
+            doubts[name] = "names or notes"
+    unwanted = [] if given else [name for name in doubts if name in inputs]
+    names = _without(model, sample, listed, inputs, unwanted)
+    for name, why in doubts.items():
+        _warn(name, why, is_kept=name in names and name in inputs)
+    ignored |= {name: why for name, why in doubts.items() if name not in names}
+    if not given and not may_use_positions(model):
+        names = sorted(names, key=_natural_order)  # a model's random choices follow the order
+    inputs = [name for name in names if name not in ignored]
+    if not inputs:
+        raise ValueError("The table has no features filled in. Add what describes each row.")
+    return Features(names, inputs, listed, ignored)
+
+
+def _fitted_names(columns: Columns, model: Model, allowed: list[Any]) -> list[Any]:
+    """Return the columns that the model was fitted with, if the sheet has them all."""
+    wanted = model.names or []
+    # Boosters store every name as text, and LightGBM turns spaces into underscores.
+    spelt = {plain(name).replace(" ", "_"): name for name in allowed}
+    spelt |= {str(name).replace(" ", "_"): name for name in allowed} | {n: n for n in allowed}
+    found = [spelt.get(name, spelt.get(plain(name).replace(" ", "_"))) for name in wanted]
+    missing = [name for name, column in zip(wanted, found, strict=True) if column is None]
+    if missing:
+        warn(
+            f"{model.name} was fitted with {missing[:10]}, which are not among the inputs in "
+            f"{columns.name}, so it is fitted to the other columns. Name the inputs in features=."
+        )
+    return [] if missing else found
+
+
+def _holds_nothing(columns: Columns, name: Any) -> str:
+    cells = columns.cells[name]
+    if not cells.notna().any():
+        return "empty"
+    if plain(name) and not str(name).startswith("Unnamed: "):
+        return ""
+    cells = cells.dropna()
+    # Once rows are appended, a saved index repeats. No setting has as many distinct whole values.
+    if (pd.to_numeric(cells, errors="coerce") % 1 == 0).all() and cells.nunique() > len(cells) / 2:
+        return "a saved index"
+    raise ValueError(
+        f"Column {name!r} of the table has no heading. Give it one, or name the model's "
+        "columns in features."
+    )
+
+
+def _holds_statuses(column: Column, telling: set[str]) -> bool:
+    if not column.says(lambda text: plain(text) in telling).any():
+        return False
+    n_statuses = column.says(lambda text: plain(text) in _STATUS_WORDS | {"open"}).sum()
+    return bool(n_statuses >= column.cells.count() / 2)
+
+
+def _follows_results(column: Column, measured: Positions, unmeasured: Positions) -> bool:
+    if not len(unmeasured):
+        return False
+    is_known = column.cells.notna().to_numpy()
+    if column.cells.dtype.kind == "O":
+        # Beside numbers, a dash or "n/a" is no level.
+        is_number = np.isfinite(column.loose_numbers())
+        is_filler = column.says(_PLACEHOLDER.fullmatch) | column.is_blank()
+        is_known = is_number if (is_number | is_filler).all() and is_number.any() else is_known
+    if not is_known[unmeasured].any():
+        return bool(is_known.any())
+    is_rare = is_known[unmeasured].mean() <= _STRAY_SHARE
+    return bool(is_rare and len(measured) > 1 and is_known[measured].mean() >= 1 - _STRAY_SHARE)
+
+
+def _holds_names(column: Column, model: Model) -> bool:
+    """Tell whether text hardly repeats, so that a model that takes it as levels learns nothing."""
+    if column.cells.dtype.kind != "O" or pd.api.types.infer_dtype(column.cells) != "string":
+        return False
+    texts = column.cells[~column.is_blank()]
+    if len(texts) < 10 or texts.nunique() < _NAME_SHARE * len(texts):
+        return False
+    starts_as_number = texts.str.match(r"[^\w]*\d").mean() > 0.5
+    is_for_pipeline = column.cells.name in words_in_settings(model.estimator)
+    return not (starts_as_number or is_for_pipeline or may_use_positions(model))
+
+
+def _without(
+    model: Model, sample: Any, listed: list[Any], inputs: list[Any], unwanted: list[Any]
+) -> list[Any]:
+    """Take away the `unwanted` columns and those that are no inputs, unless the steps need them."""
+    wanted = [name for name in listed if name not in unwanted]
+    if sample is None or (not unwanted and inputs == listed):
+        return wanted
+    output = output_of_steps(model, sample[wanted])
+    if output is None and unwanted and (output := output_of_steps(model, sample)) is not None:
+        wanted = listed
+    fewer = [name for name in wanted if name in inputs]
+    if output is None or fewer == wanted:
+        return wanted
+    # Steps that pick columns by position would now get others.
+    after = output_of_steps(model, sample[fewer])
+    return fewer if after is not None and np.array_equal(output, after) else wanted
+
+
+def _warn(name: Any, why: str, is_kept: bool) -> None:
+    if why == "status words":
+        warn(
+            f"Column {name!r} holds status words, which are not acted on, so a pending or failed "
+            f"row may be ordered again. Pass status={name!r}."
+        )
+    elif is_kept:
+        warn(
+            f"Column {name!r} is {why}, but the model takes it as an input, so its predictions "
+            "and intervals will mislead. Fill it in for the open rows, or leave it out of "
+            "features= and the model."
+        )
+    else:
+        warn(
+            f"Column {name!r} is left out of the model's inputs ({why}). Name the inputs in "
+            "features= to settle this, or add the column to target if it is a result."
+        )
+
+
+def _natural_order(name: Any) -> list[Any]:
+    """Sort x2 before x10."""
+    parts = re.split(r"(\d+)", plain(name))
+    return [[int(part) if at % 2 else part for at, part in enumerate(parts)], str(name)]

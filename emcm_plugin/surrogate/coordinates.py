@@ -1,0 +1,104 @@
+"""Place any rows in one space, whatever the order and units of their columns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from emcm_plugin.aliases import Floats, Mask, Matrix, Positions, Table
+from emcm_plugin.selection.ranking import tie_keys
+from emcm_plugin.tables.coordinates import Encoder
+from emcm_plugin.tables.scaling import Scaler, column_extremes, stored_cells
+from emcm_plugin.tables.stacking import side_by_side
+
+NARROW = 128  # up to this many columns are dense, and have a length scale each
+# Round numbers that admit MACCS keys and Morgan counts.
+_LEAST_BITS, _MOST_SET, _MOST_MEAN_COUNT = 32, 0.5, 10
+
+
+@dataclass(frozen=True)
+class Points:
+    """Rows as a kernel sees them.
+
+    Attributes
+    ----------
+    smooth : array or sparse matrix
+        Numbers, each with a bulk of width one and extreme cells moved in, and one-hot levels.
+    bits : sparse matrix or None
+        The square roots of any fingerprint's counts.
+    """
+
+    smooth: Matrix
+    bits: Matrix | None = None
+
+    def __len__(self) -> int:
+        return int(self.smooth.shape[0])
+
+    def __getitem__(self, rows: Positions | slice) -> "Points":
+        return Points(self.smooth[rows], None if self.bits is None else self.bits[rows])
+
+    @property
+    def joined(self) -> Matrix:
+        """All the columns in one matrix."""
+        return self.smooth if self.bits is None else side_by_side([self.smooth, self.bits])
+
+
+class Coordinates:
+    """An encoder and a scaler, fitted once to reference rows, of which the `typical` set scales."""
+
+    def __init__(self, reference: Table, typical: Mask | None = None) -> None:
+        self.encoder = Encoder(reference)
+        cells = self.encoder(reference)
+        low, high = column_extremes(cells, 0)
+        varies = np.flatnonzero(low < high)
+        is_bit = _are_bits(_columns(cells, varies), high[varies])
+        self.bits, self.others = varies[is_bit], varies[~is_bit]
+        others = self._others(cells)
+        self.scaler = Scaler(others if typical is None else others[np.flatnonzero(typical)])
+        self.order = _canonical_order(self.scaler(others).clipped)
+        self.bits = self.bits[_canonical_order(cells[:, self.bits])]
+
+    def __call__(self, rows: Table) -> Points:
+        """Return one point for each row."""
+        return self.with_overshoot(rows, measure=False)[0]
+
+    def with_overshoot(self, rows: Table, measure: bool = True) -> tuple[Points, Matrix]:
+        """Return the points, and how far each smooth cell was moved in."""
+        cells = self.encoder(rows)
+        scaled = self.scaler(self._others(cells))
+        bits = abs(sparse.csr_matrix(cells)[:, self.bits]).sqrt() if len(self.bits) else None
+        overshoot = scaled.points - scaled.clipped if measure else None
+        return Points(scaled.clipped[:, self.order], bits), overshoot
+
+    def _others(self, cells: Matrix) -> Matrix:
+        others = _columns(cells, self.others)
+        return (
+            others.toarray() if sparse.issparse(others) and len(self.others) <= NARROW else others
+        )
+
+
+def _columns(cells: Matrix, columns: Positions) -> Matrix:
+    return cells if len(columns) == cells.shape[1] else cells[:, columns]
+
+
+def _are_bits(cells: Matrix, highest: Floats) -> Mask:
+    """Mark the columns of a fingerprint: many small counts, mostly zero."""
+    n_rows, n_columns = cells.shape
+    if n_columns < _LEAST_BITS:
+        return np.zeros(n_columns, dtype=bool)
+    cells = cells if sparse.issparse(cells) else sparse.csr_matrix(cells)
+    values, columns = stored_cells(cells)
+    n_set = np.bincount(columns[values != 0], minlength=n_columns)
+    is_bit = np.bincount(columns[(values < 0) | (values % 1 != 0)], minlength=n_columns) == 0
+    is_bit &= (highest == 1) | (n_set <= _MOST_SET * n_rows)
+    is_bit &= np.bincount(columns, values, n_columns) <= _MOST_MEAN_COUNT * np.maximum(n_set, 1)
+    # A few factors, one-hot, set the same number in every row, and differ in how much they matter.
+    is_one_hot = n_columns <= NARROW and not np.ptp(cells @ (is_bit & (n_set < n_rows / 2.5)))
+    is_sparse = n_set[is_bit].sum() <= _MOST_SET * n_rows * is_bit.sum()
+    return is_bit & bool(is_bit.sum() >= _LEAST_BITS and is_sparse and not is_one_hot)
+
+
+def _canonical_order(points: Matrix) -> Positions:
+    """Order columns by their contents, so that trees split alike however the table was laid out."""
+    weights = tie_keys(np.arange(points.shape[0]), 1) / 2.0**64
+    return np.argsort((weights - weights.mean()) @ points, kind="stable")

@@ -1,0 +1,153 @@
+"""The surrogate's kernels: its default, and the model's own."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from sklearn.utils.extmath import row_norms
+
+from emcm_plugin.aliases import Floats, Matrix, Positions
+from emcm_plugin.extractors.kernels import ModelKernel, dot_products
+from emcm_plugin.models.model import Model
+from emcm_plugin.surrogate.rows import Rows
+from emcm_plugin.tables.containers import take_rows
+
+_CELLS_AT_ONCE = 2**16  # keeps the temporary arrays in the processor's cache
+
+
+class Kernel(Protocol):
+    """A covariance between rows."""
+
+    @property
+    def name(self) -> str:
+        """What it is, for the log."""
+
+    def embed(self, rows: Rows) -> Any:
+        """Do the work for each row once. The result can be cut with `take_rows`."""
+
+    def between(self, A: Any, B: Any) -> Floats:
+        """Return the covariance of each embedded row of `A` with each of `B`."""
+
+    def diagonal(self, A: Any, n_rows: int) -> Floats:
+        """Return each embedded row's variance."""
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """Points, with what the default kernel would otherwise work out for every pair of sets."""
+
+    stretched: Matrix
+    norms: Floats
+    bits: Matrix | None
+
+    def __getitem__(self, rows: Positions | slice) -> "Embedded":
+        bits = None if self.bits is None else self.bits[rows]
+        return Embedded(self.stretched[rows], self.norms[rows], bits)
+
+
+@dataclass(frozen=True)
+class DefaultKernel:
+    """Matern 5/2 on smooth columns times Tanimoto on bits, plus a constant.
+
+    scikit-learn's kernels take no sparse rows, and hold a rows-by-rows matrix for each column.
+
+    Attributes
+    ----------
+    signal, noise : float
+        Variances, for standardised labels.
+    stretch : float or array
+        The inverse length scales.
+    """
+
+    signal: float
+    noise: float
+    stretch: Floats | float
+    has_bits: bool
+
+    @property
+    def name(self) -> str:
+        """What it is, for the log."""
+        return "Tanimoto times Matern, for fingerprints" if self.has_bits else "Matern"
+
+    def embed(self, rows: Rows) -> Embedded:
+        """Stretch the smooth columns."""
+        stretched = rows.points.smooth * self.stretch
+        return Embedded(stretched, row_norms(stretched, squared=True), rows.points.bits)
+
+    def between(self, A: Embedded, B: Embedded) -> Floats:
+        """Return the covariance of each row of `A` with each of `B`."""
+        shape = len(A.norms), len(B.norms)
+        values = np.empty(shape) if A.bits is None else tanimoto(A.bits, B.bits)
+        if self.has_bits and not (A.norms.any() or B.norms.any()):
+            return np.add(np.multiply(values, self.signal, out=values), 1, out=values)
+        size = max(1, _CELLS_AT_ONCE // max(shape[1], 1))
+        # Sparse and wide products are quicker whole.
+        size = max(size, 256) if A.stretched.shape[1] > 32 else size
+        for start in range(0, shape[0], size):
+            rows = slice(start, start + size)
+            block = dot_products(-2 * A.stretched[rows], B.stretched)
+            block += A.norms[rows, None]
+            block += B.norms
+            block = matern(block)
+            if A.bits is not None:
+                block *= values[rows]
+            block *= self.signal
+            np.add(block, 1, out=values[rows])
+        return values
+
+    def diagonal(self, A: Embedded, n_rows: int) -> Floats:
+        """Return each row's variance."""
+        return np.full(n_rows, self.signal + 1)
+
+
+def matern(squares: Floats) -> Floats:
+    """Return Matern's 5/2 kernel at these squared distances, which are overwritten."""
+    np.maximum(squares, 0, out=squares)
+    squares *= 5
+    reach = np.sqrt(squares)
+    squares /= 3
+    squares += reach
+    squares += 1
+    squares *= np.exp(np.negative(reach, out=reach), out=reach)
+    return squares
+
+
+def tanimoto(A: Matrix, B: Matrix) -> Floats:
+    """Return what each pair of rows shares over what either has, and 1 for two empty rows."""
+    shared = np.ascontiguousarray(dot_products(A, B))
+    sizes = row_norms(B, squared=True) + 1e-100
+    for row, size in zip(shared, row_norms(A, squared=True), strict=True):
+        row[:] = (row + 1e-100) / (sizes + size - row)
+    return shared
+
+
+@dataclass(frozen=True)
+class OwnKernel:
+    """The kernel in which the user's model learns, or the `part` of it that serves one target."""
+
+    own: ModelKernel
+    part: Model | None = None
+
+    @property
+    def name(self) -> str:
+        """What it is, for the log."""
+        return f"the model's own ({self.own.source})"
+
+    def embed(self, rows: Rows) -> Any:
+        """Embed what the final estimator sees."""
+        return self.own.embed(self.part.features(rows.features) if self.part else rows.features)
+
+    def between(self, A: Any, B: Any) -> Floats:
+        """Return the covariance of each row of `A` with each of `B`."""
+        starts = range(0, A.shape[0], 128)  # bounds the kernel's temporary arrays
+        values = np.empty((A.shape[0], B.shape[0]))
+        for start in starts:
+            values[start : start + 128] = self.own.between(
+                take_rows(A, slice(start, start + 128)), B
+            )
+        return values
+
+    def diagonal(self, A: Any, n_rows: int) -> Floats:
+        """Return each row's variance."""
+        chunks = (take_rows(A, slice(start, start + 128)) for start in range(0, n_rows, 128))
+        return np.concatenate([self.own.between(rows, rows).diagonal() for rows in chunks])

@@ -1,0 +1,209 @@
+"""A Gaussian process, and its posterior at any rows."""
+
+import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin.surrogate.kernels import Kernel
+from emcm_plugin.surrogate.rows import Rows
+from emcm_plugin.tables.containers import take_rows
+
+RANK = 1024  # more rows than this are summarised by as many inducing points
+_LEAST_NOISE = 1e-10  # of the prior variance: below this, Cholesky's method loses its digits
+
+
+class _Observed(NamedTuple):
+    """Observed rows. They take `F'F` off the covariance, where `F = whitener @ C(basis, rows)`."""
+
+    basis: "Posterior"
+    whitener: Floats
+    dual: Floats  # the mean moves by `C(rows, basis) @ dual`
+
+
+class Posterior:
+    """What a process believes of some rows' noiseless labels.
+
+    Attributes
+    ----------
+    mean : array of shape (n_rows, n_outputs)
+    prior, variance : array of shape (n_rows,)
+        The variance before and after the evidence, which all outputs share.
+    factor : array of shape (rank, n_rows)
+        The covariance is the kernel less `factor' factor`, and less the same of `updates`.
+    updates : array of shape (n_conditioned, n_rows)
+    """
+
+    def __init__(self, kernel: Kernel, embedded: Any, n_rows: int, n_outputs: int) -> None:
+        self.kernel, self.embedded = kernel, embedded
+        self.prior = self.variance = kernel.diagonal(embedded, n_rows)
+        self.mean: Floats = np.zeros((n_rows, n_outputs))
+        self.factor: Floats = np.empty((0, n_rows))
+        self.updates: Floats = self.factor
+
+    def __getitem__(self, rows: Positions | slice) -> "Posterior":
+        part = copy.copy(self)
+        part.embedded, part.mean = take_rows(self.embedded, rows), self.mean[rows]
+        part.prior, part.variance = self.prior[rows], self.variance[rows]
+        part.factor, part.updates = self.factor[:, rows], self.updates[:, rows].copy()
+        return part
+
+    def covariance(self, others: "Posterior") -> Floats:
+        """Return the covariance with other rows of the same process, before any `condition`."""
+        values = self.kernel.between(self.embedded, others.embedded)
+        if len(self.factor):
+            values -= self.factor.T @ others.factor
+        return values
+
+    def condition(self, row: int, noise: float) -> Floats:
+        """Take a row as measured at its mean, and return what that takes off the deviations.
+
+        The covariance loses the outer product of the result with itself.
+        """
+        column = self[np.array([row])].covariance(self)[0] - self.updates[:, row] @ self.updates
+        # No row can lose more variance than it has, though rounding may say so.
+        limit = np.sqrt(self.variance)
+        update = np.clip(column / np.sqrt(self.variance[row] + noise), -limit, limit)
+        self.variance = np.maximum(self.variance - update**2, 0)
+        self.updates = appended(self.updates, update)
+        return update
+
+
+def appended(rows: Floats, row: Floats) -> Floats:
+    """Return the rows and one more, in a store that is only now and then copied."""
+    store, count = rows.base, len(rows)
+    if store is None or len(store) <= count or store.shape[1:] != row.shape or not count:
+        store = np.concatenate([rows, np.empty((count // 2 + 8, len(row)))])
+    store[count] = row
+    return np.asarray(store[: count + 1])
+
+
+class Process:
+    """A kernel and what has been observed under it.
+
+    Attributes
+    ----------
+    noise : float
+        The variance of a new label around the noiseless one.
+    noises : array
+        That of each label.
+    basis : array of int
+        The labelled rows that are inducing points, which up to the rank is all of them.
+    residuals, variances : array of shape (n_basis, n_outputs) and (n_basis,)
+        Each such label less its prediction from the other labels, and that prediction's variance,
+        noise included.
+    """
+
+    def __init__(self, kernel: Kernel, noise: float, n_outputs: int = 1) -> None:
+        self.kernel, self.noise, self.n_outputs = kernel, noise, n_outputs
+        self.observed: list[_Observed] = []
+        self.noises: Floats = np.empty(0)
+        self.basis: Positions = np.arange(0)
+        self.residuals: Floats = np.empty((0, n_outputs))
+        self.variances: Floats = np.empty(0)
+
+    def posterior(self, rows: Rows) -> Posterior:
+        """Return the belief about any rows."""
+        found = Posterior(self.kernel, self.kernel.embed(rows), len(rows), self.n_outputs)
+        for basis, whitener, dual in self.observed:
+            cross = basis.covariance(found)
+            factor = whitener @ cross
+            found.mean += cross.T @ dual
+            found.variance = np.maximum(found.variance - np.einsum("ij,ij->j", factor, factor), 0)
+            found.factor = np.vstack([found.factor, factor]) if len(found.factor) else factor
+        return found
+
+    def weights(self, posterior: Posterior) -> Floats:
+        """Return each basis label's weight in each row's mean, of shape (n_basis, n_rows)."""
+        whitener = self.observed[0].whitener
+        return whitener.T @ posterior.factor[: len(whitener)]
+
+    def fit(self, rows: Rows, labels: Floats, noises: Floats, rank: int = RANK) -> "Process":
+        """Return the process given labels, each with a noise of its own.
+
+        Raises LinAlgError if the kernel is not positive definite.
+        """
+        fitted = copy.copy(self)
+        fitted.basis, fitted.noises = sample_of(len(rows), rank), noises
+        observed, fitted.residuals, fitted.variances = self._observe(rows, labels, noises, rank)
+        fitted.observed = [observed]
+        fitted.noise = max(self.noise, _LEAST_NOISE * float(np.median(observed.basis.prior)))
+        return fitted
+
+    @property
+    def precision(self) -> Floats:
+        """The inverse covariance of the labels, if they are all in the basis."""
+        return self.observed[0].whitener.T @ self.observed[0].whitener
+
+    @property
+    def unfitted(self) -> "Process":
+        """The process before any label."""
+        return Process(self.kernel, self.noise, self.n_outputs)
+
+    def truncated(self, rank: int) -> "Process":
+        """Return a quicker process with the same mean, whose variances are upper bounds."""
+        quick = copy.copy(self)
+        quick.observed = [part._replace(whitener=part.whitener[:rank]) for part in self.observed]
+        return quick
+
+    def condition(self, rows: Rows | None) -> "Process":
+        """Return the process with these rows measured, each at its expected label."""
+        if rows is None or not len(rows):
+            return self
+        conditioned, noises = copy.copy(self), np.full(len(rows), self.noise)
+        surprises = np.zeros((len(rows), self.n_outputs))
+        conditioned.observed = [*self.observed, self._observe(rows, surprises, noises, RANK)[0]]
+        return conditioned
+
+    def _observe(
+        self, rows: Rows, labels: Floats, noises: Floats, rank: int
+    ) -> tuple[_Observed, Floats, Floats]:
+        """Observe up to `rank` rows exactly, and the rest through those (Snelson's FITC)."""
+        chosen = sample_of(len(rows), rank)
+        basis = self.posterior(rows[chosen])
+        covariance = basis.covariance(basis)
+        least = _LEAST_NOISE * float(np.median(basis.prior))
+        noises = np.maximum(noises, least)
+        if len(chosen) == len(rows):
+            whitener = _inverse_root(covariance, noises)
+            dual = whitener.T @ (whitener @ labels)
+            variances = 1 / np.einsum("ij,ij->j", whitener, whitener)
+            return _Observed(basis, whitener, dual), dual * variances[:, None], variances
+        to_features = _inverse_root(covariance, 1e3 * least)
+        precision, pull = np.eye(len(chosen)), np.zeros((len(chosen), self.n_outputs))
+        for start in range(0, len(rows), RANK):
+            at = slice(start, start + RANK)
+            part = self.posterior(rows[at])
+            features = to_features @ basis.covariance(part)
+            missed = np.maximum(part.variance - np.einsum("ij,ij->j", features, features), 0)
+            noises[at] += missed + 1e3 * least
+            features /= np.sqrt(noises[at])
+            precision += features @ features.T
+            pull += features @ (labels[at] / np.sqrt(noises[at, None]))
+        values, axes = linalg.eigh(precision, overwrite_a=True, driver="evd")
+        values, axes = np.maximum(values[::-1], 1), axes[:, ::-1]
+        turned = axes.T @ to_features
+        dual = turned.T @ (axes.T @ pull / values[:, None])
+        # As in any linear smoother, a label's own pull on its fit gives its left-out residual.
+        own = basis.covariance(basis)
+        leverage = (1 / values) @ (turned @ own) ** 2 / noises[chosen]
+        left = np.maximum(1 - leverage, 1e-9)
+        residuals = (labels[chosen] - own @ dual) / left[:, None]
+        turned *= np.sqrt(1 - 1 / values)[:, None]
+        return _Observed(basis, turned, dual), residuals, noises[chosen] / left
+
+
+def sample_of(n: int, limit: int) -> Positions:
+    """Return all `n` positions, or always the same sample if there are more than `limit`."""
+    if n <= limit:
+        return np.arange(n)
+    return np.sort(np.random.default_rng(0).choice(n, limit, replace=False))
+
+
+def _inverse_root(covariance: Floats, diagonal: Floats | float) -> Floats:
+    """Return the inverse Cholesky factor, after adding to the diagonal in place."""
+    covariance.flat[:: len(covariance) + 1] += diagonal
+    root = linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
+    return np.asarray(linalg.lapack.dtrtri(root, lower=True, overwrite_c=True)[0])

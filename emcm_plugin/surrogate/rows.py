@@ -1,0 +1,40 @@
+"""Rows, encoded once into all that the surrogate and the acquisition functions need of them."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from emcm_plugin.aliases import Floats, Positions, Table
+from emcm_plugin.surrogate.coordinates import Points
+from emcm_plugin.tables.cells import Hashes
+from emcm_plugin.tables.containers import take_rows
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Encoded rows. What was not asked for is None.
+
+    Attributes
+    ----------
+    points : Points
+    keys : array
+        Equal for rows that are the same experiment. Only a problem's own rows have them.
+    features : table
+        What the model's final estimator sees.
+    predictions : array of shape (n_rows, n_outputs)
+        The model's.
+    guesses : array of shape (n_rows, n_members, n_outputs)
+        The predictions of a committee that the user gave.
+    """
+
+    points: Points
+    keys: Hashes | Any = None
+    features: Table = None
+    predictions: Floats | Any = None
+    guesses: Floats | Any = None
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __getitem__(self, rows: Positions | slice) -> "Rows":
+        parts = (getattr(self, part.name) for part in fields(self))
+        return Rows(*(None if part is None else take_rows(part, rows) for part in parts))  # type: ignore[arg-type]

@@ -1,0 +1,96 @@
+"""Find out how the user's model learns: in a kernel, in a linear design, or in neither."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.multioutput import MultiOutputRegressor
+
+from emcm_plugin.aliases import Floats, Table
+from emcm_plugin.extractors.features import SuperFeatures, find_super_features
+from emcm_plugin.extractors.kernels import ModelKernel, built_in_kernel, dot_products, plugin_kernel
+from emcm_plugin.models.model import Model
+from emcm_plugin.query.inputs import Query
+from emcm_plugin.surrogate.kernels import OwnKernel
+from emcm_plugin.tables.containers import is_numeric, take_rows, to_floats
+from emcm_plugin.tables.scaling import stored_cells
+from emcm_plugin.tables.schema import Schema
+
+_TRIED_ROWS = 32  # one bend among them is enough
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What a fitted model offers.
+
+    Attributes
+    ----------
+    kernels : tuple
+        None, one for all outputs, or one for each.
+    design : SuperFeatures or None
+        A linear model's super features.
+    """
+
+    kernels: tuple[OwnKernel, ...] = ()
+    design: SuperFeatures | None = None
+
+    @classmethod
+    def of(cls, query: Query) -> "Structure":
+        """Ask the plugins, whose word counts before a built-in kernel."""
+        with query.naming_rows():
+            return cls._of_model(query.models[0], query.probe, query.X)
+
+    @classmethod
+    def _of_model(cls, model: Model, probe: Table, training: Table | None) -> "Structure":
+        is_split = isinstance(model.core, MultiOutputRegressor)
+        parts = [Model(part) for part in model.core.estimators_] if is_split else [model]
+        kernels = [plugin_kernel(part.core) for part in parts]
+        if not all(kernels):
+            phi, rows = find_super_features(model, probe), probe if training is None else training
+            if phi is not None:
+                return cls._of_super_features(model, phi, probe, rows)
+            kernels = [built_in_kernel(part.core) for part in parts]
+        pairs = zip(kernels, parts, strict=True)
+        found = tuple(OwnKernel(k, part if is_split else None) for k, part in pairs if k)
+        return cls(found if len(found) == len(parts) else ())
+
+    @classmethod
+    def _of_super_features(
+        cls, model: Model, phi: SuperFeatures, probe: Table, training: Table
+    ) -> "Structure":
+        is_ours = phi.is_built_in and phi.targets is not None
+        if is_ours and not isinstance(model.core, MultiOutputRegressor):  # trees
+            return cls()
+        tried = np.linspace(0, training.shape[0] - 1, _TRIED_ROWS).astype(int)
+        rows = take_rows(training, tried) if training.shape[0] > probe.shape[0] else probe
+        features = model.features(rows)
+        if _is_affine(phi, features):
+            return cls(design=phi)
+        if is_ours or _add_up(phi(features), model.predict(rows)):
+            return cls()
+        return cls((OwnKernel(ModelKernel(f"gradients from {phi.plugin}", dot_products, phi)),))
+
+    def __bool__(self) -> bool:
+        return bool(self.kernels or self.design)
+
+
+def _is_affine(phi: SuperFeatures, features: Table) -> bool:
+    """Tell whether, halfway between two rows, the super features are halfway too."""
+    if len(features.shape) != 2 or features.shape[0] < 2 or not is_numeric(features):
+        return False
+    ends = to_floats(features).copy()
+    np.nan_to_num(stored_cells(ends)[0], copy=False, posinf=0, neginf=0)
+    form = Schema(take_rows(features, slice(1)))
+    try:
+        at_ends, halfway = (phi(form.conform(x)) for x in (ends, (ends[1:] + ends[:-1]) / 2))
+    except ValueError:  # such as an extractor that takes only whole numbers
+        return False
+    bend = abs(halfway - (at_ends[1:] + at_ends[:-1]) / 2).max()
+    return bool(bend <= 1e-5 * abs(at_ends[1:] - at_ends[:-1]).max())
+
+
+def _add_up(design: Floats, predictions: Floats) -> bool:
+    """Tell whether super features sum to the prediction, as trees' do and gradients do not."""
+    total = np.asarray(design.sum(axis=1)).ravel()
+    # By rank, since a link or a target transformer may follow the sum.
+    steps = np.diff(total[np.argsort(predictions.sum(axis=1))])
+    return bool(steps.min(initial=0) >= -1e-4 * np.ptp(total))

@@ -1,0 +1,142 @@
+"""Each acquisition function's mathematics, against whole matrices, refits and quadrature."""
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+from sklearn.gaussian_process.kernels import Matern
+from sklearn.neighbors import KNeighborsRegressor
+from support import make_rows, surrogates_of
+
+from emcm_plugin.acquisition import variance
+from emcm_plugin.acquisition.base import Population
+from emcm_plugin.acquisition.belief import Belief
+from emcm_plugin.acquisition.error import local_amplitude
+from emcm_plugin.acquisition.front import Front
+from emcm_plugin.acquisition.least_squares import _Updates
+from emcm_plugin.acquisition.normal import log_between, log_improvement
+from emcm_plugin.goals.front import hypervolume, reference_point
+from emcm_plugin.goals.goal import read_goal
+from emcm_plugin.selection.clusters import LargestCluster
+from emcm_plugin.surrogate.coordinates import Points
+from emcm_plugin.surrogate.kernels import DefaultKernel
+from emcm_plugin.surrogate.process import Process
+from emcm_plugin.surrogate.rows import Rows
+
+pytestmark = pytest.mark.statistical
+CELLS = make_rows(80, 3)[0]
+ROWS = Rows(Points(CELLS), np.arange(80, dtype=np.uint64))
+ERRORS, MASS = np.linspace(1, 3, 70), np.full(70, 1 / 70)
+
+
+def reduction(pending=()):
+    process = Process(DefaultKernel(1.0, 0.1, 0.5, False), 0.1).condition(ROWS[:10])
+    population, waiting = Population(ROWS[10:], MASS, MASS), ROWS[10 + np.array(pending, int)]
+    before = process.posterior(population.rows)
+    return variance.VarianceReduction(process, ROWS[10:], waiting, population, before, ERRORS)
+
+
+def error_left(known):
+    prior = Matern(2, nu=2.5)(CELLS) + 1
+
+    def variances(at):
+        solved = np.linalg.solve(prior[np.ix_(at, at)] + 0.1 * np.eye(len(at)), prior[at])
+        return (prior.diagonal() - (prior[at] * solved).sum(axis=0))[10:]
+
+    now, start = variances([*range(10), *(10 + at for at in known)]), variances([*range(10)])
+    return (ERRORS * now / start).sum() / ERRORS.sum()
+
+
+@pytest.mark.parametrize("picks_between_sums", [2, 32])
+def test_variance_reduction_against_actual_conditioning(picks_between_sums, monkeypatch):
+    monkeypatch.setattr(variance, "_PICKS_BETWEEN_SUMS", picks_between_sums)
+    gains, known = reduction([5]), [5, 1, 30, 7]
+    for pick in known[1:]:
+        gains.add(pick)
+    part = gains.among(np.array([0, 40, 69]))
+    expected = [error_left(known) - error_left([*known, row]) for row in (0, 40, 69)]
+    np.testing.assert_allclose(np.exp(part.logs()), expected, rtol=1e-6)
+    part.add(0)
+    np.testing.assert_allclose(np.exp(gains.logs()[[0, 40, 69]]), expected, rtol=1e-6)
+    assert np.exp(part.logs()[1]) == pytest.approx(
+        error_left([*known, 0]) - error_left([*known, 0, 40])
+    )
+
+
+def test_a_sample_of_integration_points_gives_the_whole_sum_on_average(monkeypatch):
+    whole = np.exp(reduction().logs()).mean()
+    monkeypatch.setattr(variance, "INTEGRATION_POINTS", 35)
+    assert np.exp(reduction().logs()).mean() == pytest.approx(whole, rel=0.15)
+
+
+def test_least_squares_against_actual_refits():
+    rng = np.random.default_rng(0)
+    known, rows = rng.normal(size=(8, 3)), rng.normal(size=(20, 3))
+    residuals, to_go = rng.normal(size=(20, 1, 1)), rng.normal(size=(3, 1, 1))
+    gains = _Updates(rows, np.linalg.inv(known.T @ known), residuals, to_go, np.zeros(20))
+
+    def distance(picks):
+        labels = np.append(np.zeros(8), residuals[picks, 0, 0])
+        moved = np.linalg.lstsq(np.vstack([known, rows[picks]]), labels)[0]
+        return ((to_go.ravel() - moved) ** 2).sum()
+
+    gains.add(4)
+    expected = np.array([distance([4]) - distance([4, row]) for row in range(20)])
+    np.testing.assert_allclose(np.exp(gains.logs())[expected > 0], expected[expected > 0])
+    assert np.argsort(gains.logs()).tolist() == np.argsort(expected).tolist()
+
+
+def test_the_local_amplitude_is_high_beside_a_label_that_was_missed():
+    X = np.linspace(0, 1, 30)[:, None]
+    y = np.sin(3 * X[:, 0]) + 0.5 * (np.arange(30) == 22)
+    surrogates = surrogates_of(KNeighborsRegressor(), X, y, np.array([[0.15], [0.77]]))
+    surrogate = surrogates.of_target(0)
+    calm, rough = local_amplitude(surrogate, surrogate.process.posterior(surrogates.others))[:, 0]
+    assert rough > 5 * calm
+
+
+@pytest.mark.parametrize("z", [3, 0.2, 0, -1, -6, -25])
+def test_log_improvement_against_quadrature(z):
+    expected = integrate.quad(lambda t: t * np.exp(z * t - t * t / 2), 0, 20)[0] * stats.norm.pdf(z)
+    assert log_improvement(np.array([z], float))[0] == pytest.approx(np.log(expected))
+
+
+def test_far_tails_stay_in_order():
+    z = -np.geomspace(1, 1e7, 60)
+    for logs in (log_improvement(z), log_between(-z, 1 - z), log_between(z, z)):
+        assert np.isfinite(logs).all() and (np.diff(logs) < 0).all()
+    found = np.exp(log_between(np.array([-np.inf, -1, 2]), np.array([1, 0.5, np.inf])))
+    np.testing.assert_allclose(found, [0.841345, 0.532807, 0.022750], rtol=1e-4)
+
+
+def test_hypervolume_improvement_against_drawn_labels():
+    rng = np.random.default_rng(0)
+    X = rng.random((60, 2))
+    Y = np.column_stack([X[:15, 0], X[:15, 0] ** 2 - X[:15, 1]]) + rng.normal(0, 0.05, (15, 2))
+    surrogates = surrogates_of(KNeighborsRegressor(2), X[:15], Y, X[15:])
+    goal = read_goal(["max", "min"], None, 0, range(2))
+    beliefs = {at: Belief(surrogates.of_target(at), surrogates.others) for at in range(2)}
+    front, corner = Y * [1, -1], reference_point(Y * [1, -1])
+    found = np.exp(Front(goal, front, False).gains(beliefs).logs())
+    rows, expected = np.argsort(-found)[[0, 5, 10]], []
+    for row in rows:
+        drawn = [
+            part.surrogate.warp.inverse(rng.normal(part.mean[row], part.deviation[row], 400))
+            for part in beliefs.values()
+        ]
+        volumes = [hypervolume([*front, point], corner) for point in np.transpose(drawn) * [1, -1]]
+        expected.append(np.mean(volumes) - hypervolume(front, corner))
+    np.testing.assert_allclose(
+        found[rows] / found[rows[0]], np.divide(expected, expected[0]), rtol=0.25
+    )
+
+
+def test_largest_cluster_against_a_literal_loop():
+    known, rows = list(CELLS[:15]), CELLS[15:]
+    criterion = LargestCluster(rows, CELLS[:15])
+    for pick in (4, 20, 9):
+        squares = np.array([((rows - centre) ** 2).sum(axis=1) for centre in known])
+        cluster, gap = squares.argmin(axis=0), squares.min(axis=0)
+        expected = gap * (cluster == np.bincount(cluster, gap).argmax())
+        np.testing.assert_allclose(criterion.gains()[gap > 0], expected[gap > 0])
+        criterion.add(pick)
+        known.append(rows[pick])
