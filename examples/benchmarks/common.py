@@ -14,10 +14,15 @@ from sklearn.preprocessing import minmax_scale
 from threadpoolctl import threadpool_limits
 
 
-def study_parser(description: str | None, out: str) -> argparse.ArgumentParser:
+def study_parser(
+    description: str | None, out: str, with_data: bool = True
+) -> argparse.ArgumentParser:
     """Return the options of a study that replays tables."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path, help="a folder of CSV files, each with its target last")
+    if with_data:
+        parser.add_argument(
+            "data", type=Path, help="a folder of CSV files, each with its target last"
+        )
     parser.add_argument("--out", type=Path, default=Path(out), help="where results are kept")
     parser.add_argument("--repeats", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
@@ -84,9 +89,9 @@ def run_each(run: Callable[[int], pd.DataFrame], repeats: int, jobs: int) -> pd.
     return pd.concat(joblib.Parallel(jobs)(map(joblib.delayed(on_one_core), range(repeats))))
 
 
-def markdown(table: pd.DataFrame) -> str:
-    """Format a table with its index, numbers to three decimals."""
+def markdown(table: pd.DataFrame, decimals: int = 3) -> str:
+    """Format a table with its index."""
     table = table.reset_index()
-    cells = table.map(lambda cell: f"{cell:.3f}" if isinstance(cell, float) else str(cell))
+    cells = table.map(lambda cell: f"{cell:.{decimals}f}" if isinstance(cell, float) else str(cell))
     rows = [list(map(str, table.columns)), ["---"] * table.shape[1], *cells.to_numpy()]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

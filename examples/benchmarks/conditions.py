@@ -123,24 +123,23 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", default=TABLES, help="file names without .csv")
     parser.add_argument("--learners", nargs="+", default=["lightgbm", "linear", "gaussian"])
     parser.add_argument("--conditions", nargs="+", choices=CONDITIONS, default=CONDITIONS)
+    parser.add_argument("--arms", nargs="+", choices=ARMS[1:], default=ARMS[1:])
     args = parser.parse_args()
     data = {table: read_table(args.data / f"{table}.csv") for table in args.tables}
     for learner in args.learners:
         logs = {}
         for condition in args.conditions:
             for table in data:
-                for arm in ARMS:
+                for arm in ["random", *args.arms]:
                     inputs = (learner, *data[table], condition, arm, args.seed)
                     run = partial(run_each, partial(final_error, *inputs), args.repeats, args.jobs)
                     name = f"{learner}-{condition}-{table}-{arm}"
                     found = resumable(args.out, name, (*inputs, args.repeats), run)
                     logs[condition, table, arm] = found["log_rmse"]
         runs = pd.concat(logs, names=["condition", "table", "arm"]).unstack("arm", sort=False)
-        ratios = runs[ARMS[1:]].sub(runs["random"], axis=0)
+        ratios = runs[args.arms].sub(runs["random"], axis=0)
         table = np.exp(ratios.groupby("condition", sort=False).mean())
-        # In logs, and so about the relative error of "told" over "workaround".
-        lead = (runs["told"] - runs["workaround"]).groupby("condition", sort=False)
-        table["standard error"] = lead.sem()
+        table["standard error"] = ratios[args.arms[-1]].groupby("condition", sort=False).sem()
         print(f"\n{learner}\n{markdown(table)}\n", flush=True)
 
 

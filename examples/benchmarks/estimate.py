@@ -2,7 +2,7 @@
 
 From 20 random labels, batches of 20 come from a pool of 70% of the table (1,500 rows at most).
 At 40, 80 and 160 labels, the MAE on up to 3,000 other rows is estimated from their inputs alone.
-The Gaussian process is slow, and gets one seed. An interrupted run resumes.
+An interrupted run resumes.
 """
 
 import warnings
@@ -36,8 +36,11 @@ LEARNERS = {
     ),
 }
 PICKERS = {"batch": emcm.emcm_batch_sampling, "random": emcm.random_sampling}
-# Each is a learner, and what picks its labels.
+# Each is a learner, what picks its labels, and any fault that is added to them.
 PARTS = ["lightgbm-batch", "linear-batch", "lightgbm-random", "linear-random", "gp-batch"]
+PARTS += [
+    f"{name}-batch-{fault}" for fault in ("outliers", "lognormal") for name in list(LEARNERS)[:2]
+]
 
 
 def estimates(
@@ -62,11 +65,14 @@ def estimates(
     return found
 
 
-def label_coverage(model: Any, X: np.ndarray, y: np.ndarray, n_labelled: int, seed: int) -> float:
+def label_coverage(
+    model: Any, X: np.ndarray, y: np.ndarray, n_labelled: int, seed: int
+) -> dict[str, float]:
     """Return the share of an order's labels that its intervals hold. The first rows are known."""
     sheet = pd.DataFrame(X).add_prefix("x").assign(y=pd.Series(y[:n_labelled]))
     order = emcm.plan_batch(model, sheet, "y", BATCH, random_state=seed)
-    return float(((order["low"] <= y[order.index]) & (y[order.index] <= order["high"])).mean())
+    holds = (order["low"] <= y[order.index]) & (y[order.index] <= order["high"])
+    return {"labels_held": holds.mean(), "width": (order["high"] - order["low"]).median() / y.std()}
 
 
 def pool_size(y: np.ndarray) -> int:
@@ -76,8 +82,12 @@ def pool_size(y: np.ndarray) -> int:
 
 def campaign(part: str, X: np.ndarray, y: np.ndarray, sizes: list[int], seed: int) -> pd.DataFrame:
     """Run one campaign, and return a row for each of `sizes` that the table allows."""
-    learner, picker = part.split("-")
+    learner, picker, *fault = part.split("-")
     rng = np.random.default_rng(seed)
+    if fault == ["outliers"]:
+        y = y + y.std() * rng.normal(0, 5, len(y)) * (rng.random(len(y)) < 0.03)
+    elif fault:
+        y = np.exp((y - y.mean()) / y.std() + rng.normal(0, 0.3, len(y)))
     n_pool = pool_size(y)
     sizes = [size for size in sizes if size + BATCH <= n_pool]
     labelled, pool, test, _ = np.split(rng.permutation(len(y)), [BATCH, n_pool, n_pool + 3000])
@@ -86,11 +96,11 @@ def campaign(part: str, X: np.ndarray, y: np.ndarray, sizes: list[int], seed: in
         n, model = len(labelled), clone(LEARNERS[learner]).fit(X[labelled], y[labelled])
         truths[n] = np.abs(model.predict(X[test]) - y[test]).mean()
         if n in sizes:
-            with_forecast = picker == "batch" and 2 * n <= max(sizes)
+            with_forecast = picker == "batch" and not fault and 2 * n <= max(sizes)
             found = estimates(model, X[labelled], y[labelled], X[test], seed, with_forecast)
             if picker == "batch":
                 rows = np.append(labelled, pool)
-                found["labels_held"] = label_coverage(model, X[rows], y[rows], n, seed)
+                found |= label_coverage(model, X[rows], y[rows], n, seed)
             records.append({"seed": seed, "n_labelled": n, "truth": truths[n], **found})
         if n >= max(sizes):
             results = pd.DataFrame(records)
@@ -126,6 +136,7 @@ def summarise(results: pd.DataFrame) -> pd.DataFrame:
         "miss: cross-validation": miss(r["cross-validation"], r["truth"]),
         "miss: nearest residual": miss(r["nearest residual"], r["truth"]),
         "miss: estimate_error": miss(r["estimate"], r["truth"]),
+        "plan_batch: width in deviations": r.get("width", np.nan * r["truth"]),
         "interval: high over low": r["high"] / r["low"],
         "forecast miss: unchanged": miss(r["estimate"], r["later_truth"])[has_forecast],
         "forecast miss: n_more": miss(r["forecast"], r["later_truth"]),
@@ -164,7 +175,7 @@ def main() -> None:
             delayed(saved_campaign)(args.out, table, (part, *data, args.sizes, seed))
             for part in args.parts
             for table, data in tables.items()
-            for seed in range(args.seed, args.seed + (1 if part == "gp-batch" else args.repeats))
+            for seed in range(args.seed, args.seed + args.repeats)
         )
         results = pd.concat(runs, ignore_index=True)
         results.to_csv(args.out / f"{folder.resolve().name}.csv", index=False)

@@ -75,7 +75,6 @@ def main() -> None:
     cases = {
         "LightGBM": (trees, dense, "labels", 20_000),
         "SVR": (SVR(), dense, "labels", 20_000),
-        "SVR, in its kernel": (SVR(), dense, "labels", 1900),
         "ridge, 20,000 sparse columns": (Ridge(), wide, "labels", 20_000),
         "ridge, 1,024 counts": (Ridge(), partial(wide, n_columns=1024, n_set=40), "labels", 20_000),
         "ridge, an ID column": (make_pipeline(one_hot, Ridge()), with_ids, "labels", 20_000),

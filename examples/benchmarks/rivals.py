@@ -3,21 +3,24 @@
 from typing import Any
 
 import numpy as np
+from sklearn.gaussian_process.kernels import Matern
 
 from emcm_plugin.extractors.kernels import built_in_kernel
 from emcm_plugin.models.model import Model
 
 
 def model_kernel(model: Any, rows: np.ndarray) -> tuple[np.ndarray, float]:
-    """Return the kernel among rows and its noise. A model with none gets Tanimoto's, for bits."""
+    """Return the kernel among rows and its noise. With none, it is Tanimoto's or Matern's."""
     parts = Model(model)
     kernel = built_in_kernel(parts.core)
+    if kernel is None and not np.isin(rows, [0, 1]).all():
+        return Matern(np.sqrt(rows.shape[1]) / 2, nu=2.5)(rows), 1e-4
     if kernel is None:
         shared, sizes = rows @ rows.T, rows.sum(axis=1)
         return shared / (sizes[:, None] + sizes - shared), 0.2
     embedded = kernel.embed(parts.features(rows))
     matrix = kernel.between(embedded, embedded)
-    return matrix, kernel.noise or 1e-4 * matrix.diagonal().mean()
+    return matrix, np.max(kernel.noise)
 
 
 def variance_reduction(model: Any, X: np.ndarray, pool: np.ndarray, n: int) -> np.ndarray:

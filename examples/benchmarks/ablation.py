@@ -1,0 +1,102 @@
+"""Switch off each part of the batch rule, on the suite that it serves, with paired seeds.
+
+Figures are errors with the part off over those with it on. For a goal, the error is the inverse
+of the share of good rows found. An interrupted run resumes.
+"""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import campaign
+import goals
+import labels
+import numpy as np
+import ordinary
+import pandas as pd
+from common import markdown, read_table, resumable, run_each, study_parser
+from goal_tasks import SUITES
+from simulators import SIMULATORS
+
+from emcm_plugin.surrogate.warping import Warp
+
+TABLES = ["concrete", "energy", "airfoil", "housing", "yacht"]
+
+
+def on_tables(learner: str, data: Path, seed: int) -> list[float]:
+    tables = (read_table(data / f"{name}.csv") for name in TABLES)
+    curves = (labels.replay(learner, "batch", X, y, 1, seed, 1) for X, y in tables)
+    return [np.log(curve["rmse"][1:]).mean() for curve in curves]
+
+
+def on_simulators(data: Path, seed: int) -> list[float]:
+    splits = (partial(campaign.simulate, simulator) for simulator in SIMULATORS.values())
+    return [campaign.replay("gaussian", s, "batch", 10, seed, 0)["log_rmse"].mean() for s in splits]
+
+
+def on_ordinary(suite: str, learner: str, data: Path, seed: int) -> list[float]:
+    tasks = [(task, repeat) for task in ordinary.SUITES[suite] for repeat in range(2)]
+    return [ordinary.replay(learner, suite, task, seed, at)["MAE"].item() for task, at in tasks]
+
+
+def on_goals(data: Path, seed: int) -> list[float]:
+    runs = (goals.replay(data, "best", table, "goal", seed, 0) for table in SUITES["best"][:-1])
+    return [-np.log(np.mean([run["found"].item() for run in runs]))]
+
+
+RUNS: dict[str, Callable[..., list[float]]] = {
+    "tables, linear": partial(on_tables, "linear"),
+    "tables, LightGBM": partial(on_tables, "lightgbm"),
+    "simulators, Gaussian process": on_simulators,
+    "screens, ridge": partial(on_ordinary, "screens", "ridge"),
+    "noise, Gaussian process": partial(on_ordinary, "noise", "gaussian"),
+    "goals, forest": on_goals,
+}
+LINEAR, TREES, SMOOTH, SCREENS, NOISE, GOALS = RUNS
+# Each part's suite, and the name that is replaced to switch it off.
+PARTS: dict[str, tuple[str, str, Any]] = {
+    "least-squares update": (LINEAR, "acquisition.least_squares._MOST_COEFFICIENTS", 0),
+    "weighting by error": (TREES, "acquisition.error.ErrorReduction._power", 0),
+    "warping": (TREES, "surrogate.fitting.warps_for", lambda y: [Warp.of(y)]),
+    "leave-one-out factor": (SMOOTH, "acquisition.error.local_amplitude", lambda s, _: s.amplitude),
+    "the model's own kernel": (SMOOTH, "surrogate.structure.built_in_kernel", lambda _: None),
+    "a smooth first design": (SMOOTH, "batch.aims.KERNEL_MODELS", ()),
+    "balance": (SCREENS, "batch.aims.Balanced", lambda spread, _: spread),
+    "less weighting with noise": (NOISE, "acquisition.error._NOISE_POWER", 0),
+    "a quantile as incumbent": (GOALS, "acquisition.improvement._INCUMBENT", 1),
+}
+
+
+def replay(data: Path, suite: str, part: str | None, seed: int, repeat: int) -> pd.DataFrame:
+    """Return one seed's log errors, with a part switched off or none."""
+    _, name, value = PARTS.get(part, [None] * 3)
+    with patch(f"emcm_plugin.{name}", value) if part else nullcontext():
+        return pd.DataFrame({"log": RUNS[suite](data, seed + repeat)})
+
+
+def main() -> None:
+    """Run the chosen ablations, and print their table."""
+    parser = study_parser(__doc__, "results/ablation")
+    parser.set_defaults(seed=2029, repeats=4)
+    parser.add_argument("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
+    args = parser.parse_args()
+
+    def logs(suite: str, part: str | None) -> pd.Series:
+        run = partial(
+            run_each, partial(replay, args.data, suite, part, args.seed), args.repeats, args.jobs
+        )
+        return resumable(args.out, "run", (suite, part, args.seed, args.repeats), run)["log"]
+
+    table = {}
+    for part in args.parts:
+        gaps = logs(suite := PARTS[part][0], part) - logs(suite, None)
+        table[part] = suite, np.exp(gaps.mean()), gaps.sem()
+    columns = ["suite", "off over on", "standard error"]
+    print(markdown(pd.DataFrame.from_dict(table, "index", columns=columns).rename_axis("part")))
+
+
+if __name__ == "__main__":
+    main()
