@@ -11,6 +11,7 @@ from emcm_plugin.batch.hot_spot import SHARE, HotSpot
 from emcm_plugin.batch.prices import fits, relative_prices
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.extractors.kernels import dot_products
+from emcm_plugin.tables.experiments import are_among
 
 # A candidate is picked only when none of an earlier tier is left.
 NEW, LONE_OUTLIER, LABELLED, FAILED, COPY, BARRED = range(6)
@@ -98,9 +99,9 @@ class Batch:
 def _tiers(problem: Problem) -> Positions:
     keys, at = problem.rows.keys, problem.candidates
     kinds = {
-        BARRED: np.isin(keys[at], keys[problem.pending]),
-        FAILED: np.isin(keys[at], problem.failed),
-        LABELLED: np.isin(keys[at], keys[problem.labelled]),
+        BARRED: are_among(keys[at], keys[problem.pending]),
+        FAILED: are_among(keys[at], problem.failed),
+        LABELLED: are_among(keys[at], keys[problem.labelled]),
         LONE_OUTLIER: problem.outliers.is_lone[at] & (not problem.conditions.is_search),
     }
     return np.select(list(kinds.values()), list(kinds), NEW)

@@ -7,6 +7,7 @@ from emcm_plugin.batch.outliers import warn_of_codes
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.committee.formulas import Extent
 from emcm_plugin.query.diagnostics import warn_all_labelled, warn_if_constant, warn_if_uninformative
+from emcm_plugin.tables.experiments import are_among
 from emcm_plugin.warning import warn
 
 
@@ -33,7 +34,7 @@ def check_batch(problem: Problem, batch: Batch) -> None:
             "X_pending. Ask for fewer."
         )
     warn_of_codes(problem.codes)
-    if np.isin(keys[problem.candidates], keys[problem.labelled]).all():
+    if are_among(keys[problem.candidates], keys[problem.labelled]).all():
         warn_all_labelled()
     budget = conditions.budget
     if budget is not None and size == conditions.n and batch.spent < budget / 2 < np.inf:

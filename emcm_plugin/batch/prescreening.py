@@ -16,6 +16,7 @@ from emcm_plugin.pool.base import Scan, sharing_cores, stored_width
 from emcm_plugin.selection.ranking import priorities, top
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.cells import Hashes
+from emcm_plugin.tables.experiments import are_among
 
 KEPT, _KEPT_APART = 2048, 256  # half the uniform sample, and a batch's worth
 _GROUPS_KEPT = 32  # for a batch from one group
@@ -121,7 +122,7 @@ class _Search:
             return self.merge([_Finds(positions, ranks, logs, positions.astype(np.uint64), is_hot)])
         keys = reader.inputs.experiments.keys(block)
         ranks = logs if self.log_prices is None else logs - self.log_prices[positions]
-        is_new = ~np.isin(keys, self.known) & (ranks > -np.inf)
+        is_new = ~are_among(keys, self.known) & (ranks > -np.inf)
         keys = keys if self.groups is None else keys + self.groups[positions].astype(np.uint64)
         finds = _Finds(positions, ranks, logs, keys, row_norms(overshoot) > 0)
         return self.merge([finds.take(is_new)])

@@ -16,6 +16,7 @@ from emcm_plugin.campaign.predictions import Predictor
 from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.selection.distances import nearest
 from emcm_plugin.space.search_space import SearchSpace
+from emcm_plugin.tables.experiments import are_among
 from emcm_plugin.warning import warn
 
 
@@ -156,7 +157,7 @@ def _warn_of_repeats(campaign: Campaign, rows: pd.DataFrame) -> None:
         return
     keys = sheet.experiments.keys(pd.concat([sheet.X.loc[tried], rows]))
     known, keys = keys[: len(tried)], keys[len(tried) :]
-    if len(repeats := np.flatnonzero(np.isin(keys, known))):
+    if len(repeats := np.flatnonzero(are_among(keys, known))):
         twin = tried[known == keys[repeats[0]]][0]
         warn(
             f"For want of new conditions, {len(repeats)} of the {len(rows)} ordered rows repeat "

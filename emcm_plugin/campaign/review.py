@@ -23,6 +23,7 @@ from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.surrogate.fitting import Surrogates
 from emcm_plugin.surrogate.process import sample_of
 from emcm_plugin.tables.containers import take_rows
+from emcm_plugin.tables.experiments import are_among
 
 _PROMISING = 5
 
@@ -149,7 +150,7 @@ def _fit(
         ordering = Ordering.fit(campaign, _PROMISING, random_state, n_jobs)
         rule = ordering.rule
         problem = rule.problem
-        is_new = np.isin(problem.rows.keys[problem.candidates], problem.fresh_keys)
+        is_new = are_among(problem.rows.keys[problem.candidates], problem.fresh_keys)
         keys = pd.Series(problem.rows.keys[problem.candidates])
         settings = ordering.candidates.iloc[
             problem.shortlist.positions[is_new & ~keys.duplicated()]

@@ -129,6 +129,11 @@ class RowSet:
         return np.asarray(self.keys.take(self.keys.searchsorted(keys), mode="clip") == keys)
 
 
+def are_among(keys: Hashes, others: Hashes) -> NDArray[np.bool_]:
+    """Mark the keys that are among the others. NumPy 2.0's default way overflows on them."""
+    return np.isin(keys, others, kind="sort")
+
+
 def _to_14_digits(cells: Floats) -> Floats:
     """Round in place all but whole numbers, which may be counts or timestamps."""
     with np.errstate(invalid="ignore"):
