@@ -4,7 +4,6 @@ import copy
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from emcm_plugin.acquisition.base import NOTHING, Gains, Population, Screen
 from emcm_plugin.acquisition.error import Members
@@ -12,6 +11,7 @@ from emcm_plugin.aliases import Floats, Positions
 from emcm_plugin.extractors.features import SuperFeatures
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.warping import Warp
+from emcm_plugin.tables.containers import to_dense
 from emcm_plugin.tables.scaling import column_extremes
 
 _MOST_COEFFICIENTS = 512  # it bounds the columns-by-columns matrices
@@ -29,8 +29,7 @@ class _Basis:
     axes: Floats | None = None
 
     def __call__(self, rows: Rows) -> Floats:
-        cells = self.design(rows.features)[:, self.columns]
-        cells = cells.toarray() if sparse.issparse(cells) else cells
+        cells = to_dense(self.design(rows.features)[:, self.columns])
         if self.origin is not None:
             cells = np.column_stack([np.ones(len(cells)), cells - self.origin])
         return np.asarray(cells if self.axes is None else cells @ self.axes)

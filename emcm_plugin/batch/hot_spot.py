@@ -6,9 +6,9 @@ A surrogate blurs such a region into its surroundings, and a sample of a large p
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from emcm_plugin.aliases import Floats, Mask, Matrix, Positions
+from emcm_plugin.tables.containers import to_dense
 
 # Round numbers, not tuned.
 SHARE = 0.1  # of the labels, which a hot spot is brought up to
@@ -27,7 +27,7 @@ class HotSpot(NamedTuple):
 
     def holds(self, points: Matrix) -> Mask:
         """Mark the points inside."""
-        cells = _dense(points[:, self.columns])
+        cells = to_dense(points[:, self.columns])
         return np.asarray(((cells >= self.low) & (cells <= self.high)).all(axis=1))
 
 
@@ -45,9 +45,9 @@ def find_hot_spot(labelled: Matrix, labels: Floats, reference: Matrix) -> HotSpo
     if len(wildest) < 2:
         return None
     # Zero is the commonest value of a sparse column, so a small box leaves it out.
-    points = _dense(labelled[wildest])
+    points = to_dense(labelled[wildest])
     columns = np.flatnonzero(points[:2].all(axis=0))
-    points, cells = points[:, columns], _dense(reference[:, columns])
+    points, cells = points[:, columns], to_dense(reference[:, columns])
     best, best_chance = None, 1.0
     for count in range(2, len(wildest) + 1):
         low, high = points[:count].min(axis=0), points[:count].max(axis=0)
@@ -60,7 +60,3 @@ def find_hot_spot(labelled: Matrix, labels: Floats, reference: Matrix) -> HotSpo
         if chances[tight].prod() < best_chance and box.holds(reference).mean() < _SMALL:
             best, best_chance = box, chances[tight].prod()
     return best
-
-
-def _dense(points: Matrix) -> Floats:
-    return np.asarray(points.toarray() if sparse.issparse(points) else points)

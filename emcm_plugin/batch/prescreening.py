@@ -37,8 +37,6 @@ class _Finds(NamedTuple):
 def prescreen(problem: Problem, screen: Screen | None, hot_spot: HotSpot | None) -> Problem:
     """Add the pool's most promising rows, weighted so that the shortlist still represents it."""
     shortlist = problem.shortlist
-    if shortlist.is_whole_pool:
-        return problem
     search = _Search(problem, screen, hot_spot)
     logs = search.logs(problem.rows[problem.candidates])
     if screen or problem.density_ratio:

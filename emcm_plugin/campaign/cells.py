@@ -10,11 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from emcm_plugin.aliases import Floats
+from emcm_plugin.aliases import Floats, Mask
 from emcm_plugin.tables.values import distinct
 from emcm_plugin.warning import warn
-
-Mask = NDArray[np.bool_]
 
 # What pandas.read_csv reads as missing, in this case only. Polars reads them as text.
 MISSING_WORDS = frozenset(

@@ -20,6 +20,7 @@ from emcm_plugin.models.quiet import quietly
 from emcm_plugin.models.refit import blank_copy, refuse_precomputed
 from emcm_plugin.models.refits import fit_copy
 from emcm_plugin.models.settings import may_use_positions, words_in_settings
+from emcm_plugin.pool.base import conformed
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.tables.containers import is_numeric
 
@@ -88,6 +89,11 @@ def as_queried(query: Query, rows: Any) -> Any:
             rows = rows.copy()
             rows[name] = rows[name].astype(object).fillna("")
     return rows
+
+
+def as_pool_rows(query: Query, rows: pd.DataFrame) -> pd.DataFrame:
+    """Return such rows exactly as the query's pool would hand them out."""
+    return conformed(as_queried(query, rows), query.pool.schema)
 
 
 def _ways_to_fit(

@@ -12,7 +12,7 @@ from emcm_plugin.batch.conditions import read_conditions
 from emcm_plugin.batch.prices import most_affordable, read_costs
 from emcm_plugin.batch.rule import Rule
 from emcm_plugin.campaign.campaign import Campaign
-from emcm_plugin.campaign.fitting import as_queried, joined, open_query
+from emcm_plugin.campaign.fitting import as_pool_rows, as_queried, joined, open_query
 from emcm_plugin.campaign.new_rows import NewRows
 from emcm_plugin.tables.containers import take_rows
 
@@ -99,10 +99,9 @@ class Ordering:
             conditions = replace(conditions, costs=costs, n=n)
         if conditions.groups is not None:
             conditions = replace(conditions, groups=campaign.groups_of(candidates)[0])
-        assert query.pool.schema is not None
         shortlist = problem.shortlist.beside(
             np.arange(len(self.candidates), len(candidates)),
-            query.pool.schema.conform(as_queried(query, rows)),
+            as_pool_rows(query, rows),
         )
         return Ordering(
             campaign, replace(rule, problem=problem.on(shortlist, conditions)), candidates

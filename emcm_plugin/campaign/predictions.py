@@ -10,7 +10,7 @@ from emcm_plugin.assessment.assess import MIN_GROUPS, MIN_LABELS, Asked, Assessm
 from emcm_plugin.assessment.errors import Predictive
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.chances import chance_of_any, chances
-from emcm_plugin.campaign.fitting import as_queried
+from emcm_plugin.campaign.fitting import as_pool_rows
 from emcm_plugin.campaign.orders import prediction_columns
 from emcm_plugin.surrogate.fitting import Surrogates
 from emcm_plugin.surrogate.reader import Reader
@@ -107,8 +107,7 @@ class Predictor:
 
     def queried(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Return rows in the form that the fitted model takes."""
-        assert self.query.pool.schema is not None
-        return self.query.pool.schema.conform(as_queried(self.query, rows))
+        return as_pool_rows(self.query, rows)
 
     def _figures(self, rows: pd.DataFrame, labelled: Positions, is_new: bool) -> Floats:
         goal, measured, rows = self.campaign.goal, self.campaign.sheet.labels, self.queried(rows)

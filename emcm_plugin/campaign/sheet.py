@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from emcm_plugin.aliases import Floats, Positions, Table
+from emcm_plugin.aliases import Floats, Mask, Positions, Table
 from emcm_plugin.campaign import slips
-from emcm_plugin.campaign.cells import Mask
 from emcm_plugin.campaign.columns import Columns
 from emcm_plugin.campaign.features import Features, choose_features
 from emcm_plugin.campaign.orders import earlier_order_columns

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Floats, Positions
-from emcm_plugin.campaign.cells import Column, Mask, plain
+from emcm_plugin.aliases import Floats, Mask, Positions
+from emcm_plugin.campaign.cells import Column, plain
 from emcm_plugin.campaign.columns import Columns
 from emcm_plugin.tables.codes import find_codes
 from emcm_plugin.warning import warn

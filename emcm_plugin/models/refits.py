@@ -188,9 +188,10 @@ class Copier:
         # The fitted steps are kept if new ones would move columns that the model picks out by
         # position, or if they refuse a row, as for a category that only this fold holds.
         for keep_steps in (self.layout is not None, True):
-            blank = self.blank()
             if keep_steps:
                 blank = copy_without_labels(self._fitted, keep_columns=self.layout is not None)
+            else:
+                blank = self.blank()
             resample_settings(blank, trial.like, len(self.y))
             if self.in_parallel:
                 limit_threads_in_place(blank)

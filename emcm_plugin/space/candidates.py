@@ -13,6 +13,7 @@ from emcm_plugin.space.mixtures import ImpossibleMixture, Mixture
 from emcm_plugin.space.region import Region
 from emcm_plugin.space.search_space import SearchSpace, region_of
 
+_STEP_SIZES = 0.002, 0.3
 _MOVED_COLUMNS = 6  # a round number, not tuned: moving many at once seldom improves a good row
 
 
@@ -21,19 +22,17 @@ def draw(
     n: int,
     rng: np.random.Generator,
     fixed: Mapping[Any, Any] | None = None,
-    *,
-    max_tries: float = math.inf,
 ) -> pd.DataFrame:
     """Return `n` distinct, evenly spread rows, or all that there are.
 
     `fixed` holds columns at values that the space allows. If a mixture or `where` rules those
-    out, there are no rows. `max_tries` bounds the time under a strict `where`, and gives fewer.
+    out, there are no rows.
     """
     try:
         region = region_of(space).holding(fixed)
     except ImpossibleMixture:
         return _no_rows(space)
-    return region.write(sampling.sample(region, n, rng, max_tries))
+    return region.write(sampling.sample(region, n, rng))
 
 
 def around(
@@ -42,12 +41,10 @@ def around(
     n: int,
     rng: np.random.Generator,
     fixed: Mapping[Any, Any] | None = None,
-    *,
-    step_sizes: tuple[float, float] = (0.002, 0.3),
 ) -> pd.DataFrame:
     """Return up to `n` distinct rows of the space near `centres`, which may lie outside it.
 
-    Each row moves one centre by a step size that is log-uniform between `step_sizes`, as a share
+    Each row moves one centre by a step size that is log-uniform between `_STEP_SIZES`, as a share
     of each range. A row may equal its centre. `fixed` is as in `draw`.
     """
     try:
@@ -62,7 +59,7 @@ def around(
             centres[name] = value
     cells = _brought_inside(region, region.read(centres), rng)
     cells = np.asfortranarray(cells[np.arange(n) % len(cells)])
-    shifts = _shifts(region, n, step_sizes, rng)
+    shifts = _shifts(region, n, rng)
     for places, factor in region.factors():
         rows = slice(None) if isinstance(factor, Mixture) else np.flatnonzero(shifts[:, places])
         cells[rows, places] = factor.moved(cells[rows, places], shifts[rows, places], rng)
@@ -83,12 +80,10 @@ def _brought_inside(region: Region, cells: Floats, rng: np.random.Generator) -> 
     return cells
 
 
-def _shifts(
-    region: Region, n: int, step_sizes: tuple[float, float], rng: np.random.Generator
-) -> Floats:
+def _shifts(region: Region, n: int, rng: np.random.Generator) -> Floats:
     """Return normal shifts, at one step size for each row, and zero in the columns that stay."""
     varies = np.array([axis.size > 1 for axis in region.axes.values()])
-    sizes = np.exp(rng.uniform(math.log(step_sizes[0]), math.log(step_sizes[1]), n))
+    sizes = np.exp(rng.uniform(math.log(_STEP_SIZES[0]), math.log(_STEP_SIZES[1]), n))
     shifts = rng.standard_normal((len(varies), n)) * sizes * varies[:, None]
     if varies.sum() > _MOVED_COLUMNS:
         lots = np.where(varies[:, None], rng.random(shifts.shape), 1.0)

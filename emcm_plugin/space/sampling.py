@@ -1,6 +1,5 @@
 """Draw distinct, evenly spread rows of a region, without ever building a large grid."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,18 +18,18 @@ _FEWEST_PASSING = 10  # of _PATIENCE draws; with fewer, a sample would take minu
 _SOBOL_BITS = 30
 
 
-def sample(region: Region, n: int, rng: np.random.Generator, max_tries: float = math.inf) -> Floats:
-    """Return `n` distinct rows, or all that there are, or those found in about `max_tries`."""
+def sample(region: Region, n: int, rng: np.random.Generator) -> Floats:
+    """Return `n` distinct rows, or all that there are."""
     found, size = _Found(region), region.size
     tried = in_vain = 0
     if size > n:
         for shares in _sobol_blocks(len(region.axes), n, rng):
             is_new = found.add(region.quantile(shares))
             tried, in_vain = tried + len(shares), 0 if is_new else in_vain + len(shares)
-            if found.count >= n or tried >= min(size, max_tries) or in_vain >= _PATIENCE:
+            if found.count >= n or tried >= size or in_vain >= _PATIENCE:
                 break
     # Chance is slow to find the last rows of a finite space, so go through them all.
-    if found.count < n and size <= max(n, min(max_tries, max(_LISTABLE, 16 * tried))):
+    if found.count < n and size <= max(n, _LISTABLE, 16 * tried):
         drawn = found.count
         for cells in _all_blocks(region):
             found.add(cells)

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
-from scipy import linalg, sparse
+from scipy import linalg
 from sklearn.tree import ExtraTreeRegressor
 
 from emcm_plugin.aliases import Floats, Matrix, Positions
 from emcm_plugin.arguments import SEED_LIMIT
+from emcm_plugin.tables.containers import to_dense
 
 _PENALTY = 0.01  # it only keeps the trend finite with more columns than labels
 _ROWS_FOR_A_TREE, _MAX_DEPTH, _MAX_COLUMNS = 4096, 48, 256  # round bounds on the time
@@ -65,7 +66,7 @@ class Trees:
 
     def _narrow(self, points: Matrix) -> Floats:
         points = points if len(self.columns) == points.shape[1] else points[:, self.columns]
-        return np.asarray(points.toarray() if sparse.issparse(points) else points)
+        return to_dense(points)
 
     def _with_trend(self, points: Matrix) -> tuple[Floats, Floats]:
         """Return what the trees split on, which ends with the trend, and the trend itself."""

@@ -169,6 +169,11 @@ def to_floats(X: Table) -> Matrix:
     return array.astype(np.float64, copy=False)
 
 
+def to_dense(points: Matrix) -> Floats:
+    """Return dense or sparse points as an array."""
+    return np.asarray(points.toarray() if sparse.issparse(points) else points)
+
+
 def is_numeric(X: Table) -> bool:
     """Tell whether every column holds plain numbers or booleans."""
     if is_polars(X):
