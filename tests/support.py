@@ -22,8 +22,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import emcm_plugin as emcm
+from emcm_plugin.fitting.fitter import Fitter
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.surrogate.fitting import Surrogates
 
 ROOT = Path(__file__).resolve().parent.parent
 LIGHTGBM_FITS_POLARS = not version("lightgbm").startswith("4.6.")
@@ -147,10 +147,10 @@ class Offer:
         return self.extractor
 
 
-def surrogates_of(model, X, y, pool, fit_params=None):
+def fitter_of(model, X, y, pool, fit_params=None):
     """Fit a model, and return the surrogates that a query on it would have."""
     query = Query(model.fit(X, y), pool, 1, X, y, random_state=0)
-    return Surrogates.beside(query, pool, fit_params, None)[0]
+    return Fitter.beside(query, pool, fit_params, None)[0]
 
 
 def small_trees():

@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, stats
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.neighbors import KNeighborsRegressor
-from support import make_rows, surrogates_of
+from support import fitter_of, make_rows
 
 from emcm_plugin.acquisition import variance
 from emcm_plugin.acquisition.base import Population
@@ -88,9 +88,9 @@ def test_least_squares_against_actual_refits():
 def test_the_local_amplitude_is_high_beside_a_label_that_was_missed():
     X = np.linspace(0, 1, 30)[:, None]
     y = np.sin(3 * X[:, 0]) + 0.5 * (np.arange(30) == 22)
-    surrogates = surrogates_of(KNeighborsRegressor(), X, y, np.array([[0.15], [0.77]]))
-    surrogate = surrogates.of_target(0)
-    calm, rough = local_amplitude(surrogate, surrogate.process.posterior(surrogates.others))[:, 0]
+    fitter = fitter_of(KNeighborsRegressor(), X, y, np.array([[0.15], [0.77]]))
+    surrogate = fitter.of_target(0)
+    calm, rough = local_amplitude(surrogate, surrogate.process.posterior(fitter.others))[:, 0]
     assert rough > 5 * calm
 
 
@@ -112,9 +112,9 @@ def test_hypervolume_improvement_against_drawn_labels():
     rng = np.random.default_rng(0)
     X = rng.random((60, 2))
     Y = np.column_stack([X[:15, 0], X[:15, 0] ** 2 - X[:15, 1]]) + rng.normal(0, 0.05, (15, 2))
-    surrogates = surrogates_of(KNeighborsRegressor(2), X[:15], Y, X[15:])
+    fitter = fitter_of(KNeighborsRegressor(2), X[:15], Y, X[15:])
     goal = read_goal(["max", "min"], None, 0, range(2))
-    beliefs = {at: Belief(surrogates.of_target(at), surrogates.others) for at in range(2)}
+    beliefs = {at: Belief(fitter.of_target(at), fitter.others) for at in range(2)}
     front, corner = Y * [1, -1], reference_point(Y * [1, -1])
     found = np.exp(Front(goal, front, False).gains(beliefs).logs())
     rows, expected = np.argsort(-found)[[0, 5, 10]], []

@@ -7,7 +7,7 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern
 from sklearn.neighbors import KNeighborsRegressor
-from support import make_rows, surrogates_of
+from support import fitter_of, make_rows
 
 from emcm_plugin.assessment.smoother import Smoother
 from emcm_plugin.surrogate.coordinates import Points
@@ -33,8 +33,8 @@ def textbook(alpha, signal=2.0, stretch=STRETCH):
 
 
 def first_surrogate(model, y=Y, X=X, **options):
-    surrogates = surrogates_of(model, X, y, POOL, **options)
-    return surrogates.of_learning(Outputs.single(surrogates.labels, 0))
+    fitter = fitter_of(model, X, y, POOL, **options)
+    return fitter.of_learning(Outputs.single(fitter.labels, 0))
 
 
 def test_the_posterior_with_a_noise_for_each_row():

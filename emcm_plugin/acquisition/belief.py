@@ -8,8 +8,8 @@ import numpy as np
 
 from emcm_plugin.acquisition.normal import log_between
 from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin.fitting.structure import OwnKernel
 from emcm_plugin.goals.goal import Goal
-from emcm_plugin.surrogate.kernels import OwnKernel
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 

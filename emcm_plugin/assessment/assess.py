@@ -8,9 +8,9 @@ from emcm_plugin.aliases import Mask, Positions, Table
 from emcm_plugin.assessment.errors import TargetErrors
 from emcm_plugin.assessment.extrapolation import Seen
 from emcm_plugin.assessment.smoother import Reach, Smoother
-from emcm_plugin.surrogate.fitting import Surrogates
+from emcm_plugin.fitting.fitter import Fitter
+from emcm_plugin.fitting.reader import Reader
 from emcm_plugin.surrogate.outputs import sharing_rows
-from emcm_plugin.surrogate.reader import Reader
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.warping import Warp
 
@@ -39,19 +39,17 @@ class Assessment:
         The errors of each output that has labels enough.
     """
 
-    def __init__(
-        self, surrogates: Surrogates, reader: Reader, groups: Positions | None = None
-    ) -> None:
-        self.surrogates, self.reader = surrogates, reader
-        self.groups = surrogates.experiments if groups is None else groups
-        query, labels = surrogates.query, surrogates.labels
-        self.seen = Seen(reader.inputs(query.X), surrogates.rows.points, self.groups)
-        folds, self.held_out = surrogates.cross_validate(_FOLDS, groups)
+    def __init__(self, fitter: Fitter, reader: Reader, groups: Positions | None = None) -> None:
+        self.fitter, self.reader = fitter, reader
+        self.groups = fitter.experiments if groups is None else groups
+        query, labels = fitter.query, fitter.labels
+        self.seen = Seen(reader.inputs(query.X), fitter.rows.points, self.groups)
+        folds, self.held_out = fitter.cross_validate(_FOLDS, groups)
         self.outputs: dict[int, TargetErrors] = {}
         for outputs in sharing_rows(labels):
             if len(outputs.measured) < MIN_LABELS:
                 continue
-            surrogate = surrogates.of_labels(outputs)
+            surrogate = fitter.of_labels(outputs)
             smoother = Smoother(surrogate, folds)
             for at in outputs.columns.tolist():
                 warp = surrogate.warp

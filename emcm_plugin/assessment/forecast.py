@@ -39,7 +39,7 @@ def fall_at_double(assessment: Assessment, asked: Asked, power: int) -> Floats:
 
 def _fantasised_fall(assessment: Assessment, asked: Asked, n_new: int, power: int) -> Floats:
     """Draw labels for some asked rows, teach the model a part, and test it on the others."""
-    refits, rng = assessment.surrogates.refits, assessment.surrogates.query.rng
+    refits, rng = assessment.fitter.refits, assessment.fitter.query.rng
     some, outputs = rng.permutation(len(asked.rows))[:_FANTASY_ROWS], assessment.outputs
     worlds = [
         outputs[at].fantasise(asked.reaches[at], some, _FANTASIES, rng) for at in sorted(outputs)
@@ -62,7 +62,7 @@ def _fantasised_fall(assessment: Assessment, asked: Asked, n_new: int, power: in
 
 def _last_fall(assessment: Assessment, power: int) -> Floats:
     """Return the fall since half the labels, less the share that the model cannot even fit."""
-    refits, query = assessment.surrogates.refits, assessment.surrogates.query
+    refits, query = assessment.fitter.refits, assessment.fitter.query
     halved = refits.held_out(deal_folds(assessment.groups, 2, query.rng))
     fitted, falls = query.predict(refits.X), []
     for at, errors in sorted(assessment.outputs.items()):

@@ -53,7 +53,7 @@ def error_interval(
 
 def _extrapolation(assessment: Assessment, asked: Asked) -> float:
     """Warn if many rows are unlike the labels, and return the variance that this adds."""
-    far = far_rows(assessment.surrogates.rows.points, asked.rows.points, assessment.groups).mean()
+    far = far_rows(assessment.fitter.rows.points, asked.rows.points, assessment.groups).mean()
     unseen = asked.is_unseen.mean()
     remedy = (
         "so the estimate is an extrapolation and its interval is widened. Label some rows like "

@@ -13,70 +13,68 @@ from emcm_plugin.acquisition.least_squares import LeastSquares
 from emcm_plugin.acquisition.threshold import Threshold
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.extractors.kernels import KERNEL_MODELS
+from emcm_plugin.fitting.fitter import Fitter
 from emcm_plugin.goals.goal import Goal
 from emcm_plugin.models.parts import parts_of
-from emcm_plugin.surrogate.fitting import Surrogates
 from emcm_plugin.surrogate.outputs import Outputs, group_outputs
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.trees import Trees
 
 
-def design(problem: Problem, surrogates: Surrogates, reason: str) -> Acquisition:
+def design(problem: Problem, fitter: Fitter, reason: str) -> Acquisition:
     """Return the acquisition function that needs no labels."""
     models = problem.query.models
     is_smooth = bool(models) and any(isinstance(p, KERNEL_MODELS) for p in parts_of(models[0].core))
-    spread = Design(surrogates.prior, surrogates.rows, reason, is_smooth)
-    return Balanced(spread, surrogates.rows)
+    spread = Design(fitter.prior, fitter.rows, reason, is_smooth)
+    return Balanced(spread, fitter.rows)
 
 
-def for_error(
-    problem: Problem, surrogates: Surrogates, n_members: int, n_jobs: int | None
-) -> Acquisition:
+def for_error(problem: Problem, fitter: Fitter, n_members: int, n_jobs: int | None) -> Acquisition:
     """Return the acquisition function that cuts the model's error in every output that counts."""
-    structure, rng = surrogates.structure, problem.query.rng
+    structure, rng = fitter.structure, problem.query.rng
 
     def for_outputs(outputs: Outputs) -> Acquisition:
         has_committee, at = bool(problem.reader.members), outputs.measured
         if len(at) < 2:
-            blind = Design(surrogates.prior, surrogates.rows[at], "there are under two labels")
+            blind = Design(fitter.prior, fitter.rows[at], "there are under two labels")
             return replace(blind, members=Members(outputs, None)) if has_committee else blind
-        rows, weights = surrogates.rows[at], surrogates.weights[at]
-        labels, trees = outputs.labels(surrogates.labels), None
+        rows, weights = fitter.rows[at], fitter.weights[at]
+        labels, trees = outputs.labels(fitter.labels), None
         if not has_committee:
             n_trees = n_members if structure.design else min(n_members, SCREENING_MEMBERS)
             trees = Trees(rows.points.joined, labels, weights, n_trees, rng, n_jobs)
         members = Members(outputs, trees)
         if structure.design:
-            known = rows, labels, weights, surrogates.model_warp(outputs)
+            known = rows, labels, weights, fitter.model_warp(outputs)
             if found := LeastSquares.of(structure.design, members, *known, problem.population):
                 return found
-        return ErrorReduction(surrogates.of_learning(outputs), members)
+        return ErrorReduction(fitter.of_learning(outputs), members)
 
     weights, apart = problem.conditions.output_weights, len(structure.kernels) > 1
     if weights is None and (goal := problem.conditions.goal) is not None:
         weights = goal.counts * 1.0
-    groups = group_outputs(surrogates.labels, weights, apart=apart)
+    groups = group_outputs(fitter.labels, weights, apart=apart)
     shares = np.array([outputs.weights.sum() for outputs in groups])
     return Sum([for_outputs(outputs) for outputs in groups], shares)
 
 
-def for_goal(problem: Problem, surrogates: Surrogates, goal: Goal) -> Acquisition:
+def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
     """Return the acquisition function of a goal or a threshold."""
-    goal = goal.for_outputs(surrogates.labels.shape[1])
+    goal = goal.for_outputs(fitter.labels.shape[1])
     targets = np.flatnonzero(goal.counts).tolist()
-    fitted = {at: found for at in targets if (found := surrogates.of_target(at))}
+    fitted = {at: found for at in targets if (found := fitter.of_target(at))}
     if not fitted:
-        return design(problem, surrogates, "no two labels differ yet")
+        return design(problem, fitter, "no two labels differ yet")
     # A target whose labels are all alike cannot tell rows apart.
     goal = wanted = goal.only(list(fitted))
-    goal = _within_reach(goal, fitted, surrogates.others)
+    goal = _within_reach(goal, fitted, fitter.others)
     if goal.is_threshold:
         parts = [Threshold(part, goal.threshold[at]) for at, part in fitted.items()]
         return Sum(parts, np.ones(len(parts)))
     # With no labels, the model's predictions are what there is to improve on.
     has_labels = any(len(part.labels) for part in fitted.values())
-    labels = surrogates.labels if has_labels else surrogates.others.predictions
+    labels = fitter.labels if has_labels else fitter.others.predictions
     utilities = goal.utilities(labels)
     is_good = wanted.within(labels, problem.conditions.censored if has_labels else None)
     return Search(

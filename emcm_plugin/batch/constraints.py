@@ -10,7 +10,7 @@ from emcm_plugin.aliases import Mask, Matrix, Positions
 from emcm_plugin.batch.hot_spot import SHARE, HotSpot
 from emcm_plugin.batch.prices import fits, relative_prices
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.extractors.kernels import dot_products
+from emcm_plugin.selection.distances import dot_products
 from emcm_plugin.tables.experiments import are_among
 
 # A candidate is picked only when none of an earlier tier is left.

@@ -13,14 +13,14 @@ from emcm_plugin.batch.conditions import Conditions
 from emcm_plugin.batch.odds import Odds
 from emcm_plugin.batch.outliers import Outliers, find_outliers, sentinel_rows, unexpected_codes
 from emcm_plugin.batch.shortlist import Shortlist
+from emcm_plugin.fitting.reader import Reader
+from emcm_plugin.fitting.structure import Structure
 from emcm_plugin.models.model import Model
 from emcm_plugin.pool.base import stored_width
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.limits import check_size
 from emcm_plugin.surrogate.coordinates import Points
-from emcm_plugin.surrogate.reader import Reader
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.structure import Structure
 from emcm_plugin.tables.cells import Hashes
 from emcm_plugin.tables.codes import Code
 from emcm_plugin.tables.stacking import stack_rows

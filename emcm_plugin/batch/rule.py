@@ -19,12 +19,12 @@ from emcm_plugin.batch.hot_spot import HotSpot, find_hot_spot
 from emcm_plugin.batch.outcome import check_batch, is_uninformative
 from emcm_plugin.batch.prescreening import prescreen
 from emcm_plugin.batch.problem import Problem
+from emcm_plugin.fitting.fitter import Fitter
+from emcm_plugin.fitting.structure import Structure
 from emcm_plugin.models.model import Model
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.limits import check_size
 from emcm_plugin.selection.ranking import descending
-from emcm_plugin.surrogate.fitting import Surrogates
-from emcm_plugin.surrogate.structure import Structure
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Rule:
     """A fitted batch rule. `exploring` cuts the error, for the goal's `explore` share."""
 
     problem: Problem
-    surrogates: Surrogates
+    fitter: Fitter
     population: Population
     acquisition: Acquisition
     exploring: Acquisition | None = None
@@ -68,18 +68,18 @@ class Rule:
             len(problem.rows), (len(members) or n_members) * min(query.n_targets, 8), "guesses"
         )
         rows = problem.rows[problem.labelled], problem.population.rows
-        surrogates = Surrogates(query, structure or Structure(), *rows, fit_params, n_jobs)
+        fitter = Fitter(query, structure or Structure(), *rows, fit_params, n_jobs)
         exploring = hot_spot = None
         if is_blind:
-            acquisition = aims.design(problem, surrogates, "there are under two labels")
+            acquisition = aims.design(problem, fitter, "there are under two labels")
         elif goal is not None:
-            acquisition = aims.for_goal(problem, surrogates, goal)
+            acquisition = aims.for_goal(problem, fitter, goal)
             if goal.explore:
-                exploring = aims.for_error(problem, surrogates, n_members, n_jobs)
+                exploring = aims.for_error(problem, fitter, n_members, n_jobs)
         elif is_uninformative(problem):
-            acquisition = aims.design(problem, surrogates, "the model tells no rows apart")
+            acquisition = aims.design(problem, fitter, "the model tells no rows apart")
         else:
-            acquisition = aims.for_error(problem, surrogates, n_members, n_jobs)
+            acquisition = aims.for_error(problem, fitter, n_members, n_jobs)
             if query.y is not None and not len(problem.targets):
                 points = problem.rows.points.smooth
                 hot_spot = find_hot_spot(
@@ -88,7 +88,7 @@ class Rule:
         logger.info("Acquisition function: %s.", acquisition)
         if not problem.shortlist.is_whole_pool:
             problem = prescreen(problem, acquisition.screen(problem.population), hot_spot)
-        return cls(problem, surrogates, problem.population, acquisition, exploring, hot_spot)
+        return cls(problem, fitter, problem.population, acquisition, exploring, hot_spot)
 
     def fill(self) -> Batch:
         """Pick a batch among the problem's candidates."""
@@ -129,6 +129,6 @@ def spread(query: Query) -> Picks:
     """Pick rows that represent the pool, away from any that are labelled."""
     problem = Problem.read(query, Conditions(query.n), None, ())
     rows = problem.rows[problem.labelled], problem.population.rows
-    surrogates = Surrogates(query, Structure(), *rows, {})
-    acquisition = aims.design(problem, surrogates, "the strategy tells no rows apart")
-    return Rule(problem, surrogates, problem.population, acquisition).choose()[:2]
+    fitter = Fitter(query, Structure(), *rows, {})
+    acquisition = aims.design(problem, fitter, "the strategy tells no rows apart")
+    return Rule(problem, fitter, problem.population, acquisition).choose()[:2]

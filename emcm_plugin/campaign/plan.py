@@ -140,9 +140,9 @@ def plan_batch(
     told = {"n_groups": n_groups, "cost": cost, "budget": budget, "X_target": X_target}
     ordering = Ordering.fit(campaign, n, random_state, n_jobs, **told)
     choice = ordering.rule.choose()
-    rows, surrogates = ordering.candidates.iloc[choice.positions], ordering.rule.surrogates
+    rows, fitter = ordering.candidates.iloc[choice.positions], ordering.rule.fitter
     _warn_of_repeats(campaign, rows)
-    predictor = Predictor(campaign, surrogates, ordering.rule.problem.reader, level)
+    predictor = Predictor(campaign, fitter, ordering.rule.problem.reader, level)
     numbers = predictor.columns(rows) | {"gain_share": choice.shares}
     pointers = {"nearest_measured": _nearest_measured(predictor, rows)}
     table, picks = with_new_rows(campaign.table, rows)
@@ -167,7 +167,7 @@ def _warn_of_repeats(campaign: Campaign, rows: pd.DataFrame) -> None:
 
 
 def _nearest_measured(predictor: Predictor, rows: pd.DataFrame) -> Positions | None:
-    measured = predictor.surrogates.rows.points
+    measured = predictor.fitter.rows.points
     if not len(measured):
         return None
     points = predictor.reader.points(predictor.queried(rows))

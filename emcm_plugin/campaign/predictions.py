@@ -12,8 +12,8 @@ from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.chances import chance_of_any, chances
 from emcm_plugin.campaign.fitting import as_pool_rows
 from emcm_plugin.campaign.orders import prediction_columns
-from emcm_plugin.surrogate.fitting import Surrogates
-from emcm_plugin.surrogate.reader import Reader
+from emcm_plugin.fitting.fitter import Fitter
+from emcm_plugin.fitting.reader import Reader
 from emcm_plugin.warning import warn
 
 _ROWS_AT_ONCE, _JOINT_ROWS, _JOINT_DRAWS = 2048, 512, 1000  # round bounds on memory
@@ -22,17 +22,15 @@ _ROWS_AT_ONCE, _JOINT_ROWS, _JOINT_DRAWS = 2048, 512, 1000  # round bounds on me
 class Predictor:
     """Predicts rows that have the columns of the sheet's features."""
 
-    def __init__(
-        self, campaign: Campaign, surrogates: Surrogates, reader: Reader, level: float
-    ) -> None:
-        self.campaign, self.surrogates, self.reader, self.level = (
+    def __init__(self, campaign: Campaign, fitter: Fitter, reader: Reader, level: float) -> None:
+        self.campaign, self.fitter, self.reader, self.level = (
             campaign,
-            surrogates,
+            fitter,
             reader,
             level,
         )
-        self.query, sheet = surrogates.query, campaign.sheet
-        n_outputs = surrogates.labels.shape[1]
+        self.query, sheet = fitter.query, campaign.sheet
+        n_outputs = fitter.labels.shape[1]
         if self.query.is_fitted and n_outputs != len(sheet.targets):
             raise ValueError(
                 f"{self.query.models[0].name} predicts {n_outputs} values for each row. A sheet "
@@ -44,9 +42,9 @@ class Predictor:
     @cached_property
     def by_row(self) -> Assessment | None:
         """The errors on rows like the measured ones, if there are labels enough."""
-        if not self.query.is_fitted or len(self.surrogates.rows) < MIN_LABELS:
+        if not self.query.is_fitted or len(self.fitter.rows) < MIN_LABELS:
             return None
-        found = Assessment(self.surrogates, self.reader)
+        found = Assessment(self.fitter, self.reader)
         for at in found.constant[:1]:
             warn(
                 f"Every result for {self.campaign.sheet.targets[at]!r} is the same, so they say "
@@ -61,7 +59,7 @@ class Predictor:
             return self.by_row
         groups = self.campaign.groups_of(self.campaign.sheet.measured)[0]
         if groups.max() + 1 >= MIN_GROUPS:
-            return Assessment(self.surrogates, self.reader, groups)
+            return Assessment(self.fitter, self.reader, groups)
         return self.by_row
 
     def columns(self, rows: pd.DataFrame, labelled: Positions | None = None) -> dict[str, Floats]:
@@ -161,6 +159,6 @@ class Predictor:
 
     def _held_out_of_few(self) -> Floats:
         try:
-            return self.surrogates.refits.held_out(self.surrogates.experiments)
+            return self.fitter.refits.held_out(self.fitter.experiments)
         except ValueError:  # the model needs more rows than are left
-            return np.full(self.surrogates.labels.shape, np.nan)
+            return np.full(self.fitter.labels.shape, np.nan)

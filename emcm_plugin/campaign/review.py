@@ -17,10 +17,10 @@ from emcm_plugin.campaign.ordering import Ordering
 from emcm_plugin.campaign.orders import prediction_columns, with_columns, with_new_rows
 from emcm_plugin.campaign.predictions import Predictor
 from emcm_plugin.campaign.report import Review, describe
+from emcm_plugin.fitting.fitter import Fitter
 from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.pool import open_pool
 from emcm_plugin.space.search_space import SearchSpace
-from emcm_plugin.surrogate.fitting import Surrogates
 from emcm_plugin.surrogate.process import sample_of
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.experiments import are_among
@@ -155,7 +155,7 @@ def _fit(
         settings = ordering.candidates.iloc[
             problem.shortlist.positions[is_new & ~keys.duplicated()]
         ]
-        return Predictor(campaign, rule.surrogates, problem.reader, level), settings
+        return Predictor(campaign, rule.fitter, problem.reader, level), settings
     others = sheet.X.drop(sheet.measured.index)
     pool = (
         joined(others, usage)
@@ -165,7 +165,7 @@ def _fit(
     query = open_query(campaign.model, sheet, pool if len(pool) else sheet.measured, random_state)
     rows = query.pool.take(sample_of(query.pool.n_rows, ASKED_ROWS))
     place = NewRows(campaign, 1, 1, query.rng).place if campaign.space else None
-    return Predictor(campaign, *Surrogates.beside(query, rows, None, n_jobs, place), level), None
+    return Predictor(campaign, *Fitter.beside(query, rows, None, n_jobs, place), level), None
 
 
 def _places(campaign: Campaign) -> Positions:

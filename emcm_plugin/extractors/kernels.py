@@ -11,10 +11,11 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import pairwise_kernels
 from sklearn.neural_network import MLPRegressor
-from sklearn.utils.extmath import row_norms, safe_sparse_dot
+from sklearn.utils.extmath import row_norms
 
 from emcm_plugin.aliases import Estimator, Floats, Matrix, Table
 from emcm_plugin.extractors.registry import find_kernel_plugin
+from emcm_plugin.selection.distances import dot_products
 from emcm_plugin.tables.containers import is_numeric, take_rows, to_floats
 
 KERNEL_MODELS = GaussianProcessRegressor, KernelRidge, MLPRegressor
@@ -41,13 +42,6 @@ class ModelKernel:
     between: Callable[[Any, Any], Floats]
     embed: Callable[[Table], Table] = field(default_factory=lambda: _unchanged)
     noise: float | Floats | None = None
-
-
-def dot_products(A: Matrix, B: Matrix) -> Floats:
-    """Return the inner product of each row of `A` with each row of `B`."""
-    if not sparse.issparse(B):
-        return np.asarray(A @ B.T)
-    return np.asarray(safe_sparse_dot(B, A.T, dense_output=True).T)
 
 
 def plugin_kernel(estimator: Estimator) -> ModelKernel | None:

@@ -13,6 +13,13 @@ _CHUNK_CELLS = 2**19  # a round 4 MB of float64
 _RESOLUTION = 1e-12  # float64 keeps 16 digits, so a square this much smaller still has four
 
 
+def dot_products(A: Matrix, B: Matrix) -> Floats:
+    """Return the inner product of each row of `A` with each row of `B`."""
+    if not sparse.issparse(B):
+        return np.asarray(A @ B.T)
+    return np.asarray(safe_sparse_dot(B, A.T, dense_output=True).T)
+
+
 def squared_distances(A: Matrix, B: Matrix) -> Floats:
     """Return the squared Euclidean distance from each row of `A` to each row of `B`."""
     if not sparse.issparse(B):

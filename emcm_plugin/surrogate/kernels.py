@@ -1,4 +1,4 @@
-"""The surrogate's kernels: its default, and the model's own."""
+"""The surrogate's default kernel, and what it asks of any other."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -7,10 +7,8 @@ import numpy as np
 from sklearn.utils.extmath import row_norms
 
 from emcm_plugin.aliases import Floats, Matrix, Positions
-from emcm_plugin.extractors.kernels import ModelKernel, dot_products
-from emcm_plugin.models.model import Model
+from emcm_plugin.selection.distances import dot_products
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.tables.containers import take_rows
 
 _CELLS_AT_ONCE = 2**16  # keeps the temporary arrays in the processor's cache
 
@@ -119,35 +117,3 @@ def tanimoto(A: Matrix, B: Matrix) -> Floats:
     for row, size in zip(shared, row_norms(A, squared=True), strict=True):
         row[:] = (row + 1e-100) / (sizes + size - row)
     return shared
-
-
-@dataclass(frozen=True)
-class OwnKernel:
-    """The kernel in which the user's model learns, or the `part` of it that serves one target."""
-
-    own: ModelKernel
-    part: Model | None = None
-
-    @property
-    def name(self) -> str:
-        """What it is, for the log."""
-        return f"the model's own ({self.own.source})"
-
-    def embed(self, rows: Rows) -> Any:
-        """Embed what the final estimator sees."""
-        return self.own.embed(self.part.features(rows.features) if self.part else rows.features)
-
-    def between(self, A: Any, B: Any) -> Floats:
-        """Return the covariance of each row of `A` with each of `B`."""
-        starts = range(0, A.shape[0], 128)  # bounds the kernel's temporary arrays
-        values = np.empty((A.shape[0], B.shape[0]))
-        for start in starts:
-            values[start : start + 128] = self.own.between(
-                take_rows(A, slice(start, start + 128)), B
-            )
-        return values
-
-    def diagonal(self, A: Any, n_rows: int) -> Floats:
-        """Return each row's variance."""
-        chunks = (take_rows(A, slice(start, start + 128)) for start in range(0, n_rows, 128))
-        return np.concatenate([self.own.between(rows, rows).diagonal() for rows in chunks])

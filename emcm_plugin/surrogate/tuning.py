@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg, optimize
 
 from emcm_plugin.aliases import Floats
-from emcm_plugin.extractors.kernels import dot_products
+from emcm_plugin.selection.distances import dot_products
 from emcm_plugin.surrogate.coordinates import NARROW, Points
 from emcm_plugin.surrogate.kernels import DefaultKernel, tanimoto
 from emcm_plugin.surrogate.rows import Rows

@@ -60,9 +60,9 @@ LINEAR, TREES, SMOOTH, SCREENS, NOISE, GOALS = RUNS
 PARTS: dict[str, tuple[str, str, Any]] = {
     "least-squares update": (LINEAR, "acquisition.least_squares._MOST_COEFFICIENTS", 0),
     "weighting by error": (TREES, "acquisition.error.ErrorReduction._power", 0),
-    "warping": (TREES, "surrogate.fitting.warps_for", lambda y: [Warp.of(y)]),
+    "warping": (TREES, "fitting.fitter.warps_for", lambda y: [Warp.of(y)]),
     "leave-one-out factor": (SMOOTH, "acquisition.error.local_amplitude", lambda s, _: s.amplitude),
-    "the model's own kernel": (SMOOTH, "surrogate.structure.built_in_kernel", lambda _: None),
+    "the model's own kernel": (SMOOTH, "fitting.structure.built_in_kernel", lambda _: None),
     "a smooth first design": (SMOOTH, "batch.aims.KERNEL_MODELS", ()),
     "balance": (SCREENS, "batch.aims.Balanced", lambda spread, _: spread),
     "less weighting with noise": (NOISE, "acquisition.error._NOISE_POWER", 0),

@@ -10,20 +10,20 @@ import pandas as pd
 from emcm_plugin.aliases import FitParams, Floats, Placing, Positions, Table
 from emcm_plugin.arguments import SEED_LIMIT
 from emcm_plugin.extractors.kernels import linear_kernel
+from emcm_plugin.fitting.reader import Reader
+from emcm_plugin.fitting.structure import OwnKernel, Structure
+from emcm_plugin.fitting.target_scale import TargetTransform
 from emcm_plugin.models.fit_params import member_fit_params, sample_weights
 from emcm_plugin.models.kept_steps import has_seen_labels
 from emcm_plugin.models.learners import labels_like
 from emcm_plugin.models.refits import Refits, deal_folds
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.surrogate.kernels import OwnKernel
 from emcm_plugin.surrogate.outputs import Outputs
 from emcm_plugin.surrogate.process import RANK, Process, sample_of
-from emcm_plugin.surrogate.reader import Reader
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.structure import Structure
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.tuning import TUNING_ROWS, prior_kernel, tuned
-from emcm_plugin.surrogate.warping import TargetTransform, Warp, warps_for
+from emcm_plugin.surrogate.warping import Warp, warps_for
 from emcm_plugin.tables.stacking import stack_rows
 
 _GRADIENT_NOISE = 1e-4  # of the prior variance, for a kernel that states none
@@ -35,7 +35,7 @@ _BLIND_AMPLITUDE = 0.05  # a round guess at how far to trust a model that has no
 logger = logging.getLogger(__name__)
 
 
-class Surrogates:
+class Fitter:
     """Fits each surrogate once, when it is first asked for.
 
     Parameters
@@ -81,7 +81,7 @@ class Surrogates:
         fit_params: FitParams,
         n_jobs: int | None,
         place: Placing = None,
-    ) -> tuple["Surrogates", Reader]:
+    ) -> tuple["Fitter", Reader]:
         """Return the surrogates of a fitted model, and a reader, for rows like these."""
         X, structure = query.require_labels()[0], Structure.of(query)
         both, n = stack_rows([X, rows]), X.shape[0]

@@ -8,6 +8,7 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 from emcm_plugin.aliases import Floats, Mask, Placing, Table
+from emcm_plugin.fitting.structure import Structure
 from emcm_plugin.models.columns import input_columns
 from emcm_plugin.models.learners import predict_mean, transformed
 from emcm_plugin.models.model import Model
@@ -18,7 +19,6 @@ from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.limits import check_size
 from emcm_plugin.surrogate.coordinates import Coordinates, Points
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.structure import Structure
 from emcm_plugin.tables.containers import copy_of, take_rows
 from emcm_plugin.tables.coordinates import needs_featurising
 from emcm_plugin.tables.experiments import Experiments

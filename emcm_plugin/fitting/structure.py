@@ -1,21 +1,55 @@
 """Find out how the user's model learns: in a kernel, in a linear design, or in neither."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from sklearn.multioutput import MultiOutputRegressor
 
 from emcm_plugin.aliases import Floats, Table
 from emcm_plugin.extractors.features import SuperFeatures, find_super_features
-from emcm_plugin.extractors.kernels import ModelKernel, built_in_kernel, dot_products, plugin_kernel
+from emcm_plugin.extractors.kernels import ModelKernel, built_in_kernel, plugin_kernel
 from emcm_plugin.models.model import Model
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.surrogate.kernels import OwnKernel
+from emcm_plugin.selection.distances import dot_products
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import is_numeric, take_rows, to_floats
 from emcm_plugin.tables.scaling import stored_cells
 from emcm_plugin.tables.schema import Schema
 
 _TRIED_ROWS = 32  # one bend among them is enough
+
+
+@dataclass(frozen=True)
+class OwnKernel:
+    """The kernel in which the user's model learns, or the `part` of it that serves one target."""
+
+    own: ModelKernel
+    part: Model | None = None
+
+    @property
+    def name(self) -> str:
+        """What it is, for the log."""
+        return f"the model's own ({self.own.source})"
+
+    def embed(self, rows: Rows) -> Any:
+        """Embed what the final estimator sees."""
+        return self.own.embed(self.part.features(rows.features) if self.part else rows.features)
+
+    def between(self, A: Any, B: Any) -> Floats:
+        """Return the covariance of each row of `A` with each of `B`."""
+        starts = range(0, A.shape[0], 128)  # bounds the kernel's temporary arrays
+        values = np.empty((A.shape[0], B.shape[0]))
+        for start in starts:
+            values[start : start + 128] = self.own.between(
+                take_rows(A, slice(start, start + 128)), B
+            )
+        return values
+
+    def diagonal(self, A: Any, n_rows: int) -> Floats:
+        """Return each row's variance."""
+        chunks = (take_rows(A, slice(start, start + 128)) for start in range(0, n_rows, 128))
+        return np.concatenate([self.own.between(rows, rows).diagonal() for rows in chunks])
 
 
 @dataclass(frozen=True)
