@@ -7,7 +7,7 @@ from sklearn.gaussian_process.kernels import Matern
 from sklearn.neighbors import KNeighborsRegressor
 from support import fitter_of, make_rows
 
-from emcm_plugin.acquisition import variance
+from emcm_plugin.acquisition import integration, variance
 from emcm_plugin.acquisition.base import Population
 from emcm_plugin.acquisition.belief import Belief
 from emcm_plugin.acquisition.error import local_amplitude
@@ -32,7 +32,8 @@ def reduction(pending=()):
     process = Process(DefaultKernel(1.0, 0.1, 0.5, False), 0.1).condition(ROWS[:10])
     population, waiting = Population(ROWS[10:], MASS, MASS), ROWS[10 + np.array(pending, int)]
     before = process.posterior(population.rows)
-    return variance.VarianceReduction(process, ROWS[10:], waiting, population, before, ERRORS)
+    points = integration.IntegrationPoints(population, ERRORS)
+    return variance.VarianceReduction(process, before, points, ROWS[10:], waiting)
 
 
 def error_left(known):
@@ -64,7 +65,7 @@ def test_variance_reduction_against_actual_conditioning(picks_between_sums, monk
 
 def test_a_sample_of_integration_points_gives_the_whole_sum_on_average(monkeypatch):
     whole = np.exp(reduction().logs()).mean()
-    monkeypatch.setattr(variance, "INTEGRATION_POINTS", 35)
+    monkeypatch.setattr(integration, "INTEGRATION_POINTS", 35)
     assert np.exp(reduction().logs()).mean() == pytest.approx(whole, rel=0.15)
 
 

@@ -107,19 +107,20 @@ def test_more_columns_than_labels(n_columns):
 
 
 @pytest.mark.parametrize("sizes", [(40, 40, 40), (150, 60, 40), (3000, 2000, 1000)])
-def test_with_no_labels_each_cluster_gives_a_row(sizes):
-    cluster, centres = np.repeat([0, 1, 2], sizes), [[0, 0], [10, 0], [0, 10]]
+@pytest.mark.parametrize("centres", [[[0, 0], [10, 0], [0, 10]], [[0, 0], [15, 0], [30, 0]]])
+def test_with_no_labels_each_cluster_gives_a_typical_row(sizes, centres):
+    cluster = np.repeat([0, 1, 2], sizes)
     noise = np.random.default_rng(0).normal(size=(len(cluster), 2))
     pool = (np.array(centres)[cluster] + noise) * [1, 1000]
     positions, _ = ActiveLearner(Ridge(), batch).query(pool, n_instances=3, random_state=0)
     assert sorted(cluster[positions]) == [0, 1, 2]
 
 
-def test_with_no_labels_a_large_cluster_does_not_take_a_smaller_ones_row():
-    cluster = np.repeat([0, 1, 2], [500, 50, 30])
+def test_with_no_labels_a_large_cluster_does_not_take_a_small_ones_row():
+    cluster = np.repeat([0, 1, 2], [500, 50, 10])
     pool = np.random.default_rng(0).normal(10 * cluster, 0.7)[:, None]
     positions, _ = batch(Ridge(), pool, 3, random_state=0)
-    np.testing.assert_allclose(np.sort(pool[positions, 0]), [0, 10, 20], atol=2.5)
+    np.testing.assert_allclose(np.sort(pool[positions, 0]), [0, 10, 20], atol=0.7)
 
 
 def test_a_loop_from_nothing_one_row_at_a_time():

@@ -240,10 +240,10 @@ def test_outputs_count_equally_in_any_unit_or_as_weighted(model):
         at = POOL[picks(batch, clone(model).fit(known, Y), POOL, known, Y, n=20, **told), 0]
         return (at < 0.4).sum(), (at > 0.6).sum()
 
-    assert ends() == ends(units=[1024, 1]) and min(ends()) >= 4
-    assert ends(output_weights=[1, 0])[0] >= 13
+    assert ends() == ends(units=[1024, 1]) and min(ends()) >= 6
+    assert ends(output_weights=[1, 0])[0] >= 15
     assert ends(output_weights={"right": 1, "left": 0}) == ends(output_weights=[0, 5])
-    assert ends(output_weights=[0, 5])[1] >= 10
+    assert ends(output_weights=[0, 5])[1] >= 15
 
 
 class OneModelForEach(RegressorMixin, BaseEstimator):

@@ -128,7 +128,7 @@ def test_the_scanned_shortlist_favours_error_yet_represents_the_pool(monkeypatch
     y = known[:, 1] + (known[:, 0] > 0.9) * rng.normal(0, 1, 200)
     picks(batch, clone(TREES).fit(known, y), pool, known, y)
     is_rough, counts = seen[0].rows[:, 0] > 0.9, seen[0].weights
-    assert is_rough.mean() > 0.2  # of the pool, 0.1
+    assert is_rough.mean() > 0.4  # of the pool, 0.1
     assert counts[is_rough].sum() == pytest.approx(5000, rel=0.2)
     assert counts.sum() == pytest.approx(50_000, rel=0.05)
 

@@ -2,11 +2,12 @@
 
 import copy
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
-from emcm_plugin.acquisition.base import Acquisition, Gains, Population, Screen
+from emcm_plugin.acquisition.base import Acquisition, Gains, Population, Scorer, Screen
 from emcm_plugin.aliases import Floats, Matrix, Positions
 from emcm_plugin.surrogate.rows import Rows
 
@@ -20,15 +21,17 @@ class Balanced:
     acquisition: Acquisition
     labelled: Rows
 
-    def gains(self, rows: Rows, pending: Rows, population: Population) -> Gains:
-        """Return the gains of `rows`, given that the `pending` ones will be labelled."""
+    def over(self, population: Population) -> Scorer:
+        """Return the gains of any rows, given any pending ones."""
+        return partial(self._gains, self.acquisition.over(population), population)
+
+    def _gains(self, scorer: Scorer, population: Population, rows: Rows, pending: Rows) -> Gains:
         parts = [part.points.smooth for part in (rows, self.labelled, pending, population.rows)]
         levels, *known, everyone = _levels(parts)
         counts = sum(np.asarray(part.sum(axis=0)).ravel() for part in known)
         shares = population.mass @ everyone
         surplus = counts + 0.5 - (len(self.labelled) + len(pending) + 1) * shares
-        gains = self.acquisition.gains(rows, pending, population)
-        return _Gains(gains, levels, shares, surplus)
+        return _Gains(scorer(rows, pending), levels, shares, surplus)
 
     def screen(self, population: Population) -> Screen | None:
         """Return the quick estimate of the gains."""

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from functools import cached_property
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin.aliases import Floats, Mask, Positions
 from emcm_plugin.surrogate.rows import Rows
 
 NOTHING = -690.0  # the log of a gain that float64 can hardly tell from 0
 
 
-class Population(NamedTuple):
+@dataclass(frozen=True)
+class Population:
     """The distinct rows on which the error counts.
 
     Attributes
@@ -30,7 +32,15 @@ class Population(NamedTuple):
 
     def find(self, rows: Rows) -> Positions:
         """Return each row's position in the population, or -1."""
-        return np.asarray(pd.Index(self.rows.keys).get_indexer(rows.keys))
+        return np.asarray(self._index.get_indexer(rows.keys))
+
+    def is_outlier(self, rows: Rows) -> Mask:
+        """Mark the rows that are in the population, and have no mass."""
+        return np.asarray(np.append(self.mass == 0, False)[self.find(rows)])
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.rows.keys)
 
 
 class Gains(Protocol):
@@ -44,6 +54,10 @@ class Gains(Protocol):
 
     def among(self, candidates: Positions) -> "Gains":
         """Return an independent copy for some of the candidates."""
+
+
+# Returns the gains of some rows, given that other, pending ones will be labelled.
+Scorer: TypeAlias = Callable[[Rows, Rows], Gains]
 
 
 class Screen(NamedTuple):
@@ -68,8 +82,8 @@ class Screen(NamedTuple):
 class Acquisition(Protocol):
     """A way to score any rows. Its `str` says what it is and why, for the log."""
 
-    def gains(self, rows: Rows, pending: Rows, population: Population) -> Gains:
-        """Return the gains of `rows`, given that the `pending` ones will be labelled."""
+    def over(self, population: Population) -> Scorer:
+        """Do once the work that depends only on the rows where the error counts."""
 
     def screen(self, population: Population) -> Screen | None:
         """Return its quick estimate, or None if a uniform sample of the pool will do."""
@@ -82,15 +96,18 @@ class Sum:
     parts: Sequence[Acquisition]
     weights: Floats
 
-    def gains(self, rows: Rows, pending: Rows, population: Population) -> Gains:
-        """Return the gains of `rows`, given that the `pending` ones will be labelled."""
-        parts = [part.gains(rows, pending, population) for part in self.parts]
-        if len(parts) == 1:
-            return parts[0]
-        # Each is measured against its own best gain, so that a hard output starves no other.
-        is_typical = np.append(population.mass > 0, True)[population.find(rows)]
-        best = [part.logs()[is_typical | ~is_typical.any()].max() for part in parts]
-        return _SummedGains(parts, self.weights * np.exp(np.maximum(min(best) - best, -50)))
+    def over(self, population: Population) -> Scorer:
+        """Return the sum of the parts' gains."""
+        scorers = [part.over(population) for part in self.parts]
+
+        def gains(rows: Rows, pending: Rows) -> Gains:
+            parts = [scorer(rows, pending) for scorer in scorers]
+            # Each is measured against its own best gain, so that a hard output starves no other.
+            is_typical = ~population.is_outlier(rows)
+            best = [part.logs()[is_typical | ~is_typical.any()].max() for part in parts]
+            return _SummedGains(parts, self.weights * np.exp(np.maximum(min(best) - best, -50)))
+
+        return gains if len(scorers) > 1 else scorers[0]
 
     def screen(self, population: Population) -> Screen | None:
         """Return the sum of the parts' quick estimates."""

@@ -1,21 +1,29 @@
 """A design for when labels say nothing yet."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
-from emcm_plugin.acquisition.base import Gains, Population, Screen
+import numpy as np
+from scipy import sparse
+
+from emcm_plugin.acquisition.base import Population, Scorer, Screen
+from emcm_plugin.acquisition.coverage import Covering
 from emcm_plugin.acquisition.error import Members
+from emcm_plugin.acquisition.integration import IntegrationPoints
 from emcm_plugin.acquisition.variance import VarianceReduction
+from emcm_plugin.aliases import Matrix
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.process import Process
 from emcm_plugin.surrogate.rows import Rows
+from emcm_plugin.tables.scaling import column_extremes
 
 # A smooth model learns most from the edges, and a local one from typical rows.
-_SMOOTH_STRETCH, _SMOOTH_NOISE, _LOCAL_STRETCH = 0.2, 1e-4, 1.5
+_SMOOTH_STRETCH, _SMOOTH_NOISE = 0.2, 1e-4
 
 
 @dataclass(frozen=True)
 class Design:
-    """Variance reduction in the prior kernel, weighted by any members' disagreement."""
+    """Coverage, or variance reduction in the prior kernel, weighted by any members' errors."""
 
     prior: DefaultKernel
     labelled: Rows
@@ -23,23 +31,32 @@ class Design:
     is_smooth: bool = False
     members: Members | None = None
 
-    def gains(self, rows: Rows, pending: Rows, population: Population) -> Gains:
-        """Return the gains of `rows`, given that the `pending` ones will be labelled."""
-        kernel = self.prior
-        if self.is_smooth and not kernel.has_bits:
-            kernel = replace(kernel, stretch=kernel.stretch * _SMOOTH_STRETCH, noise=_SMOOTH_NOISE)
-        elif not kernel.has_bits:
-            kernel = replace(kernel, stretch=kernel.stretch * _LOCAL_STRETCH)
-        process = Process(kernel, kernel.noise).condition(self.labelled)
-        before = process.posterior(population.rows)
-        errors = before.variance
+    def over(self, population: Population) -> Scorer:
+        """Return the gains of any rows, given any pending ones."""
+        kernel, errors = self.prior, None
         if self.members:
             errors = self.members.squared_errors(population.rows).sum(axis=1)
-        return VarianceReduction(process, rows, pending, population, before, errors)
+        if not (self.is_smooth or kernel.has_bits):
+            # Scaled by its range, a column that separates clusters outweighs one of noise.
+            low, high = column_extremes(population.rows.points.smooth[population.mass > 0], 0)
+            place = partial(_scaled, sparse.diags(1 / np.where(high > low, high - low, 1)))
+            errors = np.ones(len(population.mass)) if errors is None else errors
+            return Covering(place, place(self.labelled), IntegrationPoints(population, errors))
+        if not kernel.has_bits:
+            kernel = replace(kernel, stretch=kernel.stretch * _SMOOTH_STRETCH, noise=_SMOOTH_NOISE)
+        process = Process(kernel, kernel.noise).condition(self.labelled)
+        before = process.posterior(population.rows)
+        errors = before.variance if errors is None else errors
+        return partial(VarianceReduction, process, before, IntegrationPoints(population, errors))
 
     def screen(self, population: Population) -> Screen | None:
         """Return the members' quick estimate. Without them, a uniform sample will do."""
         return self.members.screen(population) if self.members else None
 
     def __str__(self) -> str:
-        return f"a space-filling design, since {self.reason} (kernel: {self.prior.name})"
+        kernel = f" (kernel: {self.prior.name})" if self.is_smooth or self.prior.has_bits else ""
+        return f"a space-filling design, since {self.reason}{kernel}"
+
+
+def _scaled(scales: Matrix, rows: Rows) -> Matrix:
+    return rows.points.smooth @ scales

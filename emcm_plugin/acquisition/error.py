@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from emcm_plugin.acquisition.base import Gains, Population, Screen
+from emcm_plugin.acquisition.base import Population, Scorer, Screen
+from emcm_plugin.acquisition.integration import IntegrationPoints
 from emcm_plugin.acquisition.variance import VarianceReduction
 from emcm_plugin.aliases import Floats
 from emcm_plugin.surrogate.outputs import Outputs
@@ -15,9 +16,6 @@ from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.trees import Trees
 
 SCREENING_MEMBERS = 8  # they are half of a scan's time
-# A row is drawn by this power of its error. At 1 a small, rough region is missed, and at 6 picks
-# clump.
-_SHARPNESS = 2
 _MEDIAN_MISS = 0.6745  # of a standard normal
 _NOISE_POWER = 6  # at 3 a noisy corner is still chased, and clean tables lose nothing by 6
 
@@ -42,16 +40,29 @@ class Members:
         return np.asarray(errors.mean(axis=1) ** 2 + errors.var(axis=1) / 2)
 
     def screen(self, population: Population) -> Screen:
-        """Return an estimate from the spread of a few members."""
-        typical = population.mass @ self.guess(population.rows, SCREENING_MEMBERS).var(axis=1)
-        scales = self.outputs.weights / np.where(typical > 0, typical, np.inf)
+        """Return a power of the error, from an estimate that does not need the model.
+
+        One factor is a few members' spread. They blur a region's edges, so the other is the square
+        of the error, as two trees learn it from the population.
+        """
+        rows, mass = population.rows, population.mass
+        spread, errors = self.guess(rows, SCREENING_MEMBERS).var(axis=1), self.squared_errors(rows)
+        scales, error_scales = (self.scales(mass @ part) for part in (spread, errors))
+        at = np.flatnonzero(mass)
+        logs = np.log(errors[at] @ error_scales + 1e-3)[:, None]
+        learnt = Trees(rows.points[at].joined, logs, np.ones(len(at)), 2, np.random.default_rng(0))
         needs = frozenset(["guesses"] * (self.trees is None))
         width = SCREENING_MEMBERS * len(scales)
-        return Screen(partial(self._log_spread, scales), True, needs, width)
+        return Screen(partial(self._logs, scales, learnt), True, needs, width)
 
-    def _log_spread(self, scales: Floats, rows: Rows) -> Floats:
+    def scales(self, typical: Floats) -> Floats:
+        """Return what turns each output's typical error into its weight."""
+        return np.asarray(self.outputs.weights / np.where(typical > 0, typical, np.inf))
+
+    def _logs(self, scales: Floats, learnt: Trees, rows: Rows) -> Floats:
         spread = self.guess(rows, SCREENING_MEMBERS).var(axis=1) @ scales
-        return np.asarray(_SHARPNESS * np.log(np.clip(spread, 1e-12, 1e12)))
+        log_errors = learnt.guess(rows.points.joined).mean(axis=(1, 2))
+        return np.asarray(np.log(np.clip(spread, 1e-12, 1e12)) + 2 * log_errors)
 
 
 @dataclass(frozen=True)
@@ -61,17 +72,16 @@ class ErrorReduction:
     surrogate: Surrogate
     members: Members
 
-    def gains(self, rows: Rows, pending: Rows, population: Population) -> Gains:
-        """Return the gains of `rows`, given that the `pending` ones will be labelled."""
+    def over(self, population: Population) -> Scorer:
+        """Return the gains of any rows, given any pending ones."""
         process = self.surrogate.process
         before = process.posterior(population.rows)
         power = self._power  # at 0, this is plain variance reduction
         errors = self._squared_errors(population.rows, before) ** power
         errors *= before.variance[:, None] ** (1 - power)
-        typical = population.mass @ errors
-        errors = errors / np.where(typical > 0, typical, np.inf) @ self.surrogate.outputs.weights
+        errors = errors @ self.members.scales(population.mass @ errors)
         errors = np.where(population.mass > 0, errors, population.mass @ errors)
-        return VarianceReduction(process, rows, pending, population, before, errors)
+        return partial(VarianceReduction, process, before, IntegrationPoints(population, errors))
 
     def screen(self, population: Population) -> Screen:
         """Return its quick estimate."""
@@ -92,14 +102,18 @@ class ErrorReduction:
         """How far to follow the errors: among noisy labels, large ones are mostly bad luck."""
         if self.members.trees is None:
             return 1.0
-        process = self.surrogate.process
-        # A kernel may take noise for detail, and then still misses the typical label.
-        missed = (np.median(abs(process.residuals)) / _MEDIAN_MISS) ** 2
-        noise = max(self.surrogate.amplitude * process.noise, float(missed))
-        return float(max(1 - noise, 0) ** _NOISE_POWER)
+        return signal_share(self.surrogate) ** _NOISE_POWER
 
     def __str__(self) -> str:
         return "integrated variance reduction, weighted by the model's expected squared error"
+
+
+def signal_share(surrogate: Surrogate) -> float:
+    """Return the share of the labels' variance that is not noise."""
+    process = surrogate.process
+    # A kernel may take noise for detail, and then still misses the typical label.
+    missed = (np.median(abs(process.residuals)) / _MEDIAN_MISS) ** 2
+    return max(1 - max(surrogate.amplitude * process.noise, float(missed)), 0)
 
 
 def local_amplitude(surrogate: Surrogate, posterior: Posterior) -> Floats:

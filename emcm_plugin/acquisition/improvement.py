@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from emcm_plugin.acquisition.base import Gains, Population, Screen
+from emcm_plugin.acquisition.base import Gains, Population, Scorer, Screen
 from emcm_plugin.acquisition.belief import Belief, for_screening, log_feasible
 from emcm_plugin.acquisition.front import Front
 from emcm_plugin.acquisition.normal import log_improvement
@@ -36,9 +36,9 @@ class Search:
     batch_size: int
     is_quick: bool = False
 
-    def gains(self, rows: Rows, pending: Rows, population: Population) -> Gains:
-        """Return the gains of `rows`, given that the `pending` ones will be labelled."""
-        return self._gains(rows, pending)
+    def over(self, population: Population) -> Scorer:
+        """Return the gains of any rows, given any pending ones."""
+        return self._gains
 
     def screen(self, population: Population) -> Screen:
         """Return its quick estimate."""

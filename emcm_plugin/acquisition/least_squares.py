@@ -2,10 +2,11 @@
 
 import copy
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from emcm_plugin.acquisition.base import NOTHING, Gains, Population, Screen
+from emcm_plugin.acquisition.base import NOTHING, Gains, Population, Scorer, Screen
 from emcm_plugin.acquisition.error import Members
 from emcm_plugin.aliases import Floats, Positions
 from emcm_plugin.extractors.features import SuperFeatures
@@ -95,12 +96,15 @@ class LeastSquares:
             return None
         return cls(basis, members, labelled, labels, weights, warp)
 
-    def gains(self, rows: Rows, pending: Rows, population: Population) -> Gains:
-        """Return the gains of `rows`, given that the `pending` ones will be labelled."""
+    def over(self, population: Population) -> Scorer:
+        """Return the gains of any rows, given any pending ones."""
+        return partial(self._gains, population)
+
+    def _gains(self, population: Population, rows: Rows, pending: Rows) -> Gains:
         mass, own = np.split(_mass(len(self.labels), population), [len(self.labels)])[::-1]
         errors, labelled = self._errors(population.rows), self.basis(self.labelled)
         typical = population.mass @ (errors**2).mean(axis=1)
-        scales = np.sqrt(self.members.outputs.weights / np.where(typical > 0, typical, np.inf))
+        scales = np.sqrt(self.members.scales(typical))
         missed = self._less_model(self.labels[:, None], self.labelled)[:, 0] * scales
         errors = errors * scales
         # Each member's fit to all rows, less the model's.

@@ -1,11 +1,13 @@
 """Learn each row's side of a threshold, by variance reduction where that side is in doubt."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from emcm_plugin.acquisition.base import Gains, Population, Screen
+from emcm_plugin.acquisition.base import Population, Scorer, Screen
 from emcm_plugin.acquisition.belief import for_screening
+from emcm_plugin.acquisition.integration import IntegrationPoints
 from emcm_plugin.acquisition.variance import VarianceReduction
 from emcm_plugin.aliases import Floats
 from emcm_plugin.surrogate.process import Posterior
@@ -20,13 +22,13 @@ class Threshold:
     surrogate: Surrogate
     value: float
 
-    def gains(self, rows: Rows, pending: Rows, population: Population) -> Gains:
-        """Return the gains of `rows`, given that the `pending` ones will be labelled."""
+    def over(self, population: Population) -> Scorer:
+        """Return the gains of any rows, given any pending ones."""
         process = self.surrogate.process
         before = process.posterior(population.rows)
         logs = self._log_wrong(population.rows, before)
         errors = np.exp(np.minimum(logs - logs[population.mass > 0].max(), 0))
-        return VarianceReduction(process, rows, pending, population, before, errors)
+        return partial(VarianceReduction, process, before, IntegrationPoints(population, errors))
 
     def screen(self, population: Population) -> Screen:
         """Return its quick estimate."""

@@ -4,13 +4,12 @@ import copy
 
 import numpy as np
 
-from emcm_plugin.acquisition.base import NOTHING, Population
+from emcm_plugin.acquisition.base import NOTHING
+from emcm_plugin.acquisition.integration import IntegrationPoints
 from emcm_plugin.aliases import Floats, Positions
-from emcm_plugin.selection.ranking import priorities
 from emcm_plugin.surrogate.process import Posterior, Process, appended
 from emcm_plugin.surrogate.rows import Rows
 
-INTEGRATION_POINTS = 512  # 16 MB of float64 against a shortlist of 4,096
 _PICKS_BETWEEN_SUMS = 32  # updating a sum of squares cancels digits, so it is redone this often
 
 
@@ -24,27 +23,21 @@ class VarianceReduction:
     ----------
     before : Posterior
         Of the population, given the labels alone.
-    errors : array
-        What counts as error at each row of the population, given the labels alone.
     """
 
     def __init__(
         self,
         process: Process,
+        before: Posterior,
+        integration: IntegrationPoints,
         rows: Rows,
         pending: Rows,
-        population: Population,
-        before: Posterior,
-        errors: Floats,
     ) -> None:
-        errors = errors / (population.mass @ errors or 1)
-        points, weights = _integration_points(population.mass * errors)
-        at, known = population.find(rows), before.variance + 1e-12 * before.prior + 1e-300
-        self.noise, self.weights = process.noise, weights / known[points]
-        # A point stands for many rows, but for itself only once.
-        own = population.own_mass * errors
-        own[points] -= weights
-        self.own_weights = np.where(at >= 0, (own / known)[at], 0)
+        population = integration.population
+        points, at = integration.positions, population.find(rows)
+        known = before.variance + 1e-12 * before.prior + 1e-300
+        self.noise, self.weights = process.noise, integration.weights / known[points]
+        self.own_weights = integration.own_weights(rows) / known[at]
         if (at >= 0).all() and not len(pending):
             self.candidates, at_points = before[at], before[points]
         else:
@@ -95,13 +88,3 @@ class VarianceReduction:
                 self.cross[at] -= self.left[:, at].T @ self._right
             self.squares += self.weights[at] @ self.cross[at] ** 2
         self.left = self.left[:0].copy()
-
-
-def _integration_points(weights: Floats) -> tuple[Positions, Floats]:
-    """Draw rows by their weights, and return weights that make up for the rest."""
-    rows, limit = np.flatnonzero(weights), INTEGRATION_POINTS
-    if len(rows) <= limit:
-        return rows, weights[rows]
-    keys = priorities(weights[rows], rows, seed=0)
-    order = np.argsort(-keys)
-    return rows[order[:limit]], np.maximum(weights[rows[order[:limit]]], keys[order[limit]])

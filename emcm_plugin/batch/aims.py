@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from sklearn.svm import SVR, NuSVR
 
 from emcm_plugin.acquisition.balance import Balanced
 from emcm_plugin.acquisition.base import Acquisition, Sum
@@ -10,6 +11,7 @@ from emcm_plugin.acquisition.design import Design
 from emcm_plugin.acquisition.error import SCREENING_MEMBERS, ErrorReduction, Members
 from emcm_plugin.acquisition.improvement import Search
 from emcm_plugin.acquisition.least_squares import LeastSquares
+from emcm_plugin.acquisition.local_error import LocalError
 from emcm_plugin.acquisition.threshold import Threshold
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.extractors.kernels import KERNEL_MODELS
@@ -24,15 +26,21 @@ from emcm_plugin.surrogate.trees import Trees
 
 def design(problem: Problem, fitter: Fitter, reason: str) -> Acquisition:
     """Return the acquisition function that needs no labels."""
-    models = problem.query.models
-    is_smooth = bool(models) and any(isinstance(p, KERNEL_MODELS) for p in parts_of(models[0].core))
-    spread = Design(fitter.prior, fitter.rows, reason, is_smooth)
+    spread = Design(fitter.prior, fitter.rows, reason, _model_is(problem, KERNEL_MODELS))
     return Balanced(spread, fitter.rows)
+
+
+def _model_is(problem: Problem, kinds: tuple[type, ...]) -> bool:
+    models = problem.query.models
+    return bool(models) and any(isinstance(part, kinds) for part in parts_of(models[0].core))
 
 
 def for_error(problem: Problem, fitter: Fitter, n_members: int, n_jobs: int | None) -> Acquisition:
     """Return the acquisition function that cuts the model's error in every output that counts."""
     structure, rng = fitter.structure, problem.query.rng
+    is_smooth = (
+        structure or fitter.prior.has_bits or _model_is(problem, (*KERNEL_MODELS, SVR, NuSVR))
+    )
 
     def for_outputs(outputs: Outputs) -> Acquisition:
         has_committee, at = bool(problem.reader.members), outputs.measured
@@ -42,13 +50,16 @@ def for_error(problem: Problem, fitter: Fitter, n_members: int, n_jobs: int | No
         rows, weights = fitter.rows[at], fitter.weights[at]
         labels, trees = outputs.labels(fitter.labels), None
         if not has_committee:
-            n_trees = n_members if structure.design else min(n_members, SCREENING_MEMBERS)
+            only_screens = is_smooth and not structure.design
+            n_trees = min(n_members, SCREENING_MEMBERS) if only_screens else n_members
             trees = Trees(rows.points.joined, labels, weights, n_trees, rng, n_jobs)
         members = Members(outputs, trees)
         if structure.design:
             known = rows, labels, weights, fitter.model_warp(outputs)
             if found := LeastSquares.of(structure.design, members, *known, problem.population):
                 return found
+        if trees and not is_smooth:
+            return LocalError(fitter.of_learning(outputs), members, trees)
         return ErrorReduction(fitter.of_learning(outputs), members)
 
     weights, apart = problem.conditions.output_weights, len(structure.kernels) > 1

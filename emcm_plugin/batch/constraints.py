@@ -4,18 +4,15 @@ import copy
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.utils.extmath import row_norms
 
-from emcm_plugin.aliases import Mask, Matrix, Positions
+from emcm_plugin.aliases import Mask, Positions
 from emcm_plugin.batch.hot_spot import SHARE, HotSpot
 from emcm_plugin.batch.prices import fits, relative_prices
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.selection.distances import dot_products
 from emcm_plugin.tables.experiments import are_among
 
 # A candidate is picked only when none of an earlier tier is left.
 NEW, LONE_OUTLIER, LABELLED, FAILED, COPY, BARRED = range(6)
-_NEAR, _PENALTY = 0.03, 0.9  # in widths of a column's bulk, and the share that a near copy loses
 
 
 class Quota(NamedTuple):
@@ -33,7 +30,7 @@ class Batch:
     ----------
     picks, gains : list
         The candidates so far, and the logs of their expected gains.
-    log_chances, log_prices, log_penalties : array
+    log_chances, log_prices : array
         For each candidate.
     """
 
@@ -52,11 +49,6 @@ class Batch:
         self.last_tier = COPY
         if self.may_fall_short:
             self.last_tier = NEW if (self.tiers == NEW).any() else FAILED
-        self.points = problem.rows.points[at].joined
-        self.norms, self.log_penalties = row_norms(self.points, squared=True), np.zeros(len(at))
-        waiting = problem.rows.points[problem.pending].joined
-        for start in range(0, waiting.shape[0], 256):
-            self._penalise(waiting[start : start + 256])
         self.picks: list[int] = []
         self.gains: list[float] = []
 
@@ -75,25 +67,18 @@ class Batch:
 
     def add(self, candidate: int, log_gain: float) -> None:
         """Pick a candidate."""
-        is_copy = self.keys == self.keys[candidate]
-        self.tiers = np.where(is_copy, np.maximum(self.tiers, COPY), self.tiers)
+        copies = np.flatnonzero(self.keys == self.keys[candidate])
+        self.tiers[copies] = np.maximum(self.tiers[copies], COPY)
         self.tiers[candidate] = BARRED
         self.spent += self.costs[candidate]
-        self._penalise(self.points[[candidate]])
         self.picks.append(candidate)
         self.gains.append(log_gain + self.log_chances[candidate])
 
     def trial(self) -> "Batch":
         """Return a copy that may be added to."""
         trial = copy.copy(self)
-        trial.picks, trial.gains = [*self.picks], [*self.gains]
+        trial.picks, trial.gains, trial.tiers = [*self.picks], [*self.gains], self.tiers.copy()
         return trial
-
-    def _penalise(self, points: Matrix) -> None:
-        """Put off the near copies of these points: a label there is all but a repeat."""
-        squares = self.norms[:, None] + row_norms(points, squared=True)
-        nearness = np.exp(-abs(squares - 2 * dot_products(self.points, points)) / _NEAR**2)
-        self.log_penalties = self.log_penalties + np.log1p(-_PENALTY * nearness).sum(axis=1)
 
 
 def _tiers(problem: Problem) -> Positions:

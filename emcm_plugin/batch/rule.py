@@ -3,17 +3,18 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from emcm_plugin.acquisition.base import Acquisition, Population
+from emcm_plugin.acquisition.balance import Balanced
+from emcm_plugin.acquisition.base import Acquisition, Scorer
+from emcm_plugin.acquisition.near_copies import LessNearCopies
 from emcm_plugin.aliases import FitParams, Floats, Picks, Positions
 from emcm_plugin.batch import aims
 from emcm_plugin.batch.conditions import Conditions
 from emcm_plugin.batch.constraints import Batch
-from emcm_plugin.batch.greedy import Scoring, fill
+from emcm_plugin.batch.greedy import Scoring, exchanged, fill
 from emcm_plugin.batch.groups import best_groups
 from emcm_plugin.batch.hot_spot import HotSpot, find_hot_spot
 from emcm_plugin.batch.outcome import check_batch, is_uninformative
@@ -43,9 +44,9 @@ class Rule:
 
     problem: Problem
     fitter: Fitter
-    population: Population
     acquisition: Acquisition
-    exploring: Acquisition | None = None
+    scorer: Scorer
+    exploring: Scorer | None = None
     hot_spot: HotSpot | None = None
 
     @classmethod
@@ -73,9 +74,9 @@ class Rule:
         if is_blind:
             acquisition = aims.design(problem, fitter, "there are under two labels")
         elif goal is not None:
-            acquisition = aims.for_goal(problem, fitter, goal)
             if goal.explore:
                 exploring = aims.for_error(problem, fitter, n_members, n_jobs)
+            acquisition = aims.for_goal(problem, fitter, goal)
         elif is_uninformative(problem):
             acquisition = aims.design(problem, fitter, "the model tells no rows apart")
         else:
@@ -88,7 +89,9 @@ class Rule:
         logger.info("Acquisition function: %s.", acquisition)
         if not problem.shortlist.is_whole_pool:
             problem = prescreen(problem, acquisition.screen(problem.population), hot_spot)
-        return cls(problem, fitter, problem.population, acquisition, exploring, hot_spot)
+        scorer = acquisition.over(problem.population)
+        for_error = exploring.over(problem.population) if exploring else None
+        return cls(problem, fitter, acquisition, scorer, for_error, hot_spot)
 
     def fill(self) -> Batch:
         """Pick a batch among the problem's candidates."""
@@ -98,7 +101,10 @@ class Rule:
         if conditions.groups is not None and conditions.n_groups < conditions.n:
             groups = conditions.groups[problem.shortlist.positions]
             among = best_groups(batch, self._score(batch, among), groups, conditions.n_groups)
-        fill(batch, partial(self._score, batch), among)
+        fill(batch, self._score, among)
+        # Under a budget, the first picks have also decided what was left for the rest.
+        if isinstance(self.acquisition, Balanced) and not batch.may_fall_short:
+            return exchanged(Batch(problem, self.hot_spot), batch, self._score, among)
         return batch
 
     def choose(self) -> Choice:
@@ -117,12 +123,12 @@ class Rule:
     def _score(self, batch: Batch, among: Positions) -> Scoring:
         problem, goal = self.problem, self.problem.conditions.goal
         pending = problem.rows[np.append(problem.pending, problem.candidates[batch.picks])]
-        rows = problem.rows[problem.candidates[among]], pending, self.population
+        rows = problem.rows[problem.candidates[among]]
+        gains = LessNearCopies(self.scorer(rows, pending), rows, pending)
         if goal is None or self.exploring is None:
-            return Scoring(among, self.acquisition.gains(*rows))
-        return Scoring(
-            among, self.acquisition.gains(*rows), self.exploring.gains(*rows), goal.explore
-        )
+            return Scoring(among, gains)
+        exploring = LessNearCopies(self.exploring(rows, pending), rows, pending)
+        return Scoring(among, gains, exploring, goal.explore)
 
 
 def spread(query: Query) -> Picks:
@@ -131,4 +137,4 @@ def spread(query: Query) -> Picks:
     rows = problem.rows[problem.labelled], problem.population.rows
     fitter = Fitter(query, Structure(), *rows, {})
     acquisition = aims.design(problem, fitter, "the strategy tells no rows apart")
-    return Rule(problem, fitter, problem.population, acquisition).choose()[:2]
+    return Rule(problem, fitter, acquisition, acquisition.over(problem.population)).choose()[:2]

@@ -93,7 +93,7 @@ def emcm_batch_sampling(
     random_state : int, RandomState, Generator or None, default=None
         Seeds every random choice, ties included. None follows `np.random.seed`.
     n_members : int, default=40
-        The number of extra-trees that guess labels for a linear model, from 2 to 1000.
+        The number of extra-trees that guess labels, from 2 to 1000.
     n_jobs : int or None, default=None
         The number of workers that fit the trees and any copies of the model. The result does not
         depend on it.

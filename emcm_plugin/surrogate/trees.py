@@ -54,6 +54,9 @@ class Trees:
         self.trees = Parallel(n_jobs, require="sharedmem")(
             delayed(grow)(trend * (index % 2), seed) for index, seed in enumerate(seeds)
         )
+        importance = np.mean([tree.compute_feature_importances() for tree in self.trees], axis=0)
+        spread = training.std(axis=0, dtype=float)
+        self._stretch = np.sqrt(np.maximum(importance, 0)) / np.where(spread > 0, spread, 1)
 
     def guess(self, points: Matrix, n_trees: int | None = None) -> Floats:
         """Return the guesses of all trees, or of the first few, by row, tree and output."""
@@ -63,6 +66,10 @@ class Trees:
             for index, tree in enumerate(self.trees[:n_trees])
         ]
         return (self.centre + self.scale * np.array(guesses)).swapaxes(0, 1)
+
+    def by_importance(self, points: Matrix) -> Floats:
+        """Return what the trees split on, each column with its importance as its variance."""
+        return np.asarray(self._with_trend(points)[0] * self._stretch)
 
     def _narrow(self, points: Matrix) -> Floats:
         points = points if len(self.columns) == points.shape[1] else points[:, self.columns]

@@ -1,0 +1,68 @@
+"""Cut the error of a model that learns locally, as trees do, by covering where it likely errs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from emcm_plugin.acquisition.base import Population, Scorer, Screen
+from emcm_plugin.acquisition.coverage import Covering, gaps_to
+from emcm_plugin.acquisition.error import Members, signal_share
+from emcm_plugin.acquisition.integration import IntegrationPoints
+from emcm_plugin.aliases import Floats
+from emcm_plugin.surrogate.process import RANK, sample_of
+from emcm_plugin.surrogate.rows import Rows
+from emcm_plugin.surrogate.surrogate import Surrogate
+from emcm_plugin.surrogate.trees import Trees
+
+_NOISE_POWER = 2  # milder than for variance reduction, since coverage takes the errors' root
+
+
+@dataclass(frozen=True)
+class LocalError:
+    """Coverage, by a distance that counts the trees' guesses and the columns that they split on."""
+
+    surrogate: Surrogate
+    members: Members
+    trees: Trees
+
+    def over(self, population: Population) -> Scorer:
+        """Return the gains of any rows, given any pending ones."""
+        members, signal = self.members, signal_share(self.surrogate)
+        squares = members.squared_errors(population.rows)
+        typical = population.mass @ squares
+        squares[population.mass == 0] = typical  # the trees' guesses say nothing of an outlier
+        scales = members.scales(typical)
+        # Among noisy labels, large errors and wild guesses are mostly bad luck.
+        belief = signal**_NOISE_POWER
+
+        def weighed(squares: Floats) -> Floats:
+            return np.asarray((squares @ scales + 1e-12) ** (belief / 2))
+
+        def views(rows: Rows, guesses: Floats | None = None) -> list[Floats]:
+            guesses = members.guess(rows) if guesses is None else guesses
+            scaled = (guesses - self.trees.centre) * np.sqrt(scales)
+            return [scaled.reshape(len(rows), -1), self.trees.by_importance(rows.points.joined)]
+
+        def own_errors(rows: Rows) -> Floats:
+            at = population.find(rows)
+            return weighed(squares[at] if (at >= 0).all() else members.squared_errors(rows))
+
+        integration = IntegrationPoints(population, weighed(squares))
+        labels = np.repeat(self.surrogate.labels[:, None], len(self.trees.trees), axis=1)
+        known, some = views(self.surrogate.rows, labels), sample_of(len(labels), RANK)
+        # Each view is measured in the typical row's distance from its nearest label.
+        pairs = zip(known, views(population.rows[integration.positions]), strict=True)
+        gaps = np.array([integration.weights @ gaps_to(own[some], rest) for own, rest in pairs])
+        factors = np.sqrt([belief, 1] / np.where(gaps > 0, gaps, np.inf))
+
+        def joined(parts: list[Floats]) -> Floats:
+            return np.hstack([parts[0] * factors[0], parts[1] * factors[1]])
+
+        return Covering(lambda rows: joined(views(rows)), joined(known), integration, own_errors)
+
+    def screen(self, population: Population) -> Screen:
+        """Return its quick estimate."""
+        return self.members.screen(population)
+
+    def __str__(self) -> str:
+        return "coverage, weighted by the model's expected error, since it learns locally"
