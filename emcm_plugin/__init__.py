@@ -22,11 +22,13 @@ from emcm_plugin.strategies.measures import (
     super_features,
 )
 from emcm_plugin.strategies.published import emcm_gbdt_sampling, emcm_linear_sampling, qbc_sampling
+from emcm_plugin.surrogate.regressor import SurrogateRegressor
 from emcm_plugin.warning import EmcmWarning
 
 __all__ = [
     "EmcmWarning",
     "SearchSpace",
+    "SurrogateRegressor",
     "bootstrap_committee",
     "committee_variance",
     "compare_strategies",

@@ -23,6 +23,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import emcm_plugin as emcm
 from emcm_plugin.fitting.fitter import Fitter
+from emcm_plugin.fitting.readings import Readings
 from emcm_plugin.query.inputs import Query
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -150,7 +151,7 @@ class Offer:
 def fitter_of(model, X, y, pool, fit_params=None):
     """Fit a model, and return the surrogates that a query on it would have."""
     query = Query(model.fit(X, y), pool, 1, X, y, random_state=0)
-    return Fitter.beside(query, pool, fit_params, None)[0]
+    return Fitter.beside(query, pool, Readings(), fit_params, None, 5)
 
 
 def small_trees():

@@ -2,18 +2,18 @@
 
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.neighbors import KNeighborsRegressor
 from support import fitter_of, make_rows
 
 from emcm_plugin.acquisition import integration, variance
 from emcm_plugin.acquisition.base import Population
-from emcm_plugin.acquisition.belief import Belief
-from emcm_plugin.acquisition.error import local_amplitude
+from emcm_plugin.acquisition.coverage import Covering
+from emcm_plugin.acquisition.error import local_variance_scale
 from emcm_plugin.acquisition.front import Front
 from emcm_plugin.acquisition.least_squares import _Updates
-from emcm_plugin.acquisition.normal import log_between, log_improvement
 from emcm_plugin.goals.front import hypervolume, reference_point
 from emcm_plugin.goals.goal import read_goal
 from emcm_plugin.selection.clusters import LargestCluster
@@ -31,7 +31,7 @@ ERRORS, MASS = np.linspace(1, 3, 70), np.full(70, 1 / 70)
 def reduction(pending=()):
     process = Process(DefaultKernel(1.0, 0.1, 0.5, False), 0.1).condition(ROWS[:10])
     population, waiting = Population(ROWS[10:], MASS, MASS), ROWS[10 + np.array(pending, int)]
-    before = process.posterior(population.rows)
+    before = process.at(population.rows)
     points = integration.IntegrationPoints(population, ERRORS)
     return variance.VarianceReduction(process, before, points, ROWS[10:], waiting)
 
@@ -86,27 +86,34 @@ def test_least_squares_against_actual_refits():
     assert np.argsort(gains.logs()).tolist() == np.argsort(expected).tolist()
 
 
-def test_the_local_amplitude_is_high_beside_a_label_that_was_missed():
+def test_the_local_variance_scale_is_high_beside_a_label_that_was_missed():
     X = np.linspace(0, 1, 30)[:, None]
     y = np.sin(3 * X[:, 0]) + 0.5 * (np.arange(30) == 22)
     fitter = fitter_of(KNeighborsRegressor(), X, y, np.array([[0.15], [0.77]]))
     surrogate = fitter.of_target(0)
-    calm, rough = local_amplitude(surrogate, surrogate.process.posterior(fitter.others))[:, 0]
+    calm, rough = local_variance_scale(surrogate, surrogate.process.at(fitter.others))[:, 0]
     assert rough > 5 * calm
 
 
-@pytest.mark.parametrize("z", [3, 0.2, 0, -1, -6, -25])
-def test_log_improvement_against_quadrature(z):
-    expected = integrate.quad(lambda t: t * np.exp(z * t - t * t / 2), 0, 20)[0] * stats.norm.pdf(z)
-    assert log_improvement(np.array([z], float))[0] == pytest.approx(np.log(expected))
+@pytest.mark.parametrize("favours_edges", [False, True])
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_matrix])
+def test_coverage_is_the_fall_in_weighted_distance(favours_edges, convert):
+    def gaps(known):
+        return cdist(CELLS[10:], CELLS[known], "sqeuclidean").min(axis=1)
 
-
-def test_far_tails_stay_in_order():
-    z = -np.geomspace(1, 1e7, 60)
-    for logs in (log_improvement(z), log_between(-z, 1 - z), log_between(z, z)):
-        assert np.isfinite(logs).all() and (np.diff(logs) < 0).all()
-    found = np.exp(log_between(np.array([-np.inf, -1, 2]), np.array([1, 0.5, np.inf])))
-    np.testing.assert_allclose(found, [0.841345, 0.532807, 0.022750], rtol=1e-4)
+    points = integration.IntegrationPoints(Population(ROWS[10:], MASS, MASS), ERRORS)
+    own = (lambda rows: ERRORS) if favours_edges else None
+    covering = Covering(lambda rows: convert(rows.points.smooth), convert(CELLS[:10]), points, own)
+    gains, known = covering(ROWS[10:], ROWS[15:16]), [*range(10), 15]
+    for pick in (4, 20, 9):
+        rows = np.setdiff1d(np.arange(70), np.subtract(known, 10))
+        falls = np.array([ERRORS @ (gaps(known) - gaps([*known, 10 + row])) for row in rows])
+        expected = falls / ERRORS.sum()
+        if favours_edges:
+            expected = np.sqrt(expected * (ERRORS * gaps(known))[rows])
+        np.testing.assert_allclose(np.exp(gains.among(rows).logs()), expected, rtol=1e-6)
+        gains.add(pick)
+        known.append(10 + pick)
 
 
 def test_hypervolume_improvement_against_drawn_labels():
@@ -115,14 +122,14 @@ def test_hypervolume_improvement_against_drawn_labels():
     Y = np.column_stack([X[:15, 0], X[:15, 0] ** 2 - X[:15, 1]]) + rng.normal(0, 0.05, (15, 2))
     fitter = fitter_of(KNeighborsRegressor(2), X[:15], Y, X[15:])
     goal = read_goal(["max", "min"], None, 0, range(2))
-    beliefs = {at: Belief(fitter.of_target(at), fitter.others) for at in range(2)}
+    posteriors = {at: fitter.of_target(at).posterior(fitter.others) for at in range(2)}
     front, corner = Y * [1, -1], reference_point(Y * [1, -1])
-    found = np.exp(Front(goal, front, False).gains(beliefs).logs())
+    found = np.exp(Front(goal, front, False).gains(posteriors).logs())
     rows, expected = np.argsort(-found)[[0, 5, 10]], []
     for row in rows:
         drawn = [
-            part.surrogate.warp.inverse(rng.normal(part.mean[row], part.deviation[row], 400))
-            for part in beliefs.values()
+            part[np.array([row])].sample(2000, rng, with_noise=True)[:, 0]
+            for part in posteriors.values()
         ]
         volumes = [hypervolume([*front, point], corner) for point in np.transpose(drawn) * [1, -1]]
         expected.append(np.mean(volumes) - hypervolume(front, corner))

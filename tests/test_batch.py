@@ -69,6 +69,7 @@ def test_copies_come_last(model, convert, data):
     assert len(set(chosen)) == 17
 
 
+@pytest.mark.containers
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_matrix])
 def test_distinct_rows_outside_the_shortlist_are_found(convert, data, monkeypatch):
     monkeypatch.setattr(shortlist, "SHORTLIST_ROWS", 20)

@@ -145,8 +145,9 @@ def run_here(monkeypatch, capsys, script, *arguments):
     [
         ("goals.py . --suites best window --tables barrel", "goal", 0.6, 1),
         ("ranges.py --tasks branin --strategies space", "space", 0, 0.1),
-        ("ordinary.py --suites screens --learners ridge", "screens", 0.6, 1.1),
-        ("ablation.py . --parts balance", "balance \\| screens, ridge", 0.9, 1.4),
+        ("ordinary.py --suites screens --learners ridge", "screens", 0.6, 0.97),
+        ("honesty.py . --tables barrel", "all", 0.8, 1),
+        ("ablation.py . --parts balance", "balance \\| screens, ridge", 1.01, 1.4),
     ],
 )
 def test_the_benchmarks_of_goals_and_designs(command, row, low, high, monkeypatch, capsys):

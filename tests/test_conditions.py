@@ -147,6 +147,7 @@ CONTAINERS = {
 }
 
 
+@pytest.mark.containers
 @pytest.mark.parametrize("size", [100, 4096])
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_all_arguments_together_in_every_container(container, size, monkeypatch):
@@ -168,6 +169,7 @@ def test_all_arguments_together_in_every_container(container, size, monkeypatch)
         assert query(CONTAINERS[container]) == query(np.asarray)
 
 
+@pytest.mark.containers
 def test_every_form_of_costs_gives_one_batch():
     pool, prices = frame(POOL).iloc[:, ::-1], 0.1 + POOL[:, 2]
     model = clone(TREES).fit(frame(X), signal(X))

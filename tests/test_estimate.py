@@ -44,7 +44,7 @@ def test_known_noise(metric, truth):
     y = ROWS[:300, 0] + np.random.default_rng(1).normal(0, 2, 300)
     error, low, high = estimate(Ridge(), ROWS[:300], y, ROWS[300:], metric=metric)
     assert type(error) is float and error == pytest.approx(truth, rel=0.12)
-    assert low < truth < high < 1.75 * low
+    assert low < truth < high < 1.5 * low
 
 
 def test_hard_labelled_rows_do_not_inflate_it():

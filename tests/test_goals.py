@@ -19,8 +19,7 @@ from emcm_plugin.batch import prescreening, rule, shortlist
 
 pytestmark = pytest.mark.statistical
 batch = emcm.emcm_batch_sampling
-RNG = np.random.default_rng(0)
-X, POOL = RNG.random((30, 3)), RNG.random((500, 3))
+X, POOL = np.split(np.random.default_rng(0).random((530, 3)), [30])
 Y, TRUTH = response(X), response(POOL)
 TWO = np.column_stack([Y, X[:, 0] + X[:, 2]])
 
@@ -77,7 +76,7 @@ def test_a_front_is_covered_for_any_mix_of_directions(signs):
 
 def test_picks_head_for_a_window_that_no_chance_reaches():
     assert abs(TRUTH[ask(goal=(6, 6 + 1e-13))] - 6).max() < 0.5
-    y = X[:, 0] + RNG.normal(0, 0.1, 30)
+    y = X[:, 0] + np.random.default_rng(1).normal(0, 0.1, 30)
     assert (
         POOL[ask(y, goal=(50, 51)), 0].mean() > 0.7 > 0.3 > POOL[ask(y, goal=(None, -50)), 0].mean()
     )
@@ -104,7 +103,7 @@ def test_one_lucky_label_does_not_trap_the_search():
 
 @pytest.mark.parametrize("goal", ["max", (8, None), 8.0])
 def test_no_near_copies_where_other_rows_are_as_good(goal):
-    pool = np.repeat(POOL, 5, axis=0) + RNG.normal(0, 1e-4, (2500, 3))
+    pool = np.repeat(POOL, 5, axis=0) + np.random.default_rng(1).normal(0, 1e-4, (2500, 3))
     assert len({position // 5 for position in ask(pool=pool, goal=goal)}) == 8
 
 
@@ -140,6 +139,7 @@ def test_a_bayesian_optimizer_from_no_labels():
     assert optimizer.get_max()[1] == TRUTH.max()
 
 
+@pytest.mark.containers
 @pytest.mark.parametrize(
     "convert", [np.asarray, sparse.csr_matrix, lambda X: da.from_array(X, (7000, 3))]
 )
@@ -155,7 +155,9 @@ def test_every_row_of_a_large_pool_is_scored(convert, monkeypatch):
 
 def test_many_objectives_need_little_memory():
     with peak_memory() as peak:
-        chosen = ask(np.sin(X @ RNG.normal(size=(3, 8))), n=96, goal=["max", "min"] * 4)
+        chosen = ask(
+            np.sin(X @ np.random.default_rng(1).normal(size=(3, 8))), n=96, goal=["max", "min"] * 4
+        )
     assert len(set(chosen)) == 96 and peak[0] < 100e6
 
 

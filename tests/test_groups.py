@@ -55,6 +55,7 @@ def test_a_small_group_gives_a_short_batch():
     assert len(ask(n=400, groups=PLATES)) == 20
 
 
+@pytest.mark.containers
 @pytest.mark.parametrize("goal", [None, "max"])
 def test_whole_groups_of_a_large_pool_in_memory_and_on_dask(goal, monkeypatch):
     monkeypatch.setattr(shortlist, "SHORTLIST_ROWS", 200)

@@ -62,6 +62,7 @@ def test_a_code_that_the_model_imputes_is_no_junk():
 RNG = np.random.default_rng(0)
 
 
+@pytest.mark.containers
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_matrix, pd.DataFrame, np.float32])
 @pytest.mark.parametrize(
     ("column", "expected"),
@@ -104,6 +105,7 @@ def test_a_far_groups_labels_decide_whether_it_gets_more():
     assert counts[0] <= 2 < counts[1]
 
 
+@pytest.mark.containers
 @pytest.mark.parametrize("offsets", [[90, -70, 50], [80, 80, 80]])
 def test_a_tiny_region_with_wild_labels_is_found_in_memory_and_on_dask(offsets, monkeypatch):
     monkeypatch.setattr(shortlist, "SHORTLIST_ROWS", 1000)
@@ -154,6 +156,7 @@ def test_least_squares_beats_random_sampling_with_few_labels_for_its_columns(is_
     assert result.summary().loc["batch", "relative_error"] < 0.95
 
 
+@pytest.mark.containers
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_matrix])
 def test_very_wide_rows_are_not_picked_for_their_length(convert):
     rng = np.random.default_rng(0)

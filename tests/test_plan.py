@@ -207,6 +207,8 @@ def test_repeated_measurements_are_averaged_and_widen_the_intervals():
     # Each pair has a variance of 8, and its mean keeps half of that.
     expected = np.hypot(once["high"] - once["low"], 2 * 1.6449 * 2)
     np.testing.assert_allclose(found["high"] - found["low"], expected, rtol=0.15)
+    # Exactly so, but for an interval that was stretched to hold the prediction.
+    assert np.isclose(found["high"] - found["low"], expected, rtol=1e-3).sum() >= 4
 
 
 def test_features_leave_other_columns_out():

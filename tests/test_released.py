@@ -1,26 +1,45 @@
 """What earlier releases' pickles name, and what they hold."""
 
 import pickle
+import pickletools
+from pathlib import Path
 
+import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 import pytest
+from pickles.make import SHEET, X, Y, make_space
+from scipy import stats
+from sklearn.linear_model import Ridge
 
 import emcm_plugin as emcm
 
 PATHS = {
     "campaign.estimate": "Estimate estimate_error",
     "campaign.plan": "plan_batch",
+    "campaign.report": "Review",
+    "campaign.review": "review_campaign",
     "committee": "bootstrap_committee",
     "committee.bootstrap": "bootstrap_committee",
     "evaluation.compare": "compare_strategies",
     "evaluation.result": "Comparison",
     "extractors.registry": "register_extractor unregister_extractor",
+    "goals.goal": "Goal",
     "models.refit": "_KeptStep",
+    "space.amounts": "Amounts",
+    "space.axes": "Grid Interval Levels",
+    "space.categories": "Categories",
+    "space.distributions": "Distributed",
+    "space.lattice": "Lattice Run",
+    "space.mixtures": "Mixture",
+    "space.region": "Region",
+    "space.search_space": "SearchSpace",
     "strategies.baselines": "greedy_sampling igs_sampling random_sampling",
     "strategies.batch": "emcm_batch_sampling",
     "strategies.lcmd": "lcmd_sampling",
     "strategies.measures": "committee_variance expected_model_change super_features",
     "strategies.published": "emcm_gbdt_sampling emcm_linear_sampling qbc_sampling",
+    "surrogate.regressor": "SurrogateRegressor",
     "warning": "EmcmWarning",
 }
 
@@ -42,3 +61,92 @@ def test_a_comparison_that_holds_only_its_curves():
     vars(old)["curves"] = pd.DataFrame(keys).assign(rmse=[4, 2, 4, 1.0], r2=[0, 0.5, 0, 0.9])
     assert old.summary()["relative_error"].tolist() == [1, 0.5]
     assert old.summary(metric="r2")["relative_error"]["b"] == pytest.approx(0.2)
+
+
+RELEASES = sorted(path.stem for path in Path(__file__).with_name("pickles").glob("*.pickle"))
+
+
+def our_modules(saved):
+    """Return the modules of ours that a pickle names."""
+    texts = (text for _, text, _ in pickletools.genops(saved) if isinstance(text, str))
+    return {text for text in texts if text.startswith("emcm_plugin")}
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("is_saved_again", [False, True])
+def test_a_releases_own_pickles_open_whole(release, is_saved_again):
+    found = pickle.loads((Path(__file__).with_name("pickles") / f"{release}.pickle").read_bytes())
+    found = pickle.loads(pickle.dumps(found)) if is_saved_again else found
+    learner, picks = found.pop("learner")
+    assert learner.query(X[15:], n_instances=3, random_state=0)[0].tolist() == picks
+    learner.teach(X[15:20], Y[15:20])
+    committee, guesses = found.pop("committee")
+    np.testing.assert_allclose([member.predict(X[:2]) for member in committee], guesses)
+    comparison, errors = found.pop("comparison")
+    np.testing.assert_allclose(comparison.summary()["relative_error"], errors)
+    if "estimate" in found:
+        estimate, figures = found["estimate"]
+        assert [estimate.error, estimate.low, estimate.high] == figures
+    if "space" in found:
+        space, (shown, rows) = found["space"]
+        assert (
+            repr(space) == shown and len(emcm.plan_batch(Ridge(), None, "y", 3, space=space)) == 3
+        )
+        # SciPy's versions scramble differently, so the rows are compared with a new space's.
+        assert space.sample(9, 0).equals(make_space().sample(9, 0)) and list(rows) == space.columns
+        review, (text, best, error) = found["review"]
+        assert str(review) == text and review.best.index.tolist() == best
+        assert review.error.high == error[2] and (review.regret is None) == (release == "a95ac51")
+        plt.close(review.plot())
+    if "regressor" in found:
+        regressor, predicted = found["regressor"]
+        np.testing.assert_allclose(regressor.predict(SHEET[["a", "b"]] / 2), predicted, rtol=1e-4)
+
+
+def test_every_release_has_its_pickles():
+    assert {"50885de", "d3f46db", "a95ac51", "format-1"} <= set(RELEASES)
+
+
+KEPT = {
+    "space.search_space": make_space,
+    "campaign.report": lambda: emcm.review_campaign(Ridge(), SHEET, "y", goal="max"),
+    "surrogate.regressor": lambda: emcm.SurrogateRegressor().fit(SHEET[["a"]], np.exp(9 * Y)),
+}
+
+
+@pytest.mark.parametrize("module", KEPT)
+def test_a_pickle_names_only_its_own_class_and_a_later_format_is_refused(module):
+    kept = KEPT[module]()
+    assert our_modules(pickle.dumps(kept)) == {f"emcm_plugin.{module}"}
+    with pytest.raises(ValueError, match="format 2.*Upgrade"):
+        object.__new__(type(kept)).__setstate__(kept.__getstate__() | {"format": 2})
+
+
+def is_small(rows):
+    return rows["x"] < 0.9
+
+
+@pytest.mark.parametrize(
+    ("values", "step"),
+    [
+        ((0.1, 1.3), 0.07),
+        ((0, 1), 1 / 3),
+        ((0, 10), 3),
+        ((0.5, 0.5), None),
+        (range(20, -20, -3), None),
+        (np.float32([0.1, 0.7]), None),
+        ([True, False], None),
+        (stats.loguniform(1e-3, 1), None),
+        (stats.norm(0, 9), 2),
+        (stats.norm(0, 9), 0.1),
+        (stats.poisson(1), None),
+    ],
+)
+def test_a_space_gives_the_same_rows_once_pickled(values, step):
+    space = emcm.SearchSpace(
+        {"x": values, "z": ["p", 3]}, steps=step and {"x": step}, where=is_small
+    )
+    loaded = pickle.loads(pickle.dumps(space))
+    pd.testing.assert_frame_equal(loaded.sample(30, 0), space.sample(30, 0), check_exact=True)
+    assert repr(loaded) == repr(space)

@@ -1,7 +1,6 @@
 """review_campaign, and the intervals and chances that orders share with it."""
 
 import pickle
-import re
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -58,16 +57,19 @@ def test_the_text_answers_the_weekly_questions():
         "note (not in features)",
         "Error (RMSE) in y",
         f"Best: row {TRUTH[:30].idxmax()}, with y = {TRUTH[:30].max():.4g}",
-        "Chance that any open row beats it",
+        "Room to improve: the best unmeasured row is expected to bring y",
     ):
         assert words in text
 
 
 def test_it_says_when_to_stop():
     sheet = SHEET.assign(y=TRUTH[(TRUTH > 8.5) | (TRUTH.index < 30)])
-    assert re.search(r"beats it: (under 1|[1-4])%", str(review(sheet, goal="max")))
+    assert review(sheet, goal="max").regret[2] == 0
     sheet = SHEET.assign(y=TRUTH[(TRUTH < 8.5) & (TRUTH.index < 60)])
-    assert "beats it: over 99%" in str(review(sheet, goal="max"))
+    found = review(sheet, goal="max")
+    expected, low, high = found.regret
+    assert 0.3 < low < TRUTH.max() - sheet["y"].max() < high < 2.5
+    assert f"y {expected:.3g} higher (90% interval {low:.3g} to {high:.3g})" in str(found)
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,9 @@ def test_status_words_that_were_not_named():
 
 def test_a_result_at_a_limit_is_fitted_there_and_counted_rightly():
     sheet = typed("y", 3, "> 12", typed("y", 4, "<0.1"))
-    assert_as_clean(plan(sheet), typed("y", 3, 12, typed("y", 4, 0.1)))
+    order, exact = plan(sheet), plan(typed("y", 3, 12, typed("y", 4, 0.1)))
+    pd.testing.assert_series_equal(order["predicted"], exact["predicted"])
+    assert (order["low"] != exact["low"]).all()  # only the surrogate knows a limit for one
     for goal, rows in (((12, None), [3]), ((11, 13), []), ((0.05, 0.2), []), ("max", [3])):
         assert emcm.review_campaign(Ridge(), sheet, "y", goal=goal).best.index.tolist() == rows
 

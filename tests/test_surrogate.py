@@ -40,7 +40,7 @@ def first_surrogate(model, y=Y, X=X, **options):
 def test_the_posterior_with_a_noise_for_each_row():
     noises = np.linspace(0.01, 1, 60)
     process = Process(KERNEL, 0.1).fit(rows(X), Y[:, None], noises)
-    found = process.posterior(rows(POOL))
+    found = process.at(rows(POOL))
     mean, covariance = textbook(noises).fit(X, Y).predict(POOL, return_cov=True)
     np.testing.assert_allclose(found.mean[:, 0], mean)
     np.testing.assert_allclose(found.variance, covariance.diagonal())
@@ -51,10 +51,10 @@ def test_the_posterior_with_a_noise_for_each_row():
 
 def test_conditioning_on_picks_is_a_refit_with_them():
     process = Process(KERNEL, 0.1).fit(rows(X), Y[:, None], np.full(60, 0.1))
-    one_by_one = process.posterior(rows(POOL))
+    one_by_one = process.at(rows(POOL))
     for pick in range(3):
-        one_by_one.condition(pick, 0.1)
-    at_once = process.condition(rows(POOL[:3])).posterior(rows(POOL))
+        one_by_one.condition(pick)
+    at_once = process.condition(rows(POOL[:3])).at(rows(POOL))
     expected = textbook(0.1).fit(ROWS[:63], LABELS[:63]).predict(POOL, return_std=True)[1] ** 2
     np.testing.assert_allclose([one_by_one.variance, at_once.variance], [expected] * 2)
 
@@ -65,10 +65,7 @@ def test_past_its_rank_it_still_learns_from_every_label():
 
     def mean(n, rank):
         return (
-            Process(kernel, 0.1)
-            .fit(rows(ROWS[:n]), z[:n], noises[:n], rank)
-            .posterior(rows(asked))
-            .mean
+            Process(kernel, 0.1).fit(rows(ROWS[:n]), z[:n], noises[:n], rank).at(rows(asked)).mean
         )
 
     exact = mean(400, 400)
@@ -78,7 +75,10 @@ def test_past_its_rank_it_still_learns_from_every_label():
 def test_folds_are_left_out_as_by_refitting():
     surrogate = first_surrogate(KNeighborsRegressor())
     smoother, kernel = Smoother(surrogate, np.arange(60) // 6), surrogate.process.kernel
-    points, z = surrogate.rows.points.smooth, surrogate.warp(surrogate.labels)[:, 0]
+    points, z = (
+        surrogate.known.rows.points.smooth,
+        surrogate.transform(surrogate.known.labels)[:, 0],
+    )
     refit = textbook(kernel.noise, kernel.signal, kernel.stretch).fit(points[6:], z[6:])
     mean, deviation = refit.predict(points[:6], return_std=True)
     np.testing.assert_allclose((smoother.leave_out @ z)[:6], z[:6] - mean, rtol=1e-5)
@@ -106,15 +106,15 @@ def test_the_labels_are_those_that_a_target_transformer_hands_on():
     model = TransformedTargetRegressor(process, func=np.log, inverse_func=np.exp)
     surrogate = first_surrogate(model, np.exp(Y / 3))
     np.testing.assert_allclose(
-        surrogate.warp(surrogate.labels)[:, 0], (Y - Y.mean()) / Y.std(), atol=1e-3
+        surrogate.transform(surrogate.known.labels)[:, 0], (Y - Y.mean()) / Y.std(), atol=1e-3
     )
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_skewed_labels_are_straightened(sign):
     surrogate = first_surrogate(KNeighborsRegressor(), sign * np.exp(Y / 2))
-    assert np.corrcoef(surrogate.warp(surrogate.labels)[:, 0], sign * Y)[0, 1] > 0.97
-    assert first_surrogate(KNeighborsRegressor()).warp.bend is None
+    assert np.corrcoef(surrogate.transform(surrogate.known.labels)[:, 0], sign * Y)[0, 1] > 0.97
+    assert first_surrogate(KNeighborsRegressor()).transform.curve is None
 
 
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_matrix])

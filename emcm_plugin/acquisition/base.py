@@ -89,6 +89,26 @@ class Acquisition(Protocol):
         """Return its quick estimate, or None if a uniform sample of the pool will do."""
 
 
+@dataclass
+class Weighted:
+    """Gains, each times a factor that stays as the batch grows."""
+
+    gains: Gains
+    log_factors: Floats
+
+    def logs(self) -> Floats:
+        """Return the log of each gain."""
+        return np.asarray(self.gains.logs() + self.log_factors)
+
+    def add(self, candidate: int) -> None:
+        """Take it that this candidate will be labelled."""
+        self.gains.add(candidate)
+
+    def among(self, candidates: Positions) -> Gains:
+        """Return an independent copy for some of the candidates."""
+        return Weighted(self.gains.among(candidates), self.log_factors[candidates])
+
+
 @dataclass(frozen=True)
 class Sum:
     """A weighted sum of acquisition functions, such as one for each output."""

@@ -45,7 +45,7 @@ class Design:
         if not kernel.has_bits:
             kernel = replace(kernel, stretch=kernel.stretch * _SMOOTH_STRETCH, noise=_SMOOTH_NOISE)
         process = Process(kernel, kernel.noise).condition(self.labelled)
-        before = process.posterior(population.rows)
+        before = process.at(population.rows)
         errors = before.variance if errors is None else errors
         return partial(VarianceReduction, process, before, IntegrationPoints(population, errors))
 

@@ -10,7 +10,7 @@ from emcm_plugin.acquisition.integration import IntegrationPoints
 from emcm_plugin.acquisition.variance import VarianceReduction
 from emcm_plugin.aliases import Floats
 from emcm_plugin.surrogate.outputs import Outputs
-from emcm_plugin.surrogate.process import Posterior
+from emcm_plugin.surrogate.process import Gaussian
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.trees import Trees
@@ -75,7 +75,7 @@ class ErrorReduction:
     def over(self, population: Population) -> Scorer:
         """Return the gains of any rows, given any pending ones."""
         process = self.surrogate.process
-        before = process.posterior(population.rows)
+        before = process.at(population.rows)
         power = self._power  # at 0, this is plain variance reduction
         errors = self._squared_errors(population.rows, before) ** power
         errors *= before.variance[:, None] ** (1 - power)
@@ -87,15 +87,16 @@ class ErrorReduction:
         """Return its quick estimate."""
         return self.members.screen(population)
 
-    def _squared_errors(self, rows: Rows, posterior: Posterior) -> Floats:
+    def _squared_errors(self, rows: Rows, gaussian: Gaussian) -> Floats:
         """Return the model's squared gap to the surrogate's mean, plus that mean's variance."""
         if self.members.trees is None:
             return self.members.squared_errors(rows)
-        surrogate = self.surrogate
-        local = local_amplitude(surrogate, posterior)
-        mean = surrogate.warp.inverse(posterior.mean)
-        variance = local * posterior.variance[:, None] / surrogate.warp.slope(mean) ** 2
-        return np.asarray(variance + (mean - surrogate.outputs.of(rows.predictions)) ** 2)
+        transform, mean = self.surrogate.transform, gaussian.mean
+        local = local_variance_scale(self.surrogate, gaussian)
+        deviation = np.sqrt(local * gaussian.variance[:, None])
+        low, expected, high = (transform.inverse(mean + at * deviation) for at in (-1, 0, 1))
+        gaps = expected - self.members.outputs.of(rows.predictions)
+        return np.asarray(((high - low) / 2) ** 2 + gaps**2)
 
     @property
     def _power(self) -> float:
@@ -113,15 +114,13 @@ def signal_share(surrogate: Surrogate) -> float:
     process = surrogate.process
     # A kernel may take noise for detail, and then still misses the typical label.
     missed = (np.median(abs(process.residuals)) / _MEDIAN_MISS) ** 2
-    return max(1 - max(surrogate.amplitude * process.noise, float(missed)), 0)
+    return max(1 - max(surrogate.kernel_scale * process.noise, float(missed)), 0)
 
 
-def local_amplitude(surrogate: Surrogate, posterior: Posterior) -> Floats:
+def local_variance_scale(surrogate: Surrogate, gaussian: Gaussian) -> Floats:
     """Return the squared standardised leave-one-out residuals near each row, by output.
 
     They show where a stationary kernel is too sure.
     """
     process = surrogate.process
-    shares = process.weights(posterior) ** 2 + 1e-12
-    ratios = process.residuals**2 / process.variances[:, None]
-    return np.asarray(shares.T @ ratios / shares.sum(axis=0)[:, None])
+    return process.nearby_mean(gaussian, process.residuals**2 / process.variances[:, None])

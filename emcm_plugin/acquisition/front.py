@@ -12,10 +12,11 @@ from scipy import special
 from scipy.stats import qmc
 
 from emcm_plugin.acquisition.base import Gains
-from emcm_plugin.acquisition.belief import Belief, log_feasible
+from emcm_plugin.acquisition.chances import log_better, log_feasible
 from emcm_plugin.aliases import Floats, Positions
 from emcm_plugin.goals.front import non_dominated, reference_point
 from emcm_plugin.goals.goal import Goal
+from emcm_plugin.surrogate.posterior import Posterior
 
 _POINTS, _SCREENING_POINTS = 512, 32
 
@@ -38,20 +39,20 @@ class Front:
         self.log_volumes = (n_objectives - 1) * np.log(radii) + np.log(unit[:, 0] / n_points)
         self.points = reference + reach * rays * radii[:, None]
 
-    def discount(self, beliefs: Mapping[int, Belief]) -> None:
+    def discount(self, posteriors: Mapping[int, Posterior]) -> None:
         """Take off what these pending rows are expected to dominate."""
-        self.log_volumes += _log_missed(self._log_chances(beliefs)).sum(axis=0)
+        self.log_volumes += _log_missed(self._log_chances(posteriors)).sum(axis=0)
 
-    def gains(self, beliefs: Mapping[int, Belief]) -> Gains:
-        """Return the gains of the rows that these beliefs are about."""
-        logs = self._log_chances(beliefs)
+    def gains(self, posteriors: Mapping[int, Posterior]) -> Gains:
+        """Return the gains of the rows that these posteriors are about."""
+        logs = self._log_chances(posteriors)
         highest = logs.max(axis=1)
         return _Gains(np.exp(logs - highest[:, None]), highest, self.log_volumes)
 
-    def _log_chances(self, beliefs: Mapping[int, Belief]) -> Floats:
-        logs = log_feasible(self.goal, beliefs)[:, None]
+    def _log_chances(self, posteriors: Mapping[int, Posterior]) -> Floats:
+        logs = log_feasible(self.goal, posteriors)[:, None]
         for target, utilities in zip(self.goal.objectives, self.points.T, strict=True):
-            logs = logs + beliefs[target].log_better(self.goal, target, utilities)
+            logs = logs + log_better(self.goal, target, posteriors[target], utilities)
         return logs
 
 

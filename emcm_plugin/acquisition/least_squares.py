@@ -11,7 +11,7 @@ from emcm_plugin.acquisition.error import Members
 from emcm_plugin.aliases import Floats, Positions
 from emcm_plugin.extractors.features import SuperFeatures
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.warping import Warp
+from emcm_plugin.surrogate.transforms import OutputTransform
 from emcm_plugin.tables.containers import to_dense
 from emcm_plugin.tables.scaling import column_extremes
 
@@ -59,7 +59,7 @@ class LeastSquares:
     Attributes
     ----------
     labelled, labels, weights : Rows and arrays
-    warp : Warp
+    transform : OutputTransform
         To the scale on which the model is linear.
     """
 
@@ -68,7 +68,7 @@ class LeastSquares:
     labelled: Rows
     labels: Floats
     weights: Floats
-    warp: Warp
+    transform: OutputTransform
 
     @classmethod
     def of(
@@ -78,7 +78,7 @@ class LeastSquares:
         labelled: Rows,
         labels: Floats,
         weights: Floats,
-        warp: Warp,
+        transform: OutputTransform,
         population: Population,
     ) -> "LeastSquares | None":
         """Return it, unless the model has a link, or too few labels for its coefficients."""
@@ -90,11 +90,11 @@ class LeastSquares:
         if len(labels) < _LABELS_PER_COEFFICIENT * rows.shape[1]:
             return None
         fitted = members.outputs.of(np.vstack([part.predictions for part in parts]))
-        fitted = warp.bend(fitted) if warp.bend else fitted
+        fitted = transform.curve(fitted) if transform.curve else fitted
         left_over = fitted - rows @ (rows.T @ (mass[:, None] * fitted))
         if (mass @ left_over**2 > 1e-4 * mass @ (fitted - mass @ fitted) ** 2).all():
             return None
-        return cls(basis, members, labelled, labels, weights, warp)
+        return cls(basis, members, labelled, labels, weights, transform)
 
     def over(self, population: Population) -> Scorer:
         """Return the gains of any rows, given any pending ones."""
@@ -132,7 +132,10 @@ class LeastSquares:
         return self._less_model(self.members.guess(rows), rows)
 
     def _less_model(self, guesses: Floats, rows: Rows) -> Floats:
-        return self.warp(guesses) - self.warp(self.members.outputs.of(rows.predictions))[:, None]
+        return (
+            self.transform.of_guesses(guesses)
+            - self.transform(self.members.outputs.of(rows.predictions))[:, None]
+        )
 
     def __str__(self) -> str:
         return "the least-squares update, since the model is linear and has labels enough"

@@ -14,7 +14,9 @@ from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.trees import Trees
 
-_NOISE_POWER = 2  # milder than for variance reduction, since coverage takes the errors' root
+# The trees are believed in full where the signal is the second share of the labels' variance or
+# more, as it is on most real tables, and not at all at the first.
+_NOISY, _CLEAN = 0.4, 0.7
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class LocalError:
         squares[population.mass == 0] = typical  # the trees' guesses say nothing of an outlier
         scales = members.scales(typical)
         # Among noisy labels, large errors and wild guesses are mostly bad luck.
-        belief = signal**_NOISE_POWER
+        belief = float(np.interp(signal, [_NOISY, _CLEAN], [0, 1]))
 
         def weighed(squares: Floats) -> Floats:
             return np.asarray((squares @ scales + 1e-12) ** (belief / 2))
@@ -48,8 +50,8 @@ class LocalError:
             return weighed(squares[at] if (at >= 0).all() else members.squared_errors(rows))
 
         integration = IntegrationPoints(population, weighed(squares))
-        labels = np.repeat(self.surrogate.labels[:, None], len(self.trees.trees), axis=1)
-        known, some = views(self.surrogate.rows, labels), sample_of(len(labels), RANK)
+        labels = np.repeat(self.surrogate.known.labels[:, None], len(self.trees.trees), axis=1)
+        known, some = views(self.surrogate.known.rows, labels), sample_of(len(labels), RANK)
         # Each view is measured in the typical row's distance from its nearest label.
         pairs = zip(known, views(population.rows[integration.positions]), strict=True)
         gaps = np.array([integration.weights @ gaps_to(own[some], rest) for own, rest in pairs])

@@ -7,7 +7,7 @@ import numpy as np
 from emcm_plugin.acquisition.base import NOTHING
 from emcm_plugin.acquisition.integration import IntegrationPoints
 from emcm_plugin.aliases import Floats, Positions
-from emcm_plugin.surrogate.process import Posterior, Process, appended
+from emcm_plugin.surrogate.process import Gaussian, Process, appended
 from emcm_plugin.surrogate.rows import Rows
 
 _PICKS_BETWEEN_SUMS = 32  # updating a sum of squares cancels digits, so it is redone this often
@@ -21,14 +21,14 @@ class VarianceReduction:
 
     Parameters
     ----------
-    before : Posterior
+    before : Gaussian
         Of the population, given the labels alone.
     """
 
     def __init__(
         self,
         process: Process,
-        before: Posterior,
+        before: Gaussian,
         integration: IntegrationPoints,
         rows: Rows,
         pending: Rows,
@@ -42,8 +42,8 @@ class VarianceReduction:
             self.candidates, at_points = before[at], before[points]
         else:
             process = process.condition(pending)
-            self.candidates = process.posterior(rows)
-            at_points = process.posterior(population.rows[points])
+            self.candidates = process.at(rows)
+            at_points = process.at(population.rows[points])
         self.cross = at_points.covariance(self.candidates)
         # Each pick takes the outer product of a row of `left` and one of `right` off `cross`.
         self.left: Floats = np.empty((0, len(points)))
@@ -61,7 +61,7 @@ class VarianceReduction:
         column /= np.sqrt(self.candidates.variance[candidate] + self.noise)
         weighted = self.weights * column
         overlap = weighted @ self.cross - (self.left @ weighted) @ self._right
-        update = self.candidates.condition(candidate, self.noise)
+        update = self.candidates.condition(candidate)
         self.squares += update * (update * (weighted @ column) - 2 * overlap)
         self.left = appended(self.left, column)
         if len(self.left) == _PICKS_BETWEEN_SUMS:

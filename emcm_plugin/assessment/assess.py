@@ -4,19 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emcm_plugin.aliases import Mask, Positions, Table
+from emcm_plugin.aliases import Positions, Table
 from emcm_plugin.assessment.errors import TargetErrors
-from emcm_plugin.assessment.extrapolation import Seen
 from emcm_plugin.assessment.smoother import Reach, Smoother
 from emcm_plugin.fitting.fitter import Fitter
-from emcm_plugin.fitting.reader import Reader
-from emcm_plugin.surrogate.outputs import sharing_rows
+from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.warping import Warp
 
 MIN_LABELS = 10  # one for each fold; nine residuals are also the fewest that bound 90% of labels
 MIN_GROUPS = 3  # a fold must leave at least two to learn from
-_FOLDS = 10
+FOLDS = 10
 
 
 class Asked(NamedTuple):
@@ -24,7 +21,6 @@ class Asked(NamedTuple):
 
     table: Table
     rows: Rows
-    is_unseen: Mask
     reaches: dict[int, Reach]
 
 
@@ -39,37 +35,33 @@ class Assessment:
         The errors of each output that has labels enough.
     """
 
-    def __init__(self, fitter: Fitter, reader: Reader, groups: Positions | None = None) -> None:
-        self.fitter, self.reader = fitter, reader
-        self.groups = fitter.experiments if groups is None else groups
-        query, labels = fitter.query, fitter.labels
-        self.seen = Seen(reader.inputs(query.X), fitter.rows.points, self.groups)
-        folds, self.held_out = fitter.cross_validate(_FOLDS, groups)
+    def __init__(self, fitter: Fitter, groups: Positions | None = None) -> None:
+        assert fitter.reader.seen is not None
+        self.fitter, self.seen = fitter, fitter.reader.seen
+        self.groups, labels = fitter.experiments if groups is None else groups, fitter.labels
+        folds, self.held_out = fitter.cross_validate(groups)
         self.outputs: dict[int, TargetErrors] = {}
         for outputs in sharing_rows(labels):
             if len(outputs.measured) < MIN_LABELS:
                 continue
-            surrogate = fitter.of_labels(outputs)
-            smoother = Smoother(surrogate, folds)
+            shared = fitter.of_labels(outputs)
+            smoother = Smoother(shared, folds)
             for at in outputs.columns.tolist():
-                warp = surrogate.warp
+                own = shared.exact
                 if len(outputs.columns) > 1:
-                    warp = Warp.of(labels[outputs.measured][:, [at]])
+                    own = shared.relabelled(fitter.observations(Outputs.single(labels, at)))
                 self.outputs[at] = TargetErrors(
-                    smoother, warp, labels[:, at], self.held_out[:, at], self.groups
+                    smoother, own, labels[:, at], self.held_out[:, at], self.groups
                 )
 
     def ask(self, table: Table) -> Asked:
         """Encode any rows, in the form of the labelled ones."""
-        inputs = self.reader.inputs(table)
-        rows = self.reader(table, self.reader.coordinates(inputs))
-        is_unseen = self.seen.lacks(inputs, rows.points)
-        # As if a new level could move a label as far as all else does.
-        unseen = is_unseen * max(1 - 2 * self.seen.novelty, 0.0)
+        rows = self.fitter.reader(table)
+        unseen = rows.is_unseen * self.seen.variance(self.groups)
         smoothers = dict.fromkeys(errors.smoother for errors in self.outputs.values())
         reaches = {smoother: smoother.reach(rows, unseen) for smoother in smoothers}
         by_output = {at: reaches[errors.smoother] for at, errors in self.outputs.items()}
-        return Asked(table, rows, is_unseen, by_output)
+        return Asked(table, rows, by_output)
 
     @property
     def constant(self) -> list[int]:

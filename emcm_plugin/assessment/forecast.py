@@ -8,7 +8,7 @@ from emcm_plugin.models.refits import Trial, deal_folds
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.stacking import stack_rows
 
-_FANTASIES = 4  # each costs a fit, and three already give most of the gain
+_FANTASIES = 8  # each costs a fit; with fewer, the seed moves a forecast by several percent
 _FANTASY_ROWS = 800  # bounds the rows-by-rows covariance of their labels
 _RULE_GAIN = 1.2  # the batch rule's fall over that of random rows
 _FANTASY_SHARE = 0.8  # the most that fantasies count; 0.7 to 0.9 do alike
@@ -28,8 +28,10 @@ def fall_at_double(assessment: Assessment, asked: Asked, power: int) -> Floats:
     """
     n_labelled = len(assessment.groups)
     n_new = min(n_labelled, min(_FANTASY_ROWS, len(asked.rows)) // 2)
-    trust = np.array([assessment.outputs[at].trust for at in sorted(assessment.outputs)])
-    weights = _FANTASY_SHARE * trust * min(1, 2 * n_new / n_labelled)
+    stacking = np.array(
+        [assessment.outputs[at].stacking_weight for at in sorted(assessment.outputs)]
+    )
+    weights = _FANTASY_SHARE * (1 - stacking) * min(1, 2 * n_new / n_labelled)
     falls = (1 - weights) * _last_fall(assessment, power)
     if weights.any():
         fantasised = _fantasised_fall(assessment, asked, n_new, power)

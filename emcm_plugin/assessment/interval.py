@@ -11,8 +11,8 @@ from emcm_plugin.warning import warn
 
 ASKED_ROWS = 3000  # a sample of this size adds about 2% to the estimate's scatter
 # By power, the variance of the estimate's logarithm is these multiples of: the sampling variance,
-# 1 / labels, the squared step from plain cross-validation, and (1 - trust) / labels. They were
-# fitted on the design tables, which docs/estimate.md lists.
+# 1 / labels, the squared step from plain cross-validation, and stacking weight / labels.
+# They were fitted on the design tables, which docs/estimate.md lists.
 _SPREAD = {1: (0.7, 0.32, 0.04, 4), 2: (1.2, 0.5, 0.08, 4)}
 _TAILS = 6  # degrees of freedom, which match the tails of the misses on the design tables
 _FORECAST_SPREAD = 0.08, 0.4  # for each doubling, and for each unit of fall; the same tables
@@ -30,9 +30,11 @@ def error_interval(
         part.mean(asked.reaches[at], predictions[:, at], power) for at, part in outputs.items()
     ]
     errors, sampling, plain = np.array(means).T
-    n_groups, trust = np.array([(part.n_groups, part.trust) for part in outputs.values()]).T
+    n_groups = np.array([part.n_groups for part in outputs.values()])
+    # Where the two agree, it matters little which of them is right.
+    weights = np.array([part.stacking_weight * min(part.gap_size, 1) for part in outputs.values()])
     steps = np.log(np.divide(errors, plain, out=np.ones_like(plain), where=errors * plain > 0))
-    parts = [sampling, 1 / n_groups, steps**2, (1 - trust) / n_groups]
+    parts = [sampling, 1 / n_groups, steps**2, weights / n_groups]
     variances = np.dot(_SPREAD[power], parts) + _extrapolation(assessment, asked)
     if n_more:
         reach = doublings(len(assessment.groups), n_more)
@@ -54,7 +56,7 @@ def error_interval(
 def _extrapolation(assessment: Assessment, asked: Asked) -> float:
     """Warn if many rows are unlike the labels, and return the variance that this adds."""
     far = far_rows(assessment.fitter.rows.points, asked.rows.points, assessment.groups).mean()
-    unseen = asked.is_unseen.mean()
+    unseen = asked.rows.is_unseen.mean()
     remedy = (
         "so the estimate is an extrapolation and its interval is widened. Label some rows like "
         "them, as emcm_batch_sampling(..., X_target=X) would."
@@ -65,7 +67,7 @@ def _extrapolation(assessment: Assessment, asked: Asked) -> float:
             "rows are near copies of each other, pass groups."
         )
         return float(far * _FAR_SPREAD**2)
-    if unseen >= 3 * assessment.seen.novelty + _UNSEEN_SHARE:
+    if unseen >= 3 * assessment.seen.novelty(assessment.groups) + _UNSEEN_SHARE:
         warn(
             f"{unseen:.0%} of the rows of X have a level, a setting or a blank that no labelled "
             f"row has, {remedy}"

@@ -8,7 +8,7 @@ from scipy import linalg, sparse
 from emcm_plugin.aliases import Floats, Positions
 from emcm_plugin.selection.distances import squared_distances
 from emcm_plugin.surrogate.kernels import DefaultKernel
-from emcm_plugin.surrogate.process import Posterior
+from emcm_plugin.surrogate.process import Gaussian
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 
@@ -30,7 +30,7 @@ class Reach(NamedTuple):
     shares: Floats
     variance: Floats
     unseen: Floats
-    posterior: Posterior
+    gaussian: Gaussian
 
 
 class Smoother:
@@ -45,30 +45,23 @@ class Smoother:
     """
 
     def __init__(self, surrogate: Surrogate, folds: Positions) -> None:
-        process, basis = surrogate.process, surrogate.process.basis
-        self.known, self.rows = surrogate.outputs.measured[basis], surrogate.rows[basis]
-        if len(basis) < len(surrogate.labels):
-            labels = surrogate.warp(surrogate.labels[basis])
-            process = process.unfitted.fit(self.rows, labels, process.noises[basis], len(basis))
-        self.process, self.amplitude = process, surrogate.amplitude
-        self.leave_out, self.variances = process.precision, np.empty(len(basis))
-        for fold in np.unique(folds[self.known]):
-            rows = np.flatnonzero(folds[self.known] == fold)
-            covariance = linalg.pinvh(self.leave_out[np.ix_(rows, rows)], rtol=1e-14)
-            self.leave_out[rows] = covariance @ self.leave_out[rows]
-            self.variances[rows] = self.amplitude * covariance.diagonal()
+        self.surrogate = surrogate = surrogate.exact
+        self.known, self.rows = surrogate.known.positions, surrogate.known.rows
+        self.process, self.kernel_scale = surrogate.process, surrogate.kernel_scale
+        self.leave_out = self.process.leaving_out(folds[self.known])[0]
+        self.variances = surrogate.left_out(self.process, folds[self.known]).variance[:, 0]
 
     def reach(self, rows: Rows, unseen: Floats) -> Reach:
         """Return how the labels bear on any rows."""
-        posterior = self.process.posterior(rows)
-        weights = self.process.weights(posterior).T
-        variance = self.amplitude * (posterior.variance + self.process.noise)
-        return Reach(weights, self._shares(rows, weights), variance, unseen, posterior)
+        gaussian = self.process.at(rows)
+        weights = self.process.weights(gaussian).T
+        variance = self.kernel_scale * (gaussian.variance + self.process.noise)
+        return Reach(weights, self._shares(rows, weights), variance, unseen, gaussian)
 
     def correlated(self, reach: Reach, rows: Positions, n: int, rng: np.random.Generator) -> Floats:
         """Draw `n` sets of standard normals, correlated as these rows' labels are."""
-        posterior = reach.posterior[rows]
-        variances, axes = linalg.eigh(posterior.covariance(posterior))
+        gaussian = reach.gaussian[rows]
+        variances, axes = linalg.eigh(gaussian.covariance(gaussian))
         # The symmetric root, since the axes' signs depend on the last bits of the points.
         root = (axes * np.sqrt(np.maximum(variances, 0) + self.process.noise)) @ axes.T
         return np.asarray(rng.normal(size=(n, len(root))) @ root / np.linalg.norm(root, axis=0))

@@ -1,4 +1,4 @@
-"""Fit the surrogates that a campaign's aim needs, and build its acquisition function."""
+"""Build the acquisition function of a first design, or of an accurate model."""
 
 from dataclasses import replace
 
@@ -9,18 +9,14 @@ from emcm_plugin.acquisition.balance import Balanced
 from emcm_plugin.acquisition.base import Acquisition, Sum
 from emcm_plugin.acquisition.design import Design
 from emcm_plugin.acquisition.error import SCREENING_MEMBERS, ErrorReduction, Members
-from emcm_plugin.acquisition.improvement import Search
 from emcm_plugin.acquisition.least_squares import LeastSquares
 from emcm_plugin.acquisition.local_error import LocalError
-from emcm_plugin.acquisition.threshold import Threshold
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.extractors.kernels import KERNEL_MODELS
 from emcm_plugin.fitting.fitter import Fitter
-from emcm_plugin.goals.goal import Goal
 from emcm_plugin.models.parts import parts_of
 from emcm_plugin.surrogate.outputs import Outputs, group_outputs
-from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.surrogate import Surrogate
+from emcm_plugin.surrogate.transforms import OutputTransform
 from emcm_plugin.surrogate.trees import Trees
 
 
@@ -55,7 +51,8 @@ def for_error(problem: Problem, fitter: Fitter, n_members: int, n_jobs: int | No
             trees = Trees(rows.points.joined, labels, weights, n_trees, rng, n_jobs)
         members = Members(outputs, trees)
         if structure.design:
-            known = rows, labels, weights, fitter.model_warp(outputs)
+            transform = OutputTransform.of(labels, fitter.model_curve(outputs))
+            known = rows, labels, weights, transform
             if found := LeastSquares.of(structure.design, members, *known, problem.population):
                 return found
         if trees and not is_smooth:
@@ -68,41 +65,3 @@ def for_error(problem: Problem, fitter: Fitter, n_members: int, n_jobs: int | No
     groups = group_outputs(fitter.labels, weights, apart=apart)
     shares = np.array([outputs.weights.sum() for outputs in groups])
     return Sum([for_outputs(outputs) for outputs in groups], shares)
-
-
-def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
-    """Return the acquisition function of a goal or a threshold."""
-    goal = goal.for_outputs(fitter.labels.shape[1])
-    targets = np.flatnonzero(goal.counts).tolist()
-    fitted = {at: found for at in targets if (found := fitter.of_target(at))}
-    if not fitted:
-        return design(problem, fitter, "no two labels differ yet")
-    # A target whose labels are all alike cannot tell rows apart.
-    goal = wanted = goal.only(list(fitted))
-    goal = _within_reach(goal, fitted, fitter.others)
-    if goal.is_threshold:
-        parts = [Threshold(part, goal.threshold[at]) for at, part in fitted.items()]
-        return Sum(parts, np.ones(len(parts)))
-    # With no labels, the model's predictions are what there is to improve on.
-    has_labels = any(len(part.labels) for part in fitted.values())
-    labels = fitter.labels if has_labels else fitter.others.predictions
-    utilities = goal.utilities(labels)
-    is_good = wanted.within(labels, problem.conditions.censored if has_labels else None)
-    return Search(
-        goal, fitted, utilities[is_good & ~np.isnan(utilities).any(axis=1)], problem.conditions.n
-    )
-
-
-def _within_reach(goal: Goal, fitted: dict[int, Surrogate], rows: Rows) -> Goal:
-    """Move a bound or threshold that lies beyond every expected label onto the nearest one.
-
-    Far out, the likeliest rows would be the least known ones, in whatever direction.
-    """
-    low, high, threshold = goal.low.copy(), goal.high.copy(), goal.threshold.copy()
-    for at in set(fitted) - set(goal.objectives):
-        part = fitted[at]
-        means = part.warp.inverse(part.mean(part.process.truncated(0).posterior(rows), rows))
-        least, most = np.percentile(np.append(means, part.labels), [0, 100])
-        low[at], high[at] = min(low[at], most), max(high[at], least)
-        threshold[at] = np.clip(threshold[at], least, most)
-    return replace(goal, low=low, high=high, threshold=threshold)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Floats, Placing, Positions, Table
+from emcm_plugin.aliases import Floats, Mask, Placing, Positions, Table
 from emcm_plugin.batch.by_row import read_groups
 from emcm_plugin.batch.prices import most_affordable, read_budget, read_costs
+from emcm_plugin.fitting.readings import Readings
 from emcm_plugin.goals.goal import Goal
 from emcm_plugin.pool import open_pool
 from emcm_plugin.query.inputs import Query
@@ -26,8 +27,8 @@ class Conditions:
     ----------
     n : int
         The size of the batch or, with a budget or groups, a bound on it.
-    censored : array like the labels, or None
-        -1 where the truth is below the label, +1 where it is above, or else 0.
+    in_space : array of bool, or None
+        With a search space, the labelled rows that lie in it.
     groups : array of int or None
         A code from 0 for each pool row.
     """
@@ -40,7 +41,8 @@ class Conditions:
     budget: float | None = None
     output_weights: Floats | None = None
     goal: Goal | None = None
-    censored: Any = None
+    readings: Readings = Readings()
+    in_space: Mask | None = None
     groups: Positions | None = None
     n_groups: int = 1
     place: Placing = None
@@ -64,7 +66,8 @@ def read_conditions(
     output_weights: Any = None,
     target_names: Any = None,
     goal: Goal | None = None,
-    censored: Any = None,
+    readings: Readings | None = None,
+    in_space: Mask | None = None,
     groups: Any = None,
     n_groups: Any = None,
     place: Placing = None,
@@ -83,7 +86,8 @@ def read_conditions(
         budget,
         _read_output_weights(output_weights, query.y, target_names),
         goal,
-        censored,
+        readings or Readings(),
+        in_space,
         *read_groups(groups, n_groups, X_pool, query.pool.n_rows),
         place,
     )

@@ -113,7 +113,7 @@ class _Search:
         reader, positions = self.reader, offset + np.arange(block.shape[0])
         inputs = reader.inputs(block)
         points, overshoot = reader.coordinates.with_overshoot(inputs, not self.is_sampled)
-        logs = self.logs(reader(block, points))
+        logs = self.logs(reader(block, (inputs, points)))
         if self.is_sampled:
             is_hot = self.hot_spot.holds(points.smooth) if self.hot_spot else positions < 0
             ranks = logs + np.log(priorities(np.ones(len(logs)), positions, self.seed))

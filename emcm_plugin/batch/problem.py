@@ -97,8 +97,9 @@ class Problem:
         table, roles = _stacked(query, conditions, shortlist)
         codes = unexpected_codes(table, query.models) if codes is None else codes
         with query.naming_rows(reader.members):
-            points, overshoot = reader.coordinates.with_overshoot(reader.inputs(table))
-            rows = reader(table, points, n_labelled=len(roles[0]))
+            inputs = reader.inputs(table)
+            points, overshoot = reader.coordinates.with_overshoot(inputs)
+            rows = reader(table, (inputs, points), n_labelled=len(roles[0]))
         keys = reader.inputs.experiments.keys
         evidence = np.append(roles[0], roles[3])
         outliers = find_outliers(points.smooth, overshoot, sentinel_rows(codes, table), evidence)

@@ -14,13 +14,14 @@ from emcm_plugin.aliases import FitParams, Floats, Picks, Positions
 from emcm_plugin.batch import aims
 from emcm_plugin.batch.conditions import Conditions
 from emcm_plugin.batch.constraints import Batch
+from emcm_plugin.batch.goal_aims import for_goal
 from emcm_plugin.batch.greedy import Scoring, exchanged, fill
 from emcm_plugin.batch.groups import best_groups
 from emcm_plugin.batch.hot_spot import HotSpot, find_hot_spot
 from emcm_plugin.batch.outcome import check_batch, is_uninformative
 from emcm_plugin.batch.prescreening import prescreen
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.fitting.fitter import Fitter
+from emcm_plugin.fitting.fitter import STACKING_FOLDS, Fitter
 from emcm_plugin.fitting.structure import Structure
 from emcm_plugin.models.model import Model
 from emcm_plugin.query.inputs import Query
@@ -58,6 +59,7 @@ class Rule:
         n_members: int = 40,
         n_jobs: int | None = None,
         fit_params: FitParams = None,
+        n_folds: int = STACKING_FOLDS,
     ) -> "Rule":
         """Learn from the labels or from given members, and pre-screen the pool."""
         goal, has_labels = conditions.goal, query.y is not None and len(query.y) > 1
@@ -69,14 +71,23 @@ class Rule:
             len(problem.rows), (len(members) or n_members) * min(query.n_targets, 8), "guesses"
         )
         rows = problem.rows[problem.labelled], problem.population.rows
-        fitter = Fitter(query, structure or Structure(), *rows, fit_params, n_jobs)
+        fitter = Fitter(
+            query,
+            structure or Structure(),
+            problem.reader,
+            *rows,
+            conditions.readings,
+            fit_params,
+            n_jobs,
+            n_folds,
+        )
         exploring = hot_spot = None
         if is_blind:
             acquisition = aims.design(problem, fitter, "there are under two labels")
         elif goal is not None:
             if goal.explore:
                 exploring = aims.for_error(problem, fitter, n_members, n_jobs)
-            acquisition = aims.for_goal(problem, fitter, goal)
+            acquisition = for_goal(problem, fitter, goal)
         elif is_uninformative(problem):
             acquisition = aims.design(problem, fitter, "the model tells no rows apart")
         else:
@@ -135,6 +146,6 @@ def spread(query: Query) -> Picks:
     """Pick rows that represent the pool, away from any that are labelled."""
     problem = Problem.read(query, Conditions(query.n), None, ())
     rows = problem.rows[problem.labelled], problem.population.rows
-    fitter = Fitter(query, Structure(), *rows, {})
+    fitter = Fitter(query, Structure(), problem.reader, *rows, problem.conditions.readings, {})
     acquisition = aims.design(problem, fitter, "the strategy tells no rows apart")
     return Rule(problem, fitter, acquisition, acquisition.over(problem.population)).choose()[:2]

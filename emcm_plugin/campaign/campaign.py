@@ -2,20 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Estimator, Mask, Positions, Table
+from emcm_plugin.aliases import Estimator, Mask, Placing, Positions, Table
 from emcm_plugin.campaign.columns import Columns, match_name
 from emcm_plugin.campaign.orders import FOR_EACH_ROW, prediction_columns
 from emcm_plugin.campaign.sheet import Sheet, read_sheet
+from emcm_plugin.fitting.readings import Readings
+from emcm_plugin.goals.forms import read_ranges
 from emcm_plugin.goals.goal import Goal, read_goal
 from emcm_plugin.models.learners import models_of
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.settings import words_in_settings
 from emcm_plugin.query.limits import check_columns
+from emcm_plugin.space.placing import contains, coordinates, has_distributions
 from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.tables.containers import is_frame, is_polars
 from emcm_plugin.tables.experiments import Experiments
@@ -33,6 +37,8 @@ class Campaign:
         The sheet's name for each of the space's columns.
     status, group : list
         The columns that those arguments name.
+    ranges : list of (low, high)
+        What each target can be.
     """
 
     model: Model
@@ -45,6 +51,7 @@ class Campaign:
     status: list[Any]
     group: list[Any]
     output_weights: Any
+    ranges: list[tuple[float, float]]
 
     @classmethod
     def read(
@@ -59,6 +66,7 @@ class Campaign:
         features: Any,
         status: Any,
         has_X_target: bool,
+        target_range: Any,
         cost: Any = None,
         output_weights: Any = None,
     ) -> "Campaign":
@@ -75,6 +83,7 @@ class Campaign:
         columns = Columns(table, "the table", levels)
         targets = columns.find(target, "target")
         goal = read_goal(*aim, targets, has_X_target=has_X_target)
+        ranges = read_ranges(target_range, targets)
         output_weights, counting = _weights_by_target(output_weights, targets)
         spelling = {} if space is None else _spelling(columns, space, features)
         sheet = read_sheet(
@@ -84,6 +93,7 @@ class Campaign:
             features=list(spelling.values()) or features,
             status=status,
             cost=None if callable(cost) else cost,
+            ranges=ranges,
             counting=goal.counts if goal else counting,
             added=[*prediction_columns(targets), *FOR_EACH_ROW, *["chance"] * bool(goal)],
         )
@@ -99,8 +109,55 @@ class Campaign:
                     f"{list(spelling)}. Name one of those{advice}."
                 )
         return cls(
-            model, table, columns, sheet, goal, space, spelling, status, group, output_weights
+            model,
+            table,
+            columns,
+            sheet,
+            goal,
+            space,
+            spelling,
+            status,
+            group,
+            output_weights,
+            ranges,
         )
+
+    @property
+    def readings(self) -> Readings:
+        """What the sheet says of its labels, beyond their values."""
+        return Readings(self.sheet.censored, self.ranges, self.sheet.scatter)
+
+    @cached_property
+    def in_space(self) -> Mask | None:
+        """With a space, a mask of the distinct measured rows that lie in it."""
+        return (
+            None
+            if self.space is None
+            else contains(self.space, self.in_space_terms(self.sheet.measured))
+        )
+
+    @cached_property
+    def best(self) -> Positions:
+        """The distinct measured rows that best meet the goal, among those in any space."""
+        sheet = self.sheet
+        if self.goal is None:
+            return np.arange(0)
+        at = (
+            np.arange(len(sheet.labels)) if self.in_space is None else np.flatnonzero(self.in_space)
+        )
+        return at[self.goal.best(sheet.labels[at], sheet.censored[at])]
+
+    @property
+    def place(self) -> Placing:
+        """What shows the surrogate a distribution's column as its quantiles, if there is one."""
+        space = self.space
+        if space is None or not has_distributions(space):
+            return None
+        return lambda rows: coordinates(space, self.in_space_terms(rows))
+
+    def in_space_terms(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Return rows with their columns spelt as the space spells them."""
+        return rows.rename(columns={spelt: name for name, spelt in self.spelling.items()})
 
     def groups_of(self, *parts: pd.DataFrame) -> list[Positions]:
         """Return group codes for rows of the sheet, by their index, and for new ones."""

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emcm_plugin.aliases import Estimator, FitParams, Floats, Positions, Seed, Table
-from emcm_plugin.assessment.assess import MIN_GROUPS, MIN_LABELS, Assessment
+from emcm_plugin.assessment.assess import FOLDS, MIN_GROUPS, MIN_LABELS, Assessment
 from emcm_plugin.assessment.interval import ASKED_ROWS, error_interval
 from emcm_plugin.evaluation.splits import group_codes
 from emcm_plugin.fitting.fitter import Fitter
+from emcm_plugin.fitting.readings import Readings
 from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.pool.base import stored_width
 from emcm_plugin.query.inputs import Query
@@ -100,11 +101,11 @@ def estimate_error(
     codes = None if groups is None else group_codes(groups, n_labelled)
     rows = query.pool.take(sample_of(query.pool.n_rows, ASKED_ROWS))
     query.predict(rows, "X")  # refuses bad rows by name, before the steps fail on them
-    fitter, reader = Fitter.beside(query, rows, fit_params, n_jobs)
+    fitter = Fitter.beside(query, rows, Readings(), fit_params, n_jobs, FOLDS)
     if (~np.isnan(fitter.labels)).sum(axis=0).min() < MIN_LABELS:
         raise ValueError(_too_few("Fewer than that have a sample_weight above 0"))
     _check_enough(fitter.experiments, codes)
-    assessment = Assessment(fitter, reader, codes)
+    assessment = Assessment(fitter, codes)
     return as_estimate(error_interval(assessment, rows, power, level, n_more))
 
 

@@ -5,7 +5,6 @@ import pandas as pd
 
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.space.candidates import around, draw
-from emcm_plugin.space.placing import coordinates
 
 _ROWS = 2048  # spread over the space, and as many again for each refinement
 _GROUPS, _MOVED_GROUPS = 24, 8  # values of a group's columns that are tried, at first and later
@@ -42,10 +41,6 @@ class NewRows:
         each = max(_ROWS // len(values), self.n // self.n_groups)
         fixed = values.to_dict("records")
         return self._numbered([around(self.space, centres, each, self.rng, held) for held in fixed])
-
-    def place(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Return rows as the surrogate should see them, with distributions as their quantiles."""
-        return coordinates(self.space, rows.rename(columns=self.back))
 
     def _numbered(self, parts: list[pd.DataFrame]) -> pd.DataFrame:
         rows = pd.concat([part for part in parts if len(part)] or parts)

@@ -14,6 +14,7 @@ from emcm_plugin.batch.rule import Rule
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.fitting import as_pool_rows, as_queried, joined, open_query
 from emcm_plugin.campaign.new_rows import NewRows
+from emcm_plugin.fitting.fitter import STACKING_FOLDS
 from emcm_plugin.tables.containers import take_rows
 
 _REFINEMENTS, _BEST_LABELS = 2, 3
@@ -39,8 +40,9 @@ class Ordering:
         cost: Any = None,
         budget: Any = None,
         X_target: Table | None = None,
+        n_folds: int = STACKING_FOLDS,
     ) -> "Ordering":
-        """Fit the model and the rule. The arguments are those of `plan_batch`."""
+        """Fit the model and the rule. The arguments but `n_folds` are those of `plan_batch`."""
         sheet, goal, new = campaign.sheet, campaign.goal, None
         if n_groups is not None and not campaign.group:
             raise ValueError("n_groups was given without group. Name the column of the groups.")
@@ -65,12 +67,13 @@ class Ordering:
             output_weights=campaign.output_weights,
             target_names=sheet.targets,
             goal=goal,
-            censored=sheet.censored,
+            readings=campaign.readings,
+            in_space=campaign.in_space,
             groups=campaign.groups_of(pool)[0] if campaign.group else None,
             n_groups=n_groups,
-            place=new.place if new else None,
+            place=campaign.place,
         )
-        ordering = cls(campaign, Rule.fit(query, conditions, n_jobs=n_jobs), pool)
+        ordering = cls(campaign, Rule.fit(query, conditions, n_jobs=n_jobs, n_folds=n_folds), pool)
         # A first order needs no refinement: it only has to be spread.
         if new is None or not query.is_fitted:
             return ordering
@@ -84,7 +87,7 @@ class Ordering:
         picks, goal, sheet = np.array(rule.fill().picks, dtype=int), campaign.goal, campaign.sheet
         centres = self.candidates.iloc[problem.shortlist.positions[picks]]
         if goal is not None and len(goal.objectives):
-            centres = joined(centres, sheet.measured.iloc[goal.best(sheet.labels)[:_BEST_LABELS]])
+            centres = joined(centres, sheet.measured.iloc[campaign.best[:_BEST_LABELS]])
         if not len(rows := new.near(centres)):
             return self
         candidates, conditions, query = (
@@ -117,7 +120,7 @@ def _costs(campaign: Campaign, cost: Any, rows: pd.DataFrame) -> Floats | None:
     if campaign.space is None:
         rows = take_rows(campaign.table, rows.index.to_numpy())
     else:
-        rows = rows.rename(columns={spelt: name for name, spelt in campaign.spelling.items()})
+        rows = campaign.in_space_terms(rows)
     return read_costs(cost, rows, len(rows))
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from emcm_plugin.aliases import Estimator, Positions, Seed, Table
 from emcm_plugin.arguments import check_count
+from emcm_plugin.batch.problem import Problem
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.estimate import check_level
 from emcm_plugin.campaign.ordering import Ordering
@@ -18,6 +19,8 @@ from emcm_plugin.selection.distances import nearest
 from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.tables.experiments import are_among
 from emcm_plugin.warning import warn
+
+_SAME_SETTING = 0.003  # in widths of the columns: about the finest step that a refinement takes
 
 
 @keeping_filters()
@@ -39,6 +42,7 @@ def plan_batch(
     budget: float | None = None,
     X_target: Table | None = None,
     output_weights: Sequence[float] | Mapping[Any, float] | None = None,
+    target_range: Any = None,
     level: float = 0.9,
     random_state: Seed = None,
     n_jobs: int | None = None,
@@ -91,6 +95,9 @@ def plan_batch(
     output_weights : sequence, mapping or None, default=None
         How much each target counts, in their order or by name. By default, equally. A row stays
         open until it has a result for a target that counts, here or in the goal.
+    target_range : tuple, mapping or None, default=None
+        The least and the most that a label can be, such as `(0, 100)` or `(0, None)`, or a mapping
+        of those by target. Intervals stay within it, and a result at an end counts as censored.
     level : float, default=0.9
         How often a label should lie between `low` and `high`.
     random_state : int, RandomState, Generator or None, default=None
@@ -120,7 +127,8 @@ def plan_batch(
     Warns
     -----
     EmcmWarning
-        If a cell, row or column is ambiguous, or if the order repeats measured conditions.
+        If a cell, row or column is ambiguous, or if the order repeats measured conditions, or all
+        but repeats them because nothing better is left.
     """
     n = check_count(n_instances, "n_instances")
     check_level(level)
@@ -134,15 +142,22 @@ def plan_batch(
         features=features,
         status=status,
         has_X_target=X_target is not None,
+        target_range=target_range,
         cost=cost,
         output_weights=output_weights,
     )
-    told = {"n_groups": n_groups, "cost": cost, "budget": budget, "X_target": X_target}
+    told: dict[str, Any] = {
+        "n_groups": n_groups,
+        "cost": cost,
+        "budget": budget,
+        "X_target": X_target,
+    }
     ordering = Ordering.fit(campaign, n, random_state, n_jobs, **told)
     choice = ordering.rule.choose()
     rows, fitter = ordering.candidates.iloc[choice.positions], ordering.rule.fitter
     _warn_of_repeats(campaign, rows)
-    predictor = Predictor(campaign, fitter, ordering.rule.problem.reader, level)
+    predictor = Predictor(campaign, fitter, level)
+    _warn_if_exhausted(predictor, ordering.rule.problem, rows)
     numbers = predictor.columns(rows) | {"gain_share": choice.shares}
     pointers = {"nearest_measured": _nearest_measured(predictor, rows)}
     table, picks = with_new_rows(campaign.table, rows)
@@ -166,10 +181,24 @@ def _warn_of_repeats(campaign: Campaign, rows: pd.DataFrame) -> None:
         )
 
 
+def _warn_if_exhausted(predictor: Predictor, problem: Problem, rows: pd.DataFrame) -> None:
+    campaign, known = predictor.campaign, np.append(problem.labelled, problem.pending)
+    if campaign.space is None or not (campaign.goal and campaign.goal.sign.any() and len(known)):
+        return
+    points = problem.reader.points(predictor.queried(rows))
+    squares = nearest([points.joined], [problem.rows.points[known].joined])[1]
+    if (n_near := ((squares > 0) & (squares < _SAME_SETTING**2)).sum()) > len(rows) / 2:
+        warn(
+            f"{n_near} of the {len(rows)} ordered rows are near copies of measured or pending "
+            "ones, since little is left to gain anywhere else. See review_campaign's regret, "
+            "and stop, widen the space, or pass explore= to check the rest of it."
+        )
+
+
 def _nearest_measured(predictor: Predictor, rows: pd.DataFrame) -> Positions | None:
     measured = predictor.fitter.rows.points
     if not len(measured):
         return None
-    points = predictor.reader.points(predictor.queried(rows))
+    points = predictor.fitter.reader.points(predictor.queried(rows))
     at = nearest([points.joined], [measured.joined])[0]
     return np.asarray(predictor.campaign.sheet.measured.index[at])

@@ -1,34 +1,32 @@
 """The columns that an order and a review give each row: a prediction, an interval and a chance."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from emcm_plugin.aliases import Floats, Mask, Positions
-from emcm_plugin.assessment.assess import MIN_GROUPS, MIN_LABELS, Asked, Assessment
-from emcm_plugin.assessment.errors import Predictive
+from emcm_plugin.assessment.assess import MIN_GROUPS, MIN_LABELS
 from emcm_plugin.campaign.campaign import Campaign
-from emcm_plugin.campaign.chances import chance_of_any, chances
+from emcm_plugin.campaign.chances import chances
 from emcm_plugin.campaign.fitting import as_pool_rows
 from emcm_plugin.campaign.orders import prediction_columns
-from emcm_plugin.fitting.fitter import Fitter
-from emcm_plugin.fitting.reader import Reader
+from emcm_plugin.fitting.fitter import Fitter, varies
+from emcm_plugin.surrogate.posterior import Posterior
+from emcm_plugin.surrogate.rows import Rows
+from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.warning import warn
 
-_ROWS_AT_ONCE, _JOINT_ROWS, _JOINT_DRAWS = 2048, 512, 1000  # round bounds on memory
+_ROWS_AT_ONCE = 2048  # a round bound on memory
 
 
 class Predictor:
     """Predicts rows that have the columns of the sheet's features."""
 
-    def __init__(self, campaign: Campaign, fitter: Fitter, reader: Reader, level: float) -> None:
-        self.campaign, self.fitter, self.reader, self.level = (
-            campaign,
-            fitter,
-            reader,
-            level,
-        )
+    def __init__(self, campaign: Campaign, fitter: Fitter, level: float) -> None:
+        self.campaign, self.fitter, self.level = campaign, fitter, level
         self.query, sheet = fitter.query, campaign.sheet
         n_outputs = fitter.labels.shape[1]
         if self.query.is_fitted and n_outputs != len(sheet.targets):
@@ -36,31 +34,62 @@ class Predictor:
                 f"{self.query.models[0].name} predicts {n_outputs} values for each row. A sheet "
                 "needs one for each target, and gets intervals of its own."
             )
-        goal = campaign.goal
-        self.best = sheet.labels[goal.best(sheet.labels, sheet.censored) if goal else []]
+        self.goal = campaign.goal and campaign.goal.for_limits(sheet.labels, sheet.censored)
 
     @cached_property
-    def by_row(self) -> Assessment | None:
-        """The errors on rows like the measured ones, if there are labels enough."""
-        if not self.query.is_fitted or len(self.fitter.rows) < MIN_LABELS:
-            return None
-        found = Assessment(self.fitter, self.reader)
-        for at in found.constant[:1]:
+    def surrogates(self) -> dict[int, Surrogate]:
+        """Those of the targets that have labels enough."""
+        fitter, targets = self.fitter, self.campaign.sheet.targets
+        if not self.query.is_fitted or len(fitter.rows) < MIN_LABELS:
+            return {}
+        if not fitter.structure.regressors:
+            fitter.cross_validate()  # picks can do without it, but intervals would be flattered
+        labels = [column[~np.isnan(column)] for column in fitter.labels.T]
+        enough = [at for at, own in enumerate(labels) if len(own) >= MIN_LABELS]
+        for at in [at for at in enough if not varies(labels[at])][:1]:
             warn(
-                f"Every result for {self.campaign.sheet.targets[at]!r} is the same, so they say "
-                "nothing of the others, and its intervals are left blank."
+                f"Every result for {targets[at]!r} is the same, so they say nothing of the others, "
+                "and its intervals are left blank."
             )
-        return found
+        for at in np.flatnonzero(self.goal.counts).tolist() if self.goal else ():
+            fitter.of_target(at)
+        return fitter.of_targets([at for at in enough if varies(labels[at])])
 
     @cached_property
-    def by_group(self) -> Assessment | None:
-        """The errors on groups that have no label, or the best stand-in for them."""
-        if self.by_row is None or not self.campaign.group:
-            return self.by_row
+    def groups(self) -> Positions | None:
+        """The measured rows' groups, if there are enough to leave some out."""
+        if not self.campaign.group:
+            return None
         groups = self.campaign.groups_of(self.campaign.sheet.measured)[0]
-        if groups.max() + 1 >= MIN_GROUPS:
-            return Assessment(self.fitter, self.reader, groups)
-        return self.by_row
+        return groups if groups.max() + 1 >= MIN_GROUPS else None
+
+    @cached_property
+    def _for_new_groups(self) -> dict[int, Surrogate]:
+        parts = self.surrogates.items()
+        if self.groups is None:  # a new group may be anything
+            return {at: replace(part, unseen_variance=1.0) for at, part in parts}
+        return {at: self.fitter.calibrated(part, at, self.groups) for at, part in parts}
+
+    def in_new_groups(self, rows: pd.DataFrame) -> Mask:
+        """Mark the rows whose group has no measured row."""
+        if not self.campaign.group:
+            return np.zeros(len(rows), dtype=bool)
+        known, groups = self.campaign.groups_of(self.campaign.sheet.measured, rows)
+        return ~np.isin(groups, known)
+
+    def queried(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Return rows in the form that the fitted model takes."""
+        return as_pool_rows(self.query, rows)
+
+    def posteriors(
+        self, rows: pd.DataFrame, in_new_groups: bool
+    ) -> tuple[Rows, Iterator[tuple[int, Posterior]]]:
+        """Return some rows encoded, and each target's posterior there in turn."""
+        read = self.fitter.reader(self.queried(rows))
+        if in_new_groups and self.groups is None:
+            read = replace(read, is_unseen=np.ones(len(rows), dtype=bool))
+        surrogates = self._for_new_groups if in_new_groups else self.surrogates
+        return read, ((at, part.posterior(read)) for at, part in surrogates.items())
 
     def columns(self, rows: pd.DataFrame, labelled: Positions | None = None) -> dict[str, Floats]:
         """Return the columns by name. `labelled` has each row's place among the measured, or -1."""
@@ -76,89 +105,38 @@ class Predictor:
         names = prediction_columns(campaign.sheet.targets) + ["chance"] * bool(campaign.goal)
         return dict(zip(names, figures, strict=False))
 
-    def in_new_groups(self, rows: pd.DataFrame) -> Mask:
-        """Mark the rows whose group has no measured row."""
-        if not self.campaign.group:
-            return np.zeros(len(rows), dtype=bool)
-        known, groups = self.campaign.groups_of(self.campaign.sheet.measured, rows)
-        return ~np.isin(groups, known)
-
-    def chance_of_any(self, rows: pd.DataFrame, chance: Floats) -> float:
-        """Return the chance that one of these rows, whose own chances are given, meets the goal."""
-        goal, assessment, rng = self.campaign.goal, self.by_row, self.query.rng
-        if goal is None or assessment is None or not len(rows) or np.isnan(chance).any():
-            return np.nan
-        likeliest = np.argsort(-chance, kind="stable")[:_JOINT_ROWS]
-        asked, everyone = (
-            assessment.ask(self.queried(rows.iloc[likeliest])),
-            np.arange(len(likeliest)),
-        )
-        labels = self._labels(assessment, asked, asked.rows.predictions, everyone * 0 - 1, False)
-        labels = {at: part for at, part in labels.items() if goal.counts[at]}
-        normals = {
-            at: assessment.outputs[at].smoother.correlated(
-                asked.reaches[at], everyone, _JOINT_DRAWS, rng
-            )
-            for at in labels
-        }
-        return max(chance_of_any(goal, self.best, labels, normals, rng), float(chance.max()))
-
-    def queried(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Return rows in the form that the fitted model takes."""
-        return as_pool_rows(self.query, rows)
-
     def _figures(self, rows: pd.DataFrame, labelled: Positions, is_new: bool) -> Floats:
-        goal, measured, rows = self.campaign.goal, self.campaign.sheet.labels, self.queried(rows)
-        assessment, is_own = self.by_group if is_new else self.by_row, labelled >= 0
-        asked = assessment.ask(rows) if assessment else None
-        predictions = asked.rows.predictions if asked else self.query.predict(rows)
+        sheet, goal, is_own = self.campaign.sheet, self.goal, labelled >= 0
+        read, posteriors = self.posteriors(rows, is_new)
+        predictions = read.predictions.copy()
         if is_own.any():
-            held_out = assessment.held_out if assessment else self._held_out_of_few()
-            predictions[is_own] = held_out[labelled[is_own]]
-        figures = np.full((3 * measured.shape[1] + 1, len(rows)), np.nan)
+            predictions[is_own] = self._held_out()[labelled[is_own]]
+        figures, counting = np.full((3 * len(sheet.targets) + 1, len(rows)), np.nan), {}
         figures[:-1:3] = predictions.T
-        if assessment is None or asked is None:
-            return figures
-        is_blind = is_new and assessment is self.by_row
-        labels = self._labels(assessment, asked, predictions, labelled, is_blind)
-        for at, part in labels.items():
-            low, high = (part.quantile((1 + sign * self.level) / 2) for sign in (-1, 1))
-            own, predicted = measured[~np.isnan(measured[:, at]), at], predictions[:, at]
-            # The model's prediction lies inside, even where the surrogate disagrees.
-            ends = (part.warp(predicted) + sign * part.scale / 5 for sign in (-1, 1))
-            below, above = map(part.warp.inverse, ends)
-            low, high = np.min([low, below, predicted], 0), np.max([high, above, predicted], 0)
-            # Skewed labels that keep one sign are an amount, such as a viscosity.
-            if part.warp.bend and (own >= 0).all():
-                low = np.where(predicted > 0, np.maximum(low, 0), low)
-            elif part.warp.bend and (own <= 0).all():
-                high = np.where(predicted < 0, np.minimum(high, 0), high)
-            figures[3 * at + 1 : 3 * at + 3] = low, high
-        if goal is not None and set(counting := np.flatnonzero(goal.counts).tolist()) <= set(
-            labels
-        ):
-            figures[-1] = chances(goal, self.best, {at: labels[at] for at in counting})
+        for at, posterior in posteriors:
+            if is_own.any():
+                posterior = self.surrogates[at].without_own_labels(posterior, labelled)
+            figures[3 * at + 1 : 3 * at + 3] = self._interval(posterior, predictions[:, at])
+            if goal is not None and goal.counts[at]:
+                counting[at] = posterior
+        if goal is not None and len(counting) == goal.counts.sum():
+            best = goal.assured_utilities(sheet.labels, sheet.censored)[self.campaign.best]
+            figures[-1] = chances(goal, best, counting)
         return figures
 
-    def _labels(
-        self,
-        assessment: Assessment,
-        asked: Asked,
-        predictions: Floats,
-        labelled: Positions,
-        is_blind: bool,
-    ) -> dict[int, Predictive]:
-        """Return each output's distributions. With too few groups, a new one may be anything."""
-        found, scatter, constant = {}, self.campaign.sheet.scatter, assessment.constant
-        for at, errors in assessment.outputs.items():
-            if at not in constant:
-                reach = asked.reaches[at]
-                reach = reach._replace(unseen=np.maximum(reach.unseen, is_blind))
-                found[at] = errors.predictive(reach, predictions[:, at], labelled, scatter[at])
-        return found
+    def _interval(self, posterior: Posterior, predicted: Floats) -> Floats:
+        """Return the central interval, stretched to hold the model's prediction if it can be."""
+        low, high = (posterior.quantile((1 + sign * self.level) / 2) for sign in (-1, 1))
+        transform = posterior.transform
+        centre, margin = transform.of_guesses(predicted), posterior.spread / 5
+        below, above = transform.inverse(centre - margin), transform.inverse(centre + margin)
+        ends = np.min([low, below, predicted], axis=0), np.max([high, above, predicted], axis=0)
+        return np.clip(ends, transform.low, transform.high)
 
-    def _held_out_of_few(self) -> Floats:
+    def _held_out(self) -> Floats:
         try:
-            return self.fitter.refits.held_out(self.fitter.experiments)
-        except ValueError:  # the model needs more rows than are left
-            return np.full(self.fitter.labels.shape, np.nan)
+            return self.fitter.cross_validate()[1]
+        except ValueError:
+            if len(self.fitter.rows) >= MIN_LABELS:
+                raise
+            return np.full(self.fitter.labels.shape, np.nan)  # the model needs more rows

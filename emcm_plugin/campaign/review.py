@@ -8,6 +8,7 @@ import pandas as pd
 
 from emcm_plugin.aliases import Estimator, Floats, Positions, Seed, Table
 from emcm_plugin.arguments import as_generator
+from emcm_plugin.assessment.assess import FOLDS, MIN_LABELS, Assessment
 from emcm_plugin.assessment.interval import ASKED_ROWS, error_interval
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.estimate import Estimate, as_estimate, check_level
@@ -16,7 +17,9 @@ from emcm_plugin.campaign.new_rows import NewRows
 from emcm_plugin.campaign.ordering import Ordering
 from emcm_plugin.campaign.orders import prediction_columns, with_columns, with_new_rows
 from emcm_plugin.campaign.predictions import Predictor
-from emcm_plugin.campaign.report import Review, describe
+from emcm_plugin.campaign.regret import regret
+from emcm_plugin.campaign.report import Review
+from emcm_plugin.campaign.summary import Prospects, describe
 from emcm_plugin.fitting.fitter import Fitter
 from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.pool import open_pool
@@ -41,6 +44,7 @@ def review_campaign(
     features: Sequence[Hashable] | None = None,
     status: Hashable | None = None,
     X_target: Table | None = None,
+    target_range: Any = None,
     level: float = 0.9,
     random_state: Seed = None,
     n_jobs: int | None = None,
@@ -57,7 +61,7 @@ def review_campaign(
         The sheet.
     target : column name, or list of them
         What is measured.
-    goal, threshold, features, status : optional
+    goal, threshold, features, status, target_range : optional
         As for `plan_batch`.
     space : SearchSpace or None, default=None
         What can be made. The error is then over it, and it is searched for promising settings.
@@ -76,8 +80,9 @@ def review_campaign(
     Returns
     -------
     Review
-        With `.predictions`, `.best`, `.promising`, `.error` and `.plot()`. Print it for a summary.
-        What needs more labels than there are is NaN: 2 for predictions, and 10 for the rest.
+        With `.predictions`, `.best`, `.promising`, `.regret`, `.error` and `.plot()`. Print it
+        for a summary. What needs more labels than there are is NaN or None: 2 for predictions,
+        and 10 for the rest.
 
     Raises
     ------
@@ -95,11 +100,12 @@ def review_campaign(
         features=features,
         status=status,
         has_X_target=X_target is not None,
+        target_range=target_range,
     )
     sheet, wanted = campaign.sheet, campaign.goal
     names = prediction_columns(sheet.targets) + ["chance"] * bool(wanted)
     numbers = {name: np.full(len(campaign.table), np.nan) for name in names}
-    error, chance, promising = as_estimate((np.full(len(sheet.targets), np.nan),) * 3), np.nan, None
+    error, prospects = as_estimate((np.full(len(sheet.targets), np.nan),) * 3), Prospects()
     if (~np.isnan(sheet.labels)).sum(axis=0).min() > 1:
         usage = _usage(campaign, X_target, random_state)
         predictor, settings = _fit(campaign, usage, level, random_state, n_jobs)
@@ -107,7 +113,7 @@ def review_campaign(
             numbers[name][sheet.X.index] = values
         error = _error(predictor, usage) or error
         if wanted is not None and not wanted.is_threshold:
-            promising, chance = _prospects(predictor, numbers, settings)
+            prospects = _prospects(predictor, numbers, settings, usage)
     predictions = with_columns(campaign.table, np.arange(len(campaign.table)), numbers)
     best = _best(campaign)
     measured = sheet.results[sheet.X.index.get_indexer(sheet.rows["measured"])]
@@ -115,9 +121,10 @@ def review_campaign(
     return Review(
         predictions,
         take_rows(predictions, best),
-        promising,
+        prospects.promising,
         error,
-        describe(campaign, best, error, chance, level, promising),
+        describe(campaign, best, error, prospects, level),
+        regret=prospects.regret,
         _targets=sheet.targets,
         _goal=wanted,
         _measured=measured,
@@ -147,7 +154,7 @@ def _fit(
     """Return the predictor and, from a space that is searched, candidate settings."""
     goal, sheet = campaign.goal, campaign.sheet
     if campaign.space is not None and goal is not None and not goal.is_threshold:
-        ordering = Ordering.fit(campaign, _PROMISING, random_state, n_jobs)
+        ordering = Ordering.fit(campaign, _PROMISING, random_state, n_jobs, n_folds=FOLDS)
         rule = ordering.rule
         problem = rule.problem
         is_new = are_among(problem.rows.keys[problem.candidates], problem.fresh_keys)
@@ -155,7 +162,7 @@ def _fit(
         settings = ordering.candidates.iloc[
             problem.shortlist.positions[is_new & ~keys.duplicated()]
         ]
-        return Predictor(campaign, rule.fitter, problem.reader, level), settings
+        return Predictor(campaign, rule.fitter, level), settings
     others = sheet.X.drop(sheet.measured.index)
     pool = (
         joined(others, usage)
@@ -164,8 +171,8 @@ def _fit(
     )
     query = open_query(campaign.model, sheet, pool if len(pool) else sheet.measured, random_state)
     rows = query.pool.take(sample_of(query.pool.n_rows, ASKED_ROWS))
-    place = NewRows(campaign, 1, 1, query.rng).place if campaign.space else None
-    return Predictor(campaign, *Fitter.beside(query, rows, None, n_jobs, place), level), None
+    fitter = Fitter.beside(query, rows, campaign.readings, None, n_jobs, FOLDS, campaign.place)
+    return Predictor(campaign, fitter, level), None
 
 
 def _places(campaign: Campaign) -> Positions:
@@ -181,30 +188,33 @@ def _error(predictor: Predictor, usage: Table) -> Estimate | None:
     is_new = predictor.campaign.group and (
         not is_own or predictor.in_new_groups(usage).mean() >= 0.5
     )
-    assessment = predictor.by_group if is_new else predictor.by_row
-    if assessment is None or len(assessment.outputs) < len(predictor.campaign.sheet.targets):
+    if (~np.isnan(predictor.fitter.labels)).sum(axis=0).min() < MIN_LABELS:
         return None
+    assessment = Assessment(predictor.fitter, predictor.groups if is_new else None)
     return as_estimate(error_interval(assessment, predictor.queried(usage), 2, predictor.level))
 
 
 def _prospects(
-    predictor: Predictor, numbers: dict[str, Floats], settings: pd.DataFrame | None
-) -> tuple[Table | None, float]:
-    """Return the unmeasured rows likeliest to meet the goal, and the chance that any does."""
-    campaign = predictor.campaign
+    predictor: Predictor, numbers: dict[str, Floats], settings: pd.DataFrame | None, usage: Table
+) -> Prospects:
+    """Return what the open rows, or some settings of the space, may still bring."""
+    campaign, sheet = predictor.campaign, predictor.campaign.sheet
     if settings is None:
-        rows = campaign.sheet.candidates
+        rows = sheet.candidates
         numbers = {name: values[rows.index] for name, values in numbers.items()}
     else:
         rows, numbers = settings, predictor.columns(settings)
     chance = numbers["chance"]
+    room = regret(predictor, joined(rows, sheet.pending))
     if not len(rows) or np.isnan(chance).any():
-        return None, np.nan
+        return Prospects(regret=room)
     top = np.argsort(-chance, kind="stable")[:_PROMISING]
     promising = with_columns(
         *with_new_rows(campaign.table, rows.iloc[top]), {n: v[top] for n, v in numbers.items()}
     )
-    return promising, predictor.chance_of_any(rows, chance)
+    if settings is not None and room is None:  # those settings crowd around the best ones
+        chance = predictor.columns(usage)["chance"]
+    return Prospects(promising, room, float(chance.mean()))
 
 
 def _best(campaign: Campaign) -> Positions:
@@ -212,6 +222,6 @@ def _best(campaign: Campaign) -> Positions:
     sheet, goal = campaign.sheet, campaign.goal
     if goal is None:
         return np.arange(0)
-    is_best = np.isin(_places(campaign), goal.best(sheet.labels, sheet.censored))
+    is_best = np.isin(_places(campaign), campaign.best)
     breaks = ~goal.within(sheet.results, sheet.sides)
     return np.asarray(sheet.X.index[is_best & ~breaks])

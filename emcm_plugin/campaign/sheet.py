@@ -104,6 +104,7 @@ def read_sheet(
     features: Any = None,
     status: Any = None,
     cost: Any = None,
+    ranges: Sequence[tuple[float, float]] = (),
     counting: Mask | None = None,
     added: Sequence[str] = (),
 ) -> Sheet:
@@ -115,6 +116,8 @@ def read_sheet(
         As `columns.find` gives them.
     features, status, cost
         As the user gave them.
+    ranges : list of (low, high), optional
+        What each target can be.
     counting : array of bool, optional
         The targets whose result closes a row. By default, all.
     added : list of str
@@ -133,6 +136,11 @@ def read_sheet(
     sides = np.zeros(results.shape, dtype=np.int8)
     for at, name in enumerate(targets):
         results[live, at], sides[live, at] = columns.read(name, live).results()
+    for at, (low, high) in enumerate(ranges):
+        columns.read(targets[at]).refuse(
+            (results[:, at] < low) | (results[:, at] > high),
+            f"That is outside target_range, {low:g} to {high:g}. Correct it, or widen the range.",
+        )
     has_result = ~np.isnan(results).all(axis=1)
     is_measured = has_result if counting is None else ~np.isnan(results[:, counting]).all(axis=1)
     is_open = ~is_measured & (words == "")

@@ -1,4 +1,4 @@
-"""Fit a query's surrogates: choose each one's scale and kernel, and observe its labels."""
+"""Fit a query's surrogates, each once: choose its kernel, and calibrate it beside the model."""
 
 import logging
 from dataclasses import replace
@@ -10,38 +10,43 @@ import pandas as pd
 from emcm_plugin.aliases import FitParams, Floats, Placing, Positions, Table
 from emcm_plugin.arguments import SEED_LIMIT
 from emcm_plugin.extractors.kernels import linear_kernel
+from emcm_plugin.fitting.own_kernel import in_own_kernel
 from emcm_plugin.fitting.reader import Reader
+from emcm_plugin.fitting.readings import Readings
 from emcm_plugin.fitting.structure import OwnKernel, Structure
-from emcm_plugin.fitting.target_scale import TargetTransform
+from emcm_plugin.fitting.target_scale import target_curve
+from emcm_plugin.goals.forms import read_ranges
 from emcm_plugin.models.fit_params import member_fit_params, sample_weights
 from emcm_plugin.models.kept_steps import has_seen_labels
 from emcm_plugin.models.learners import labels_like
 from emcm_plugin.models.refits import Refits, deal_folds
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.surrogate.outputs import Outputs
-from emcm_plugin.surrogate.process import RANK, Process, sample_of
+from emcm_plugin.surrogate.observations import Observations
+from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
+from emcm_plugin.surrogate.process import RANK
+from emcm_plugin.surrogate.regressor import surrogate_of
 from emcm_plugin.surrogate.rows import Rows
+from emcm_plugin.surrogate.settings import Settings, tuned
 from emcm_plugin.surrogate.surrogate import Surrogate
-from emcm_plugin.surrogate.tuning import TUNING_ROWS, prior_kernel, tuned
-from emcm_plugin.surrogate.warping import Warp, warps_for
+from emcm_plugin.surrogate.transforms import Curve
+from emcm_plugin.surrogate.tuning import prior_kernel
 from emcm_plugin.tables.stacking import stack_rows
 
-_GRADIENT_NOISE = 1e-4  # of the prior variance, for a kernel that states none
-_LEAST_EXPLAINED = 0.02  # of the prior variance: less, and a length scale has collapsed
+STACKING_FOLDS = 5  # enough to weigh the model against the process
 _PREDICTION_RANK = 3072  # shared among the targets. Predictions need more than variances do.
-_FOLDS = 5
-_BLIND_AMPLITUDE = 0.05  # a round guess at how far to trust a model that has no labels to judge it
 
 logger = logging.getLogger(__name__)
 
 
 class Fitter:
-    """Fits each surrogate once, when it is first asked for.
+    """Fits each surrogate when it is first asked for.
 
     Parameters
     ----------
     rows, others : Rows
         The labelled rows, and some unlabelled ones.
+    n_folds : int
+        For cross-validating the model.
 
     Attributes
     ----------
@@ -53,13 +58,17 @@ class Fitter:
         self,
         query: Query,
         structure: Structure,
+        reader: Reader,
         rows: Rows,
         others: Rows,
+        readings: Readings,
         fit_params: FitParams = None,
         n_jobs: int | None = None,
+        n_folds: int = STACKING_FOLDS,
     ) -> None:
-        self.query, self.structure, self.rows, self.others = query, structure, rows, others
-        self.fit_params, self.n_jobs = fit_params, n_jobs
+        self.query, self.structure, self.reader = query, structure, reader
+        self.rows, self.others, self.readings = rows, others, readings
+        self.fit_params, self.n_jobs, self.n_folds = fit_params, n_jobs, n_folds
         self.prior = prior_kernel(others.points)
         self.weights: Floats = np.ones(len(rows))
         predictions = np.empty((0, 1)) if others.predictions is None else others.predictions
@@ -69,8 +78,9 @@ class Fitter:
             self.labels = labels_like(query.y, predictions)
             self.weights = sample_weights(query.models[0], params, len(rows))
             self.labels[self.weights == 0] = np.nan
-        self._validation: tuple[Positions, Floats] | None = None
-        self._in_default: dict[bytes, Surrogate] = {}
+        self._validations: dict[bytes, tuple[Positions, Floats]] = {}
+        self._settings: dict[bytes, Settings] = {}
+        self._fits: dict[tuple[bool, bytes, int], Surrogate | None] = {}
         self._of_target: dict[int, Surrogate | None] = {}
 
     @classmethod
@@ -78,56 +88,87 @@ class Fitter:
         cls,
         query: Query,
         rows: Table,
+        readings: Readings,
         fit_params: FitParams,
         n_jobs: int | None,
+        n_folds: int,
         place: Placing = None,
-    ) -> tuple["Fitter", Reader]:
-        """Return the surrogates of a fitted model, and a reader, for rows like these."""
+    ) -> "Fitter":
+        """Return the fitter of a fitted model, for rows like these."""
         X, structure = query.require_labels()[0], Structure.of(query)
         both, n = stack_rows([X, rows]), X.shape[0]
         reader = Reader.of(query, both, structure, place=place)
         read = replace(reader(both, n_labelled=n), keys=reader.inputs.experiments.keys(both))
-        return cls(query, structure, read[:n], read[n:], fit_params, n_jobs), reader
+        return cls(
+            query, structure, reader, read[:n], read[n:], readings, fit_params, n_jobs, n_folds
+        )
 
     def of_learning(self, outputs: Outputs) -> Surrogate:
         """Return the surrogate of how the model learns: in its own kernel, even a poor one."""
-        blank = self._blank(outputs)
-        found = self._in_own_kernel(blank, RANK) or self._in_default_kernel(blank, RANK)
+        found = self._fit(outputs, RANK, is_own=True) or self._fit(outputs, RANK, is_own=False)
+        assert found is not None
         logger.info("Surrogate: %s.", found)
         return found
 
     def of_labels(self, outputs: Outputs, rank: int = RANK) -> Surrogate:
         """Return the surrogate that best foretells left-out labels, in either kernel."""
-        blank = self._blank(outputs)
-        own, default = None, self._in_default_kernel(blank, rank)
+        fits = [self._fit(outputs, rank, is_own=False)]
         # Features that were learnt from the labels would flatter their kernel.
         if self.structure.kernels and not has_seen_labels(self.query.models[0].steps):
-            own = self._in_own_kernel(blank, rank)
-        return own if own and own.left_out_misfit <= default.left_out_misfit else default
+            fits.insert(0, self._fit(outputs, rank, is_own=True))
+        return min(filter(None, fits), key=lambda fit: fit.left_out_misfit)
 
     def of_target(self, target: int) -> Surrogate | None:
-        """Return one target's, with the model blended in, or None if nothing tells rows apart."""
+        """Return one target's calibrated surrogate, or None if nothing tells rows apart."""
         if target not in self._of_target:
             outputs, found = Outputs.single(self.labels, target), None
-            if _varies(outputs.labels(self.labels)):
-                rank = max(RANK, _PREDICTION_RANK // self.labels.shape[1])
-                found = self.of_labels(outputs, rank).stacked(self._held_out)
-            elif _varies(predictions := outputs.of(self.others.predictions)):
-                process = Process(self.prior, self.prior.noise)
-                known = self.rows[:0], predictions[:0], self.weights[:0]
-                found = Surrogate(
-                    outputs, *known, process, Warp.of(predictions), _BLIND_AMPLITUDE, 1
-                )
+            if varies(outputs.labels(self.labels)):
+                found = self.calibrated(self._averaged(outputs), target)
+            elif varies(predictions := outputs.of(self.others.predictions)):
+                found = Surrogate.of_guesses(self.rows[:0], predictions, self.prior, target)
             logger.info("Surrogate of target %d: %s.", target, found)
             self._of_target[target] = found
         return self._of_target[target]
 
-    def model_warp(self, outputs: Outputs) -> Warp:
-        """Return the scale on which the model's final estimator sees these outputs."""
-        bend = None
-        if len(outputs.columns) == 1:
-            bend = TargetTransform.of(self.query.models[0], self.labels, int(outputs.columns[0]))
-        return Warp.of(outputs.labels(self.labels), bend)
+    def of_targets(self, targets: list[int]) -> dict[int, Surrogate]:
+        """Return those of targets whose labels vary. Many share a kernel, to bound the time."""
+        found = {}
+        for outputs in sharing_rows(self.labels):
+            for at in np.intersect1d(outputs.columns, targets).tolist():
+                if len(outputs.columns) == 1 or at in self._of_target:
+                    found[at] = self.of_target(at)
+                else:
+                    known = self.observations(Outputs.single(self.labels, at))
+                    found[at] = self.calibrated(self.of_labels(outputs).relabelled(known), at)
+        return {at: part for at, part in found.items() if part}
+
+    def calibrated(
+        self, surrogate: Surrogate, target: int, groups: Positions | None = None
+    ) -> Surrogate:
+        """Calibrate a target's surrogate for new rows or, given the labels' groups, new ones."""
+        measured = surrogate.known.positions
+        folds, held_out = None, None
+        if groups is not None:
+            folds, held_out = self.cross_validate(groups)
+        elif not self.structure.regressors:  # it would be weighed against itself
+            held_out = self._held_out
+        if held_out is not None or surrogate.calibration.left_out is None:
+            guesses = (
+                None
+                if self.structure.regressors or held_out is None
+                else held_out[measured, target]
+            )
+            surrogate = surrogate.calibrated(guesses, None if folds is None else folds[measured])
+        assert self.reader.seen is not None
+        unseen = self.reader.seen.variance(self.experiments if groups is None else groups)
+        scatter = 0.0 if self.readings.scatter is None else self.readings.scatter[target]
+        return replace(surrogate, column=target, unseen_variance=unseen, scatter=scatter)
+
+    def model_curve(self, outputs: Outputs) -> Curve | None:
+        """Return the curve after which the model's final estimator sees these outputs."""
+        if len(outputs.columns) > 1:
+            return None
+        return target_curve(self.query.models[0], self.labels, int(outputs.columns[0]))
 
     @cached_property
     def refits(self) -> Refits:
@@ -135,87 +176,78 @@ class Fitter:
         query, seed = self.query, int(self.query.rng.integers(SEED_LIMIT))
         return Refits(query.models, *query.require_labels(), self.fit_params, seed, self.n_jobs)
 
-    @property
+    @cached_property
     def experiments(self) -> Positions:
         """A code from 0 for each labelled row, which its repeats share."""
         return np.asarray(pd.factorize(self.rows.keys)[0])
 
-    def cross_validate(
-        self, n_folds: int, groups: Positions | None = None
-    ) -> tuple[Positions, Floats]:
-        """Return folds, and the model's held-out predictions. Without groups, it is done once."""
-        if groups is None and self._validation is not None:
-            return self._validation
-        folds = deal_folds(self.experiments if groups is None else groups, n_folds, self.query.rng)
-        found = folds, self.refits.held_out(folds)
-        self._validation = found if groups is None else self._validation
-        return found
+    def cross_validate(self, groups: Positions | None = None) -> tuple[Positions, Floats]:
+        """Return folds that keep groups or repeats whole, and the model's held-out predictions."""
+        groups = self.experiments if groups is None else groups
+        if (key := groups.tobytes()) not in self._validations:
+            folds = deal_folds(groups, self.n_folds, self.query.rng)
+            self._validations[key] = folds, self.refits.held_out(folds)
+        return self._validations[key]
 
     @cached_property
     def _held_out(self) -> Floats:
         try:
-            return self.cross_validate(_FOLDS)[1]
+            return self.cross_validate()[1]
         except (TypeError, ValueError) as error:
             logger.info("The model is judged on the rows that it was fitted to. %s", error)
             return self.query.predict(self.query.X, "the labelled rows")
 
-    def _blank(self, outputs: Outputs) -> Surrogate:
-        at, labels = outputs.measured, outputs.labels(self.labels)
-        known = self.rows[at], labels, self.weights[at]
-        return Surrogate(outputs, *known, Process(self.prior, 0.0), self.model_warp(outputs))
+    def observations(self, outputs: Outputs) -> Observations:
+        """Return what is known of some outputs."""
+        at, target, (censored, ranges, _) = outputs.measured, outputs.columns[0], self.readings
+        sides = None if censored is None else censored[at, target]
+        declared = (-np.inf, np.inf) if ranges is None else ranges[target]
+        if self.structure.regressors and np.isinf(declared).all():
+            declared = read_ranges(self.structure.regressors[target].target_range, [target])[0]
+        known = self.rows[at], outputs.labels(self.labels), self.weights[at]
+        return Observations.of(at, *known, sides, declared)
 
-    def _in_default_kernel(self, blank: Surrogate, rank: int) -> Surrogate:
-        """Tune the default kernel on each plausible scale, and keep the most probable."""
-        key = np.append(blank.outputs.columns, min(rank, len(blank.labels))).tobytes()
-        if key in self._in_default:
-            return self._in_default[key]
-        some = sample_of(len(blank.labels), TUNING_ROWS)
-        points, labels = blank.rows.points[some], blank.labels[some]
-        fits = []
-        for warp in [blank.warp] if blank.warp.bend else warps_for(blank.labels):
-            kernel, misfit = tuned(self.prior, points, _snapped(warp(labels)), blank.weights[some])
-            fits.append((misfit - np.log(warp.slope(labels)).mean(axis=1).sum(), kernel, warp))
-        _, kernel, warp = min(fits, key=lambda fit: fit[0])
-        noise = kernel.noise
-        process = Process(kernel, noise, labels.shape[1])
-        process = process.fit(blank.rows, warp(blank.labels), noise / blank.weights, rank)
-        return self._in_default.setdefault(key, replace(blank, process=process, warp=warp))
+    def _averaged(self, outputs: Outputs) -> Surrogate:
+        """Return the surrogate of the labels, with other likely kernels if it was tuned here."""
+        found = self.of_labels(outputs, max(RANK, _PREDICTION_RANK // self.labels.shape[1]))
+        settings = self._settings.get(outputs.columns.tobytes())
+        if settings is None or found.process.kernel is not settings.kernel:
+            return found
+        # Always the same draws, so that an order and a review agree.
+        return found.averaged(settings.draw(np.random.default_rng(0)))
 
-    def _in_own_kernel(self, blank: Surrogate, rank: int) -> Surrogate | None:
-        """Use the model's kernel and noise, unless it links the labels to no other row."""
+    def _fit(self, outputs: Outputs, rank: int, *, is_own: bool) -> Surrogate | None:
+        key = is_own, outputs.columns.tobytes(), min(rank, len(outputs.measured))
+        if key not in self._fits:
+            fit = self._in_own_kernel if is_own else self._in_default_kernel
+            self._fits[key] = fit(outputs, self.observations(outputs), rank)
+        return self._fits[key]
+
+    def _in_default_kernel(self, outputs: Outputs, known: Observations, rank: int) -> Surrogate:
+        regressors, key = self.structure.regressors, outputs.columns.tobytes()
+        # The user's own fit serves, unless the sheet or the space knows more than it was told.
+        if regressors and not self.reader.inputs.place:
+            if fitted := surrogate_of(regressors[outputs.columns[0]], known):
+                return fitted
+        if key not in self._settings:
+            self._settings[key] = tuned(known, self.prior, self.model_curve(outputs))
+        curve, kernel, _ = self._settings[key]
+        return Surrogate.fit(known, known.transform(curve), kernel, kernel.noise, rank)
+
+    def _in_own_kernel(self, outputs: Outputs, known: Observations, rank: int) -> Surrogate | None:
         kernels = self.structure.kernels
         if self.structure.design and not self.prior.has_bits:
             kernels = (OwnKernel(linear_kernel(self.structure.design, self.others.features)),)
         if not kernels:
             return None
-        kernel = kernels[blank.outputs.columns[0] % len(kernels)]
-        noises, others = kernel.own.noise, self.others[sample_of(len(self.others), 128)]
-        if noises is None:
-            prior = kernel.diagonal(kernel.embed(others), len(others))
-            noises = _GRADIENT_NOISE * float(np.median(prior))
-        noise = float(np.median(noises))
-        is_by_row = np.shape(noises) == self.weights.shape
-        noises = (
-            np.asarray(noises)[blank.outputs.measured] if is_by_row else noise
-        ) / blank.weights
-        try:
-            process = Process(kernel, noise, blank.labels.shape[1])
-            process = process.fit(blank.rows, blank.warp(blank.labels), noises, rank)
-        except np.linalg.LinAlgError:
-            logger.info("The model's kernel is not used: it is not positive definite.")
-            return None
-        found = process.posterior(others)
-        if (found.prior - found.variance).sum() <= _LEAST_EXPLAINED * found.prior.sum():
-            logger.info("The model's kernel is not used: it links no row to another.")
-            return None
-        amplitude = float(np.mean(process.residuals**2 / process.variances[:, None]))
-        return replace(blank, process=process, amplitude=amplitude or 1.0)
+        kernel = kernels[outputs.columns[0] % len(kernels)]
+        noises = kernel.own.noise
+        if noises is not None:
+            is_by_row = np.shape(noises) == self.weights.shape
+            noises = np.asarray(noises)[outputs.measured] if is_by_row else float(np.median(noises))
+        return in_own_kernel(kernel, noises, known, self.model_curve(outputs), self.others, rank)
 
 
-def _snapped(values: Floats) -> Floats:
-    """Round, so that the labels' unit cannot steer the optimiser through their last bits."""
-    return np.round(values * 2**24) / 2**24
-
-
-def _varies(values: Floats) -> bool:
+def varies(values: Floats) -> bool:
+    """Tell whether some values differ by more than rounding."""
     return len(values) > 1 and bool(np.ptp(values) > 1e-12 * abs(values).max())

@@ -19,6 +19,7 @@ from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.limits import check_size
 from emcm_plugin.surrogate.coordinates import Coordinates, Points
 from emcm_plugin.surrogate.rows import Rows
+from emcm_plugin.surrogate.unseen import Seen
 from emcm_plugin.tables.containers import copy_of, take_rows
 from emcm_plugin.tables.coordinates import needs_featurising
 from emcm_plugin.tables.experiments import Experiments
@@ -78,6 +79,8 @@ class Reader:
         Whether the labelled rows are predicted too.
     chunk : int
         How many rows are predicted at once.
+    seen : Seen or None
+        What the labelled rows have, if there are any.
     """
 
     inputs: Inputs
@@ -87,6 +90,7 @@ class Reader:
     needs: frozenset[str]
     is_linear: bool
     chunk: int
+    seen: Seen | None
 
     @classmethod
     def of(
@@ -98,7 +102,10 @@ class Reader:
         typical: Mask | None = None,
         place: Placing = None,
     ) -> "Reader":
-        """Learn the encoding from reference rows. With no `structure`, the model is not asked."""
+        """Learn the encoding from reference rows, which start with any labelled ones.
+
+        With no `structure`, the model is not asked.
+        """
         n_rows = reference.shape[0]
         check_size(n_rows, stored_width(reference), "columns")
         inputs = Inputs(
@@ -107,15 +114,24 @@ class Reader:
         cells = inputs(reference)
         check_size(n_rows, max(stored_width(cells), query.feature_width), "columns")
         check_size(n_rows, query.n_targets * max(len(members), 1), "targets")
-        wanted = {"predictions": structure is not None, "features": structure, "guesses": members}
+        wanted: dict[str, object] = {
+            "predictions": structure is not None,
+            "features": structure,
+            "guesses": members,
+        }
+        coordinates, seen = Coordinates(cells, typical), None
+        if structure is not None and query.X is not None:
+            labelled = take_rows(cells, slice(query.X.shape[0]))
+            wanted["is_unseen"] = seen = Seen(labelled, coordinates(labelled))
         return cls(
             inputs,
-            Coordinates(cells, typical),
+            coordinates,
             [] if structure is None else query.models,
             members,
             frozenset(name for name, is_wanted in wanted.items() if is_wanted),
             bool(structure and structure.design),
             max(1, _PREDICTED_AT_ONCE // (1 if query.X is None else query.X.shape[0])),
+            seen,
         )
 
     def only(self, needs: frozenset[str]) -> "Reader":
@@ -129,9 +145,14 @@ class Reader:
         """Return only the rows' points."""
         return self.coordinates(self.inputs(rows))
 
-    def __call__(self, rows: Table, points: Points | None = None, n_labelled: int = 0) -> Rows:
-        """Encode raw rows, whose points may be at hand, and of which the first are labelled."""
-        read, start = Rows(self.points(rows) if points is None else points), n_labelled
+    def __call__(
+        self, rows: Table, placed: tuple[Table, Points] | None = None, n_labelled: int = 0
+    ) -> Rows:
+        """Encode raw rows, the first of them labelled. `placed` has any inputs and points."""
+        inputs, points = placed or (own := self.inputs(rows), self.coordinates(own))
+        read, start = Rows(points), n_labelled
+        if self.seen and "is_unseen" in self.needs:
+            read = replace(read, is_unseen=self.seen.lacks(inputs, points))
         if "features" in self.needs:
             with self.models[0].reading("the pool"):
                 read = replace(read, features=self.models[0].features(rows))

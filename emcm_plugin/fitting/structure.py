@@ -12,6 +12,7 @@ from emcm_plugin.extractors.kernels import ModelKernel, built_in_kernel, plugin_
 from emcm_plugin.models.model import Model
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.selection.distances import dot_products
+from emcm_plugin.surrogate.regressor import SurrogateRegressor
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import is_numeric, take_rows, to_floats
 from emcm_plugin.tables.scaling import stored_cells
@@ -62,10 +63,13 @@ class Structure:
         None, one for all outputs, or one for each.
     design : SuperFeatures or None
         A linear model's super features.
+    regressors : tuple
+        Each output's SurrogateRegressor, if that is what the model is.
     """
 
     kernels: tuple[OwnKernel, ...] = ()
     design: SuperFeatures | None = None
+    regressors: tuple[SurrogateRegressor, ...] = ()
 
     @classmethod
     def of(cls, query: Query) -> "Structure":
@@ -79,6 +83,9 @@ class Structure:
         parts = [Model(part) for part in model.core.estimators_] if is_split else [model]
         kernels = [plugin_kernel(part.core) for part in parts]
         if not all(kernels):
+            own = [part.estimator for part in parts] if is_split else [model.core]
+            if all(isinstance(part, SurrogateRegressor) for part in own):
+                return cls(regressors=tuple(own))
             phi, rows = find_super_features(model, probe), probe if training is None else training
             if phi is not None:
                 return cls._of_super_features(model, phi, probe, rows)
@@ -104,7 +111,7 @@ class Structure:
         return cls((OwnKernel(ModelKernel(f"gradients from {phi.plugin}", dot_products, phi)),))
 
     def __bool__(self) -> bool:
-        return bool(self.kernels or self.design)
+        return bool(self.kernels or self.design or self.regressors)
 
 
 def _is_affine(phi: SuperFeatures, features: Table) -> bool:

@@ -24,8 +24,8 @@ class Wish(NamedTuple):
 
 
 def read_wishes(value: Any, name: str, targets: Sequence[Any] | None) -> list[Wish]:
-    """Return a wish for each target, from the argument `name`: "goal" or "threshold"."""
-    read = _read_goal if name == "goal" else _read_threshold
+    """Return a wish for each target, from the argument `name`: "goal", or one like it."""
+    read = {"goal": _read_goal, "threshold": _read_threshold, "target_range": _read_range}[name]
     if isinstance(value, pd.Series):
         value = value.to_dict()
     elif isinstance(value, np.ndarray):
@@ -58,6 +58,13 @@ def read_wishes(value: Any, name: str, targets: Sequence[Any] | None) -> list[Wi
         raise ValueError(f"{name} names the target {twice!r} twice. Give it one entry.")
     placed = dict(zip(places, wishes, strict=True))
     return [placed.get(place, Wish()) for place in range(len(targets))]
+
+
+def read_ranges(target_range: Any, targets: Sequence[Any]) -> list[tuple[float, float]]:
+    """Return the least and the most that each target can be."""
+    if target_range is None:
+        return [(-math.inf, math.inf)] * len(targets)
+    return [(wish.low, wish.high) for wish in read_wishes(target_range, "target_range", targets)]
 
 
 def read_explore(explore: Any) -> float:
@@ -102,6 +109,19 @@ def _read_bounds(bounds: tuple[Any, ...], name: str) -> Wish:
     return Wish(low=low, high=high)
 
 
+def _read_range(entry: Any, name: str) -> Wish:
+    is_pair = isinstance(entry, tuple) and len(entry) == 2
+    if not (is_pair and all(end is None or _is_number(end) for end in entry)):
+        raise TypeError(
+            f"{name} must be a (low, high) tuple, such as (0, 100) or (0, None), got "
+            f"{entry!r}.{_tuple_hint(entry)}"
+        )
+    wish = _read_bounds(entry, name) if entry != (None, None) else Wish()
+    if wish.low == wish.high:
+        raise ValueError(f"{name}={entry!r} allows only one value. Give a low below the high.")
+    return wish
+
+
 def _read_threshold(entry: Any, name: str) -> Wish:
     if _is_number(entry) and math.isfinite(entry):
         return Wish(threshold=float(entry))
@@ -138,7 +158,7 @@ def _wrong_count(entries: list[Any], name: str, targets: Sequence[Any]) -> str:
     return (
         f"{name}={entries!r} is a list, so it needs one entry for each target, but it has "
         f"{len(entries)} for the {len(targets)} in {list(targets)}."
-        + (_tuple_hint(entries) if name == "goal" else "")
+        + (_tuple_hint(entries) if name != "threshold" else "")
         + " A target that does not count gets None."
     )
 

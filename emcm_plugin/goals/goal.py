@@ -1,7 +1,7 @@
 """A goal or a threshold, checked once and held as arrays with an entry for each target."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -91,17 +91,33 @@ class Goal:
         rows = np.flatnonzero(self.within(labels, censored) & (not self.is_threshold))
         if len(self.objectives) == 0:
             return rows
-        values = self._as_columns(labels)
-        if censored is not None:
-            sides = self._as_columns(censored)
-            values = np.where(sides == 0, values, np.nextafter(values, np.copysign(np.inf, sides)))
-        utilities = self.utilities(values)
-        # A censored label is only known to be as close to a match as its farther end.
-        farthest = np.minimum(*map(self.utilities, self._spans(labels, censored)))
-        for column in np.flatnonzero(self.sign[self.objectives] == 0):
-            match = self.match[self.objectives[column]]
-            utilities[:, column] = _tie(farthest[:, column], ROUNDING * abs(match))
-        return rows[non_dominated(utilities[rows])]
+        return rows[non_dominated(self.assured_utilities(labels, censored)[rows])]
+
+    def assured_utilities(self, labels: ArrayLike, censored: ArrayLike | None = None) -> Floats:
+        """Return the least utility that each label may have: `<50` is not high, only low."""
+        utilities = np.minimum(*map(self.utilities, self._spans(labels, censored)))
+        for column, target in enumerate(self.objectives):
+            if not self.sign[target]:
+                utilities[:, column] = _tie(
+                    utilities[:, column], ROUNDING * abs(self.match[target])
+                )
+            elif censored is not None:  # `>100` beats 100
+                is_beyond = self._as_columns(censored)[:, target] == self.sign[target]
+                utilities[is_beyond, column] = np.nextafter(utilities[is_beyond, column], np.inf)
+        return np.asarray(utilities)
+
+    def for_limits(self, labels: Floats, censored: ArrayLike | None) -> "Goal":
+        """Open a bound at 0 that every limit is taken to meet, as `within` takes it."""
+        least, most = self._spans(labels, censored)
+        sides = self._as_columns(np.zeros(labels.shape) if censored is None else censored)
+        has_floor = (
+            ((sides < 0) & (least == 0)).any(axis=0) & (self.low <= 0) & (self.high < np.inf)
+        )
+        has_ceiling = (
+            ((sides > 0) & (most == 0)).any(axis=0) & (self.high >= 0) & (self.low > -np.inf)
+        )
+        low, high = np.where(has_floor, -np.inf, self.low), np.where(has_ceiling, np.inf, self.high)
+        return replace(self, low=low, high=high)
 
     def _as_columns(self, labels: ArrayLike) -> Floats:
         values = np.asarray(labels, dtype=float)

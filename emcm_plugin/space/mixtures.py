@@ -9,12 +9,13 @@ import numpy as np
 
 from emcm_plugin.aliases import Floats
 from emcm_plugin.space.amounts import Amounts, Part, amounts_of, balanced, tightened, unit_for
-from emcm_plugin.space.axes import FLOAT32_ERROR, Interval
+from emcm_plugin.space.axes import Interval
 from emcm_plugin.space.decimals import on_grid
 from emcm_plugin.space.lattice import Lattice, Run
 
 _TABLE_CELLS = 2**21  # 16 MB of exact counts for one mixture
 _COARSE_CELLS = 2**11  # past that, amounts are counted in this many cells, and spread inside them
+_TYPED_ERROR = 5e-3  # of parts with no step, which people round before they weigh them out
 _SWAP_CHANCE = 0.2  # a round number, not tuned: most neighbours should keep their ingredients
 
 
@@ -107,7 +108,7 @@ class Mixture:
     def holds(self, values: Floats) -> Any:
         """Tell which rows of allowed amounts make up the total with few enough parts."""
         is_smooth = [isinstance(part, Interval) for part in self.parts.values()]
-        error = FLOAT32_ERROR * values[:, is_smooth].sum(axis=1) + 1e-11 * float(self.total)
+        error = _TYPED_ERROR * values[:, is_smooth].sum(axis=1) + 1e-11 * float(self.total)
         adds_up = np.abs(values.sum(axis=1) - float(self.total)) <= error
         return adds_up & ((values > 0).sum(axis=1) <= self.limit)
 

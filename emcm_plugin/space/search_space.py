@@ -7,12 +7,14 @@ import pandas as pd
 
 from emcm_plugin.aliases import Seed
 from emcm_plugin.arguments import as_generator, check_count
+from emcm_plugin.pickles import FORMAT, check_format
 from emcm_plugin.space import sampling
 from emcm_plugin.space.axes import Axis, Levels
 from emcm_plugin.space.categories import Categories
 from emcm_plugin.space.distributions import is_distribution
 from emcm_plugin.space.reading import read_axes, read_mixtures
 from emcm_plugin.space.region import Region
+from emcm_plugin.space.writing import arguments_of
 
 _SHOWN_LEVELS = 8
 
@@ -103,6 +105,19 @@ class SearchSpace:
 
     def __repr__(self) -> str:
         return f"SearchSpace({', '.join(self._arguments)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format": FORMAT, "arguments": arguments_of(self._region), "shown": self._arguments}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "format" not in state:  # before there were formats, it held the region itself
+            self._region, self._arguments = state["_region"], state["_arguments"]
+            return
+        check_format(state, "SearchSpace")
+        told = state["arguments"]
+        axes = read_axes(told["columns"], told["steps"])
+        mixtures = read_mixtures(told["mixtures"], told["max_parts"], axes)
+        self._region, self._arguments = Region(axes, mixtures, told["where"]), state["shown"]
 
 
 def region_of(space: SearchSpace) -> Region:

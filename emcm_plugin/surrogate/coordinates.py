@@ -11,7 +11,7 @@ from emcm_plugin.tables.coordinates import Encoder
 from emcm_plugin.tables.scaling import Scaler, column_extremes, stored_cells
 from emcm_plugin.tables.stacking import side_by_side
 
-NARROW = 128  # up to this many columns are dense, and have a length scale each
+NARROW = 128  # up to this many columns are dense
 # Round numbers that admit MACCS keys and Morgan counts.
 _LEAST_BITS, _MOST_SET, _MOST_MEAN_COUNT = 32, 0.5, 10
 

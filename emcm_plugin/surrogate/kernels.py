@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
 from emcm_plugin.aliases import Floats, Matrix, Positions
 from emcm_plugin.selection.distances import dot_products
 from emcm_plugin.surrogate.rows import Rows
+from emcm_plugin.tables.containers import to_dense
 
 _CELLS_AT_ONCE = 2**16  # keeps the temporary arrays in the processor's cache
 
@@ -37,15 +39,16 @@ class Embedded:
     stretched: Matrix
     norms: Floats
     bits: Matrix | None
+    linear: Matrix | None
 
     def __getitem__(self, rows: Positions | slice) -> "Embedded":
-        bits = None if self.bits is None else self.bits[rows]
-        return Embedded(self.stretched[rows], self.norms[rows], bits)
+        others = (None if part is None else part[rows] for part in (self.bits, self.linear))
+        return Embedded(self.stretched[rows], self.norms[rows], *others)
 
 
 @dataclass(frozen=True)
 class DefaultKernel:
-    """Matern 5/2 on smooth columns times Tanimoto on bits, plus a constant.
+    """Matern 5/2 on smooth columns times Tanimoto on bits, plus levels' offsets and a constant.
 
     scikit-learn's kernels take no sparse rows, and hold a rows-by-rows matrix for each column.
 
@@ -55,12 +58,18 @@ class DefaultKernel:
         Variances, for standardised labels.
     stretch : float or array
         The inverse length scales.
+    levels, origins, offset : arrays and float
+        The columns that take two values, such as a factor's levels; their means; and the variance
+        of the shift that each gives the label.
     """
 
     signal: float
     noise: float
     stretch: Floats | float
     has_bits: bool
+    levels: Positions | None = None
+    origins: Floats | float = 0.0
+    offset: float = 0.0
 
     @property
     def name(self) -> str:
@@ -69,8 +78,13 @@ class DefaultKernel:
 
     def embed(self, rows: Rows) -> Embedded:
         """Stretch the smooth columns."""
-        stretched = rows.points.smooth * self.stretch
-        return Embedded(stretched, row_norms(stretched, squared=True), rows.points.bits)
+        smooth = rows.points.smooth
+        is_by_column = sparse.issparse(smooth) and np.ndim(self.stretch)
+        stretched = smooth @ sparse.diags(self.stretch) if is_by_column else smooth * self.stretch
+        linear = None
+        if self.offset:
+            linear = (to_dense(smooth[:, self.levels]) - self.origins) * np.sqrt(self.offset)
+        return Embedded(stretched, row_norms(stretched, squared=True), rows.points.bits, linear)
 
     def between(self, A: Embedded, B: Embedded) -> Floats:
         """Return the covariance of each row of `A` with each of `B`."""
@@ -90,12 +104,15 @@ class DefaultKernel:
             if A.bits is not None:
                 block *= values[rows]
             block *= self.signal
+            if A.linear is not None:
+                block += dot_products(A.linear[rows], B.linear)
             np.add(block, 1, out=values[rows])
         return values
 
     def diagonal(self, A: Embedded, n_rows: int) -> Floats:
         """Return each row's variance."""
-        return np.full(n_rows, self.signal + 1)
+        linear = np.zeros(n_rows) if A.linear is None else row_norms(A.linear, squared=True)
+        return np.asarray(self.signal + 1 + linear)
 
 
 def matern(squares: Floats) -> Floats:

@@ -1,7 +1,7 @@
-"""A Gaussian process, and its posterior at any rows."""
+"""A Gaussian process, and its distribution at any rows."""
 
 import copy
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -12,52 +12,54 @@ from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import take_rows
 
 RANK = 1024  # more rows than this are summarised by as many inducing points
-_LEAST_NOISE = 1e-10  # of the prior variance: below this, Cholesky's method loses its digits
+LEAST_NOISE = 1e-10  # of the prior variance: below this, Cholesky's method loses its digits
 
 
 class _Observed(NamedTuple):
     """Observed rows. They take `F'F` off the covariance, where `F = whitener @ C(basis, rows)`."""
 
-    basis: "Posterior"
+    basis: "Gaussian"
     whitener: Floats
     dual: Floats  # the mean moves by `C(rows, basis) @ dual`
 
 
-class Posterior:
+class Gaussian:
     """What a process believes of some rows' noiseless labels.
 
     Attributes
     ----------
     mean : array of shape (n_rows, n_outputs)
-    prior, variance : array of shape (n_rows,)
-        The variance before and after the evidence, which all outputs share.
+    prior, given_labels, variance : array of shape (n_rows,)
+        The variance at first, after the labels, and after any rows that are yet to be measured.
+        All outputs share it.
     factor : array of shape (rank, n_rows)
         The covariance is the kernel less `factor' factor`, and less the same of `updates`.
     updates : array of shape (n_conditioned, n_rows)
     """
 
-    def __init__(self, kernel: Kernel, embedded: Any, n_rows: int, n_outputs: int) -> None:
-        self.kernel, self.embedded = kernel, embedded
-        self.prior = self.variance = kernel.diagonal(embedded, n_rows)
-        self.mean: Floats = np.zeros((n_rows, n_outputs))
-        self.factor: Floats = np.empty((0, n_rows))
+    def __init__(self, kernel: Kernel, noise: float, rows: Rows, n_outputs: int) -> None:
+        self.kernel, self.noise, self.embedded = kernel, noise, kernel.embed(rows)
+        self.prior = self.given_labels = self.variance = kernel.diagonal(self.embedded, len(rows))
+        self.mean: Floats = np.zeros((len(rows), n_outputs))
+        self.factor: Floats = np.empty((0, len(rows)))
         self.updates: Floats = self.factor
 
-    def __getitem__(self, rows: Positions | slice) -> "Posterior":
+    def __getitem__(self, rows: Positions | slice) -> "Gaussian":
         part = copy.copy(self)
         part.embedded, part.mean = take_rows(self.embedded, rows), self.mean[rows]
         part.prior, part.variance = self.prior[rows], self.variance[rows]
+        part.given_labels = self.given_labels[rows]
         part.factor, part.updates = self.factor[:, rows], self.updates[:, rows].copy()
         return part
 
-    def covariance(self, others: "Posterior") -> Floats:
+    def covariance(self, others: "Gaussian") -> Floats:
         """Return the covariance with other rows of the same process, before any `condition`."""
         values = self.kernel.between(self.embedded, others.embedded)
         if len(self.factor):
             values -= self.factor.T @ others.factor
         return values
 
-    def condition(self, row: int, noise: float) -> Floats:
+    def condition(self, row: int) -> Floats:
         """Take a row as measured at its mean, and return what that takes off the deviations.
 
         The covariance loses the outer product of the result with itself.
@@ -65,7 +67,7 @@ class Posterior:
         column = self[np.array([row])].covariance(self)[0] - self.updates[:, row] @ self.updates
         # No row can lose more variance than it has, though rounding may say so.
         limit = np.sqrt(self.variance)
-        update = np.clip(column / np.sqrt(self.variance[row] + noise), -limit, limit)
+        update = np.clip(column / np.sqrt(self.variance[row] + self.noise), -limit, limit)
         self.variance = np.maximum(self.variance - update**2, 0)
         self.updates = appended(self.updates, update)
         return update
@@ -104,21 +106,35 @@ class Process:
         self.residuals: Floats = np.empty((0, n_outputs))
         self.variances: Floats = np.empty(0)
 
-    def posterior(self, rows: Rows) -> Posterior:
+    def at(self, rows: Rows) -> Gaussian:
         """Return the belief about any rows."""
-        found = Posterior(self.kernel, self.kernel.embed(rows), len(rows), self.n_outputs)
+        found = Gaussian(self.kernel, self.noise, rows, self.n_outputs)
         for basis, whitener, dual in self.observed:
             cross = basis.covariance(found)
             factor = whitener @ cross
             found.mean += cross.T @ dual
             found.variance = np.maximum(found.variance - np.einsum("ij,ij->j", factor, factor), 0)
+            if len(self.basis) and not len(found.factor):
+                found.given_labels = np.maximum(found.variance, 1e-14 * found.prior) + 1e-100
             found.factor = np.vstack([found.factor, factor]) if len(found.factor) else factor
         return found
 
-    def weights(self, posterior: Posterior) -> Floats:
+    def weights(self, gaussian: Gaussian) -> Floats:
         """Return each basis label's weight in each row's mean, of shape (n_basis, n_rows)."""
         whitener = self.observed[0].whitener
-        return whitener.T @ posterior.factor[: len(whitener)]
+        return whitener.T @ gaussian.factor[: len(whitener)]
+
+    def nearby_mean(self, gaussian: Gaussian, values: Floats) -> Floats:
+        """Return, for each row, the mean of the basis labels' values, by their squared weights."""
+        return _by_squares(self.weights(gaussian), values)
+
+    def nearby_left_out(self, labels: Positions, values: Floats) -> Floats:
+        """Return the same for some labels of the basis, each with its own value left out."""
+        whitener = self.observed[0].whitener
+        precision, own = whitener.T @ whitener[:, labels], (labels, np.arange(len(labels)))
+        weights = precision / np.maximum(precision[own], 1e-300)
+        weights[own] = 0
+        return _by_squares(weights, values)
 
     def fit(self, rows: Rows, labels: Floats, noises: Floats, rank: int = RANK) -> "Process":
         """Return the process given labels, each with a noise of its own.
@@ -129,13 +145,39 @@ class Process:
         fitted.basis, fitted.noises = sample_of(len(rows), rank), noises
         observed, fitted.residuals, fitted.variances = self._observe(rows, labels, noises, rank)
         fitted.observed = [observed]
-        fitted.noise = max(self.noise, _LEAST_NOISE * float(np.median(observed.basis.prior)))
+        fitted.noise = max(self.noise, LEAST_NOISE * float(np.median(observed.basis.prior)))
         return fitted
 
-    @property
-    def precision(self) -> Floats:
-        """The inverse covariance of the labels, if they are all in the basis."""
-        return self.observed[0].whitener.T @ self.observed[0].whitener
+    def leaving_out(self, folds: Positions) -> tuple[Floats, Floats]:
+        """Return the map from labels to their residuals with their fold left out, and variances.
+
+        All the labels must be in the basis.
+        """
+        leave_out, variances = (
+            self.observed[0].whitener.T @ self.observed[0].whitener,
+            np.empty(len(folds)),
+        )
+        for fold in np.unique(folds):
+            rows = np.flatnonzero(folds == fold)
+            # By its diagonal, since a limit's precision can be tiny beside a label's.
+            sizes = np.sqrt(np.outer(*[leave_out[rows, rows]] * 2))
+            covariance = linalg.pinvh(leave_out[np.ix_(rows, rows)] / sizes, rtol=1e-14) / sizes
+            leave_out[rows], variances[rows] = covariance @ leave_out[rows], covariance.diagonal()
+        return leave_out, variances
+
+    def relabelled(self, labels: Floats) -> "Process":
+        """Return the process with other labels on the same rows, which must all be in the basis."""
+        other, observed = copy.copy(self), self.observed[0]
+        dual = observed.whitener.T @ (observed.whitener @ labels)
+        other.observed, other.n_outputs = [observed._replace(dual=dual)], labels.shape[1]
+        other.residuals = dual * self.variances[:, None]
+        return other
+
+    def in_kernel(self, kernel: Kernel) -> "Process":
+        """Return the process with a kernel that reads rows otherwise, and embeds them alike."""
+        other = copy.copy(self)
+        other.kernel = kernel
+        return other
 
     @property
     def unfitted(self) -> "Process":
@@ -162,9 +204,9 @@ class Process:
     ) -> tuple[_Observed, Floats, Floats]:
         """Observe up to `rank` rows exactly, and the rest through those (Snelson's FITC)."""
         chosen = sample_of(len(rows), rank)
-        basis = self.posterior(rows[chosen])
+        basis = self.at(rows[chosen])
         covariance = basis.covariance(basis)
-        least = _LEAST_NOISE * float(np.median(basis.prior))
+        least = LEAST_NOISE * float(np.median(basis.prior))
         noises = np.maximum(noises, least)
         if len(chosen) == len(rows):
             whitener = _inverse_root(covariance, noises)
@@ -175,7 +217,7 @@ class Process:
         precision, pull = np.eye(len(chosen)), np.zeros((len(chosen), self.n_outputs))
         for start in range(0, len(rows), RANK):
             at = slice(start, start + RANK)
-            part = self.posterior(rows[at])
+            part = self.at(rows[at])
             features = to_features @ basis.covariance(part)
             missed = np.maximum(part.variance - np.einsum("ij,ij->j", features, features), 0)
             noises[at] += missed + 1e3 * least
@@ -193,6 +235,12 @@ class Process:
         residuals = (labels[chosen] - own @ dual) / left[:, None]
         turned *= np.sqrt(1 - 1 / values)[:, None]
         return _Observed(basis, turned, dual), residuals, noises[chosen] / left
+
+
+def _by_squares(weights: Floats, values: Floats) -> Floats:
+    """Average the values by each column of squared weights, which are overwritten."""
+    shares = np.add(np.square(weights, out=weights), 1e-12, out=weights)
+    return np.asarray((values.T @ shares / shares.sum(axis=0)).T)
 
 
 def sample_of(n: int, limit: int) -> Positions:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from emcm_plugin.aliases import Floats, Positions, Table
+from emcm_plugin.aliases import Floats, Mask, Positions, Table
 from emcm_plugin.surrogate.coordinates import Points
 from emcm_plugin.tables.cells import Hashes
 from emcm_plugin.tables.containers import take_rows
@@ -24,6 +24,8 @@ class Rows:
         The model's.
     guesses : array of shape (n_rows, n_members, n_outputs)
         The predictions of a committee that the user gave.
+    is_unseen : array of bool
+        Whether a row has a level, a setting or a blank that no labelled row has.
     """
 
     points: Points
@@ -31,6 +33,7 @@ class Rows:
     features: Table = None
     predictions: Floats | Any = None
     guesses: Floats | Any = None
+    is_unseen: Mask | Any = None
 
     def __len__(self) -> int:
         return len(self.points)

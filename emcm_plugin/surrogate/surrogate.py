@@ -1,77 +1,241 @@
-"""The surrogate: a Gaussian process of some outputs, on a scale that suits them."""
+"""The surrogate: a Gaussian process on a scale that suits the labels, and calibrated."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
+from scipy import special
 
-from emcm_plugin.aliases import Floats
-from emcm_plugin.surrogate.outputs import Outputs
-from emcm_plugin.surrogate.process import Posterior, Process
+from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin.surrogate.calibration import (
+    Calibration,
+    Marginals,
+    calibrate,
+    normal_misfits,
+    pooled,
+    widening,
+)
+from emcm_plugin.surrogate.censoring import Sites, sites_for
+from emcm_plugin.surrogate.kernels import DefaultKernel, Kernel
+from emcm_plugin.surrogate.observations import Observations
+from emcm_plugin.surrogate.posterior import Posterior
+from emcm_plugin.surrogate.process import RANK, Process
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.warping import Warp
+from emcm_plugin.surrogate.transforms import OutputTransform
+
+_SCREENING_RANK = 128  # a scan's deviations cost this for each label and row
+_UNTESTED_VARIANCE = 0.05  # a round guess at the error of a model that has no labels to judge it
 
 
 @dataclass(frozen=True)
 class Surrogate:
-    """A Gaussian process of some outputs.
+    """A Gaussian process of some outputs. That of a single one can be calibrated, and asked.
 
     Attributes
     ----------
-    rows, labels, weights : Rows and arrays
-        The rows on which those outputs were measured, their labels, and their positive weights.
-    warp : Warp
-        From labels to the process's scale.
-    amplitude : float
-        What the process's variances are multiplied by to match its left-out residuals.
-    trust : float
-        The weight of the user's model in `mean`, from 0 to 1.
+    process, members : Process, and tuple of them
+        In the most probable kernel, and in other likely ones, over which the posterior averages.
+    kernel_scale : float
+        What turns the variances of a model's own kernel into those of standardised labels.
+    column : int
+        Which of the rows' `predictions` the calibration's stacking weight is for.
+    unseen_variance : float
+        What a level, a setting or a blank that no label has may add, on the process's scale.
+    scatter : float
+        The variance that a single measurement has beyond a label's, in the labels' unit.
     """
 
-    outputs: Outputs
-    rows: Rows
-    labels: Floats
-    weights: Floats
+    known: Observations
+    transform: OutputTransform
+    sites: Sites
     process: Process
-    warp: Warp
-    amplitude: float = 1.0
-    trust: float = 0.0
+    members: tuple[Process, ...] = ()
+    kernel_scale: float = 1.0
+    calibration: Calibration = field(default_factory=Calibration)
+    column: int = 0
+    unseen_variance: float = 0.0
+    scatter: float = 0.0
+
+    @classmethod
+    def fit(
+        cls,
+        known: Observations,
+        transform: OutputTransform,
+        kernel: Kernel,
+        noise: float,
+        rank: int = RANK,
+    ) -> "Surrogate":
+        """Observe the labels. Raises LinAlgError if the kernel is not positive definite."""
+        process, noises = Process(kernel, noise, known.labels.shape[1]), noise / known.weights
+        sites = sites_for(process, known.rows, transform(known.labels), known.sides, noises, rank)
+        fitted = process.fit(known.rows, sites.values, noises + sites.variances, rank)
+        return cls(known, transform, sites, fitted)
+
+    @classmethod
+    def of_guesses(
+        cls, no_rows: Rows, guesses: Floats, prior: DefaultKernel, column: int
+    ) -> "Surrogate":
+        """Return a surrogate with no labels, which follows a model whose guesses are like these."""
+        known = Observations.of(np.arange(0), no_rows, guesses[:0], np.ones(0))
+        parts = (
+            OutputTransform.of(guesses),
+            Sites(guesses[:0], np.ones(0)),
+            Process(prior, prior.noise),
+        )
+        return cls(known, *parts, calibration=Calibration(1, _UNTESTED_VARIANCE), column=column)
+
+    def averaged(self, kernels: Sequence[DefaultKernel]) -> "Surrogate":
+        """Return the surrogate with a member for each of these kernels."""
+        known, sites = self.known, self.sites
+        members = (
+            Process(kernel, kernel.noise).fit(
+                known.rows, sites.values, kernel.noise / known.weights + sites.variances
+            )
+            for kernel in kernels
+        )
+        return replace(self, members=tuple(members))
+
+    def calibrated(
+        self, held_out: Floats | None = None, folds: Positions | None = None
+    ) -> "Surrogate":
+        """Calibrate on each label given the others, or given the other `folds`.
+
+        `held_out` are another model's predictions of the labels, which it did not see.
+        """
+        if folds is not None and self.exact is not self:
+            basis = self.process.basis
+            return self.exact.calibrated(
+                None if held_out is None else held_out[basis], folds[basis]
+            )
+        basis = self.process.basis
+        values, sides = self.transform(self.known.labels[basis])[:, 0], self.known.sides[basis]
+        members = [self.left_out(process, folds) for process in (self.process, *self.members)]
+        guesses = None if held_out is None else self.transform.of_guesses(held_out[basis])
+        left_out = pooled([Marginals(m[:, 0], v[:, 0]) for m, v in members], values, sides)
+        return replace(self, calibration=calibrate(self.process, left_out, values, sides, guesses))
+
+    def left_out(self, process: Process, folds: Positions | None = None) -> Marginals:
+        """Return, by label in the basis and output, what the others or the other folds say."""
+        values, extra = self.sites.values[process.basis], self.sites.variances[process.basis]
+        residuals, variances = process.residuals, process.variances
+        if folds is not None:
+            leave_out, variances = process.leaving_out(folds)
+            residuals = leave_out @ values
+        variances = np.where(extra > 0, np.maximum(variances - extra, process.noise), variances)
+        return Marginals(values - residuals, self.kernel_scale * variances[:, None])
 
     @property
     def left_out_misfit(self) -> float:
         """The mean negative log density of each label, in its own unit, given the others."""
-        variances = self.amplitude * self.process.variances[:, None]
-        slopes = self.warp.slope(self.labels[self.process.basis])
-        misfits = self.process.residuals**2 / variances + np.log(variances / slopes**2)
-        return float(misfits.mean() / 2)
+        basis = self.process.basis
+        labels, sides = self.known.labels[basis], self.known.sides[basis]
+        misfits = normal_misfits(
+            self.left_out(self.process), self.transform(labels), sides[:, None]
+        )
+        return float(
+            np.mean(misfits - np.log(self.transform.slope(labels)) * (sides == 0)[:, None])
+        )
 
-    def stacked(self, held_out: Floats) -> "Surrogate":
-        """Blend in the user's model, as far as its `held_out` predictions beat the process's."""
-        basis, residuals = self.process.basis, self.process.residuals
-        theirs = self.outputs.of(held_out[self.outputs.measured[basis]])
-        gaps = residuals - self.warp(self.labels[basis]) + self.warp(theirs)
-        weights = self.weights[basis, None]
-        trust = (weights * residuals * gaps).sum() / ((weights * gaps**2).sum() or 1)
-        trust = float(np.clip(np.round(trust, 6), 0, 1))
-        before, after = ((weights * r**2).sum() for r in (residuals, residuals - trust * gaps))
-        narrowing = max(after / before, 1e-8) if before else 1
-        return replace(self, trust=trust, amplitude=self.amplitude * narrowing)
+    @cached_property
+    def exact(self) -> "Surrogate":
+        """The surrogate of only the labels in the basis, which up to the rank is all of them."""
+        basis = self.process.basis
+        if len(basis) == len(self.known):
+            return self
+        sites, known = (
+            Sites(self.sites.values[basis], self.sites.variances[basis]),
+            self.known[basis],
+        )
+        noises = self.process.noises[basis]
+        process = self.process.unfitted.fit(known.rows, sites.values, noises, len(basis))
+        return replace(self, known=known, sites=sites, process=process)
 
-    def mean(self, posterior: Posterior, rows: Rows) -> Floats:
-        """Return the rows' expected labels, on the process's scale."""
-        if not self.trust:
-            return posterior.mean
-        theirs = self.warp(self.outputs.of(rows.predictions))
-        return posterior.mean + self.trust * (theirs - posterior.mean)
+    def relabelled(self, known: Observations) -> "Surrogate":
+        """Return the surrogate of another output on the same rows, which shares the kernel.
 
-    def deviation(self, posterior: Posterior, *, with_noise: bool) -> Floats:
-        """Return the deviation of the labels, or of their noiseless values, on that scale."""
-        variance = posterior.variance + with_noise * self.process.noise
-        return np.sqrt(self.amplitude * np.maximum(variance, 1e-14 * posterior.prior) + 1e-100)
+        It shares the noise too, so limits count as exact, and only the range is kept.
+        """
+        known = replace(known, sides=np.zeros_like(known.sides))[self.process.basis]
+        transform = known.transform(None)
+        sites = Sites(transform(known.labels), np.zeros(len(known)))
+        process = self.exact.process.relabelled(sites.values)
+        return Surrogate(known, transform, sites, process, kernel_scale=self.kernel_scale)
+
+    @property
+    def quick(self) -> "Surrogate":
+        """A rougher surrogate, for scanning a large pool."""
+        return replace(
+            self,
+            process=self.process.truncated(_SCREENING_RANK),
+            members=(),
+            calibration=self.calibration._replace(left_out=None, misses=None),
+            unseen_variance=0.0,
+        )
+
+    def posterior(self, rows: Rows, pending: Rows | None = None) -> Posterior:
+        """Return the belief about any rows. Pending rows only lower its `remaining` variance."""
+        gaussian, calibration = self.process.condition(pending).at(rows), self.calibration
+        found = Marginals(gaussian.mean[:, 0], self.kernel_scale * gaussian.given_labels)
+        if self.members:
+            parts = chain([gaussian], (member.at(rows) for member in self.members))
+            means, variances = np.array([(p.mean[:, 0], p.given_labels) for p in parts]).swapaxes(
+                0, 1
+            )
+            # Halfway to the most probable mean, since an average over a few kernels blurs a peak.
+            mean = (means[0] + means.mean(axis=0)) / 2
+            found = Marginals(mean, (variances + (means - mean) ** 2).mean(axis=0))
+        if calibration.stacking_weight:
+            guesses = self.transform.of_guesses(rows.predictions[:, self.column])
+            found = found.blended(guesses, calibration.stacking_weight)
+        found = found._replace(mean=calibration.slope * found.mean)
+        scale: Floats = np.full(len(rows), calibration.variance_scale)
+        if calibration.misses is not None:
+            scale *= widening(self.process.nearby_mean(gaussian, calibration.misses))
+        offsets: Floats = np.zeros(len(rows))
+        if self.unseen_variance:
+            offsets = self.unseen_variance * rows.is_unseen
+        transform, degrees, noise = self.transform, calibration.degrees, scale * self._noise
+        if self.scatter:
+            labels = self.known.labels
+            slopes = transform.slope(transform.inverse(found.mean).clip(labels.min(), labels.max()))
+            # Such scatter is normal, so it is scaled to the same 90% interval in this tail.
+            noise += (
+                self.scatter * (slopes * special.ndtri(0.95) / special.stdtrit(degrees, 0.95)) ** 2
+            )
+        variance = scale * found.variance + 1e-100
+        return Posterior(transform, degrees, found.mean, variance, noise, offsets, gaussian)
+
+    def without_own_labels(self, posterior: Posterior, labelled: Positions) -> Posterior:
+        """Return the posterior, with each labelled row as it would be had its label been left out.
+
+        `labelled` has each row's position among all the labelled rows, or -1.
+        """
+        left_out, basis = self.calibration.left_out, self.known.positions[self.process.basis]
+        assert left_out is not None
+        at = basis.searchsorted(labelled).clip(max=len(basis) - 1)
+        variance = self.calibration.variance_scale * np.maximum(left_out.variance - self._noise, 0)
+        return replace(
+            posterior,
+            mean=np.where(basis[at] == labelled, left_out.mean[at], posterior.mean),
+            variance=np.where(basis[at] == labelled, variance[at], posterior.variance),
+        )
+
+    @property
+    def _noise(self) -> float:
+        return self.kernel_scale * float(np.mean([p.noise for p in (self.process, *self.members)]))
 
     def __str__(self) -> str:
-        n_rows, rank = len(self.labels), len(self.process.basis)
+        n_rows, rank, curve = len(self.known), len(self.process.basis), self.transform.curve
+        n_limits, weight = np.count_nonzero(self.known.sides), self.calibration.stacking_weight
         notes = [f"a Gaussian process of {n_rows} labels", f"kernel: {self.process.kernel.name}"]
-        notes += [f"of rank {rank}, since there are more labels"] * (rank < n_rows)
-        notes += [str(self.warp.bend)] * bool(self.warp.bend)
-        notes += [f"{self.trust:.0%} the model, by its held-out errors"] * bool(self.trust)
+        if rank < n_rows:
+            notes.append(f"of rank {rank}, since there are more labels")
+        if curve:
+            notes.append(f"on {curve.name}")
+        if n_limits:
+            notes.append(f"{n_limits} labels are limits")
+        if weight:
+            notes.append(f"{weight:.0%} the model, by its held-out errors")
         return "; ".join(notes)

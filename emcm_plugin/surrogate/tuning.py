@@ -1,85 +1,205 @@
-"""Find the default kernel's most probable hyperparameters."""
-
-from dataclasses import replace
+"""The default kernel's hyperparameters: the most probable ones, and draws of others."""
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg, optimize, sparse
 
-from emcm_plugin.aliases import Floats
-from emcm_plugin.selection.distances import dot_products
-from emcm_plugin.surrogate.coordinates import NARROW, Points
+from emcm_plugin.aliases import Floats, Matrix, Positions
+from emcm_plugin.selection.distances import squared_distances
+from emcm_plugin.surrogate.censoring import Sites
+from emcm_plugin.surrogate.coordinates import Points
 from emcm_plugin.surrogate.kernels import DefaultKernel, tanimoto
+from emcm_plugin.surrogate.process import LEAST_NOISE
 from emcm_plugin.surrogate.rows import Rows
+from emcm_plugin.tables.containers import to_dense
+from emcm_plugin.tables.scaling import column_extremes
 
 TUNING_ROWS = 200  # bounds the time: each step costs the cube of this
-_STEPS = 40
+_MOST_LENGTHS = 256  # so does this. Of more columns, the labels say which get their own.
+_STEPS, _THINNING = 40, 4
+# The logs of the signal, the noise, the offsets, the shared stretch and each column's own are these
+# multiples of standard normals. Some go through sinh first, so that a few may lie far out.
+_SPREADS = 1, 2, 2, 0.7
+_NUMBER_SPREAD, _LEVEL_SPREAD = 0.7, 0.4  # a factor's many levels would soon be overfitted
+_IS_HEAVY = True, False, False, False
+_BOUNDS, _OWN_BOUNDS = [(-2.5, 2.8), (-6.5, 2), (-4, 4), (-5, 4)], (-3.5, 3.5)
+_LEVEL_STRETCH = 1 / 3  # two levels are a whole range apart, and two typical numbers this much
+_NOISE = 0.15
+_OFFSETS = 0.1  # the share of the labels' variance that levels' offsets are first taken to have
 
 
 def prior_kernel(points: Points) -> DefaultKernel:
     """Return the kernel that is likeliest before any label."""
     has_bits, length = points.bits is not None, 0.5 * np.sqrt(points.smooth.shape[1])
-    return DefaultKernel(1.0, 0.2 if has_bits else 0.05, 1 / length, has_bits)
+    return DefaultKernel(1.0, 0.2 if has_bits else _NOISE, 1 / length, has_bits)
 
 
-def tuned(
-    prior: DefaultKernel, points: Points, labels: Floats, weights: Floats
-) -> tuple[DefaultKernel, float]:
-    """Return the kernel that best explains standardised labels, and its negative log posterior.
+class Hyperparameters:
+    """Their posterior given standardised labels, in coordinates whose prior is standard normal."""
 
-    Every hyperparameter has a log-normal prior around that of `prior`. The columns' length scales
-    also share a factor, which is all that a wide table has.
-    """
-    n_rows, n_outputs = labels.shape
-    n_lengths = points.smooth.shape[1] if points.smooth.shape[1] <= NARROW else 0
-    start = prior.embed(Rows(points))
-    shared = 1.0 if points.bits is None else tanimoto(points.bits, points.bits)
-    centres = np.append(
-        np.log(np.array([prior.signal, prior.noise, prior.stretch])), np.zeros(n_lengths)
-    )
-    # Of the signal, the noise, the shared stretch, and each column's own.
-    spreads = np.array([2, 2, 0.7, *[1] * n_lengths])
-    plain = start.norms[:, None] + start.norms - 2 * dot_products(start.stretched, start.stretched)
+    def __init__(self, prior: DefaultKernel, points: Points, sites: Sites, weights: Floats) -> None:
+        self.prior, self.sites, self.weights = prior, sites, weights
+        stretched = prior.embed(Rows(points)).stretched
+        self.n_columns = stretched.shape[1]
+        self.likeness = 1.0 if points.bits is None else tanimoto(points.bits, points.bits)
+        self.products: Floats | float = 0.0
+        self.varies = np.less(*column_extremes(points.smooth, 0))
+        self.columns: Positions = np.arange(self.n_columns)
+        self.shared_squares: Floats | float = 0.0
+        if self.n_columns > _MOST_LENGTHS:
+            self.columns = self._most_telling(stretched)
+            others = stretched[:, np.delete(np.arange(self.n_columns), self.columns)]
+            self.shared_squares = squared_distances(others, others)
+        self.own = to_dense(stretched[:, self.columns])
+        low, high = column_extremes(self.own, 0)
+        self.is_level = (low < high) & ((self.own == low) | (self.own == high)).all(axis=0)
+        factors, variances = (
+            np.where(self.is_level, _LEVEL_STRETCH, 1),
+            self.own.var(axis=0) + 1e-12,
+        )
+        self.own_prior = factors * np.sqrt(variances.sum() / (variances @ factors**2))
+        levels = to_dense(points.smooth[:, self.columns[self.is_level]])
+        self.origins = levels.mean(axis=0)
+        self.products = (levels - self.origins) @ (levels - self.origins).T
+        self.prior_offset = _OFFSETS / (levels.var(axis=0).sum() or np.inf)
+        n_own = len(self.columns)
+        self.bounds = np.array([*_BOUNDS, *[_OWN_BOUNDS] * n_own])
+        self.spreads = np.append(_SPREADS, np.where(self.is_level, _LEVEL_SPREAD, _NUMBER_SPREAD))
+        self.is_heavy = np.array([*_IS_HEAVY, *[True] * n_own])
 
-    def loss(steps: Floats) -> tuple[float, Floats]:
-        logs = steps * spreads
-        signal, noise = np.exp(centres[:2] + logs[:2])
-        if n_lengths:
-            stretched = start.stretched * np.exp(logs[2] + logs[3:])
-            norms = (stretched**2).sum(axis=1)
-            squares = norms[:, None] + norms - 2 * stretched @ stretched.T
-        else:
-            squares = plain * np.exp(2 * logs[2])
-        reach = np.sqrt(5 * np.maximum(squares, 0))
-        decay = signal * shared * np.exp(-reach)
-        falling = (1 + reach) * decay
-        smooth = falling + reach * reach / 3 * decay
-        covariance = smooth + 1
-        covariance.flat[:: n_rows + 1] += noise / weights
-        root, failed = linalg.lapack.dpotrf(covariance, lower=True)
-        if failed:
-            return 1e12, np.zeros(len(steps))
-        inverse = linalg.lapack.dtrtri(root, lower=True)[0]
-        inverse = inverse.T @ inverse
-        dual = inverse @ labels
-        slack = (inverse - dual @ dual.T / n_outputs) / 2
-        pull = -5 / 3 * slack * falling
-        gradient = [
-            np.vdot(slack, smooth),
-            noise * (slack.diagonal() / weights).sum(),
-            np.vdot(pull, squares),
+    def most_probable(self, start: Floats | None = None) -> tuple[Floats, float]:
+        """Return the most probable coordinates, and their negative log posterior."""
+        found = optimize.minimize(
+            self._loss,
+            np.zeros(len(self.bounds)) if start is None else start,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=self.bounds,
+            options={"maxiter": _STEPS, "maxfun": 2 * _STEPS, "ftol": 1e-4},
+        )
+        # Rounded, so that the last bits of the rows cannot move a pick.
+        return np.round(found.x, 2), found.fun + self.sites.surprise
+
+    def restarted(self, steps: Floats) -> Floats:
+        """Search again from where levels only shift the labels, and return the better optimum.
+
+        Unrelated levels are a local optimum that the gradient does not lead out of.
+        """
+        if not self.is_level.any():
+            return steps
+        start = np.concatenate([steps[:2], [1], steps[3:4], np.where(self.is_level, -2, steps[4:])])
+        return min(steps, self.most_probable(start)[0], key=lambda found: self._loss(found)[0])
+
+    def drawn(self, start: Floats, n: int, rng: np.random.Generator) -> list[DefaultKernel]:
+        """Draw `n` kernels, by elliptical slice sampling (Murray, Adams and MacKay, 2010)."""
+        chain, misfit = [start], self._misfit(start)
+        for _ in range(n * _THINNING):
+            other, limit = rng.standard_normal(len(start)), misfit + rng.exponential()
+            angle = rng.uniform(0, 2 * np.pi)
+            bracket = [angle - 2 * np.pi, angle]
+            while True:
+                steps = chain[-1] * np.cos(angle) + other * np.sin(angle)
+                if (misfit := self._misfit(steps)) <= limit:
+                    break
+                bracket[int(angle > 0)] = angle
+                angle = rng.uniform(bracket[0], bracket[1])
+            chain.append(steps)
+        return [self.kernel(steps) for steps in chain[_THINNING::_THINNING]]
+
+    def kernel(self, steps: Floats) -> DefaultKernel:
+        """Return the kernel at some coordinates."""
+        signal, noise, offset, shared, own = self._settings(steps)
+        stretch = np.full(self.n_columns, self.prior.stretch * shared)
+        stretch[self.columns] *= own
+        # A smooth fit has a huge signal, which says nothing of a column that no label varies.
+        stretch[~self.varies] /= np.sqrt(max(signal, 1))
+        offsets = self.columns[self.is_level], self.origins, offset
+        return DefaultKernel(signal, noise, stretch, self.prior.has_bits, *offsets)
+
+    def _settings(self, steps: Floats) -> tuple[float, float, float, float, Floats]:
+        steps = np.clip(steps, self.bounds[:, 0], self.bounds[:, 1])
+        factors = np.exp(self.spreads * np.where(self.is_heavy, np.sinh(steps), steps))
+        signal, noise, offset = factors[:3] * [
+            self.prior.signal,
+            self.prior.noise,
+            self.prior_offset,
         ]
-        if n_lengths:
-            each = pull.sum(axis=1) @ stretched**2 - (pull @ stretched * stretched).sum(axis=0)
-            gradient += list(2 * each)
-        misfit = np.vdot(labels, dual) / n_outputs + steps @ steps
-        return misfit / 2 + np.log(root.diagonal()).sum(), np.array(gradient) * spreads + steps
+        return signal, noise, offset, factors[3], self.own_prior * factors[4:]
 
-    bounds = [(-3, 4), (-6, 2), *[(-4, 4)] * (1 + n_lengths)]
-    options = {"maxiter": _STEPS, "maxfun": 2 * _STEPS, "ftol": 1e-4}
-    found = optimize.minimize(
-        loss, np.zeros(len(centres)), jac=True, method="L-BFGS-B", bounds=bounds, options=options
-    )
-    # Rounded, so that the last bits of the rows cannot move a pick.
-    values = np.exp(centres + np.round(found.x * spreads, 2))
-    stretch = values[2] * values[3:] if n_lengths else values[2]
-    return replace(prior, signal=values[0], noise=values[1], stretch=stretch), found.fun
+    def _squares(self, shared: float, own: Floats) -> tuple[Floats, Floats]:
+        """Return the columns that have their own length, stretched, and all squared distances."""
+        stretched = self.own * (shared * own)
+        norms = (stretched**2).sum(axis=1)
+        squares = norms[:, None] + norms - 2 * stretched @ stretched.T
+        return stretched, np.maximum(squares + shared**2 * self.shared_squares, 0)
+
+    def _covariance(
+        self, signal: float, noise: float, offset: float, squares: Floats
+    ) -> tuple[Floats, ...]:
+        """Return the Matern part, its fall with `squares`, and the labels' root."""
+        reach = np.sqrt(5 * squares)
+        decay = signal * self.likeness * np.exp(-reach)
+        falling = (1 + reach) * decay
+        smooth = falling + 5 / 3 * squares * decay
+        covariance = smooth + offset * self.products + 1
+        noises = noise / self.weights + self.sites.variances
+        covariance.flat[:: len(squares) + 1] += np.maximum(noises, LEAST_NOISE * (signal + 1))
+        root, failed = linalg.lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
+        if failed:
+            raise np.linalg.LinAlgError
+        return smooth, 5 / 6 * falling, root
+
+    def _misfit(self, steps: Floats) -> float:
+        """Return the negative log likelihood, for each output."""
+        signal, noise, offset, shared, own = self._settings(steps)
+        try:
+            root = self._covariance(signal, noise, offset, self._squares(shared, own)[1])[2]
+        except np.linalg.LinAlgError:
+            return np.inf
+        whitened = linalg.lapack.dtrtrs(root, self.sites.values, lower=True)[0]
+        return float((whitened**2).mean(axis=1).sum() / 2 + np.log(root.diagonal()).sum())
+
+    def _loss(self, steps: Floats) -> tuple[float, Floats]:
+        """Return the negative log posterior, and its gradient."""
+        signal, noise, offset, shared, own = self._settings(steps)
+        stretched, squares = self._squares(shared, own)
+        try:
+            smooth, falling, root = self._covariance(signal, noise, offset, squares)
+        except np.linalg.LinAlgError:
+            return 1e12, np.zeros(len(steps))
+        misfit, slack = self._slack(root)
+        pull = -2 * slack * falling
+        of_noise = noise * (slack.diagonal() / self.weights).sum()
+        gradient = np.append(
+            [
+                np.vdot(slack, smooth),
+                of_noise,
+                offset * np.vdot(slack, self.products),
+                np.vdot(pull, squares),
+            ],
+            _by_column(pull, stretched),
+        )
+        slopes = self.spreads * np.where(self.is_heavy, np.cosh(steps), 1)
+        return misfit + float(steps @ steps) / 2, gradient * slopes + steps
+
+    def _slack(self, root: Floats) -> tuple[float, Floats]:
+        """Return the negative log likelihood, and its gradient in the labels' covariance."""
+        values, inverse = self.sites.values, linalg.lapack.dtrtri(root, lower=True)[0]
+        inverse = inverse.T @ inverse
+        dual, n_outputs = inverse @ values, values.shape[1]
+        misfit = np.vdot(values, dual) / n_outputs / 2 + np.log(root.diagonal()).sum()
+        return float(misfit), (inverse - dual @ dual.T / n_outputs) / 2
+
+    def _most_telling(self, stretched: Matrix) -> Positions:
+        """Return the columns whose length the likelihood most wants to shorten."""
+        squares = squared_distances(stretched, stretched)
+        _, falling, root = self._covariance(self.prior.signal, self.prior.noise, 0.0, squares)
+        gradient = np.round(_by_column(-self._slack(root)[1] * falling, stretched), 9)
+        return np.sort(np.argsort(gradient, kind="stable")[:_MOST_LENGTHS])
+
+
+def _by_column(weights: Floats, points: Matrix) -> Floats:
+    """Return, for each column, the weighted sum of its squared differences between all pairs."""
+    laplacian = np.diag(weights.sum(axis=1)) - weights
+    if sparse.issparse(points):
+        return 2 * np.asarray(points.multiply(laplacian @ points).sum(axis=0)).ravel()
+    return np.asarray(2 * (laplacian @ points * points).sum(axis=0))

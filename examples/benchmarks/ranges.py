@@ -5,6 +5,7 @@ runs only where it is installed, and only on plain ranges. An interrupted run re
 """
 
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -89,7 +90,10 @@ def ours(task: Task, rng: np.random.Generator) -> np.ndarray:
     space, sheet = task.space(), None
     for _ in range(ROUNDS):
         model = make_learner("forest", 1)
-        order = emcm.plan_batch(model, sheet, "y", BATCH, goal="min", space=space, random_state=rng)
+        with warnings.catch_warnings(action="ignore", category=emcm.EmcmWarning):  # of exhaustion
+            order = emcm.plan_batch(
+                model, sheet, "y", BATCH, goal="min", space=space, random_state=rng
+            )
         cells = order[space.columns].map(lambda cell: cell[1:] if isinstance(cell, str) else cell)
         sheet = pd.concat([sheet, order.assign(y=task.regret(cells.to_numpy(float)))])
     return sheet["y"].to_numpy()

@@ -1,0 +1,86 @@
+"""Build the acquisition function of a goal or a threshold, at a level that candidates can reach."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from emcm_plugin.acquisition.base import Acquisition, Sum
+from emcm_plugin.acquisition.chances import log_feasible
+from emcm_plugin.acquisition.improvement import Search
+from emcm_plugin.acquisition.threshold import Threshold
+from emcm_plugin.aliases import Floats, Mask
+from emcm_plugin.batch.aims import design
+from emcm_plugin.batch.problem import Problem
+from emcm_plugin.fitting.fitter import Fitter
+from emcm_plugin.goals.goal import Goal
+from emcm_plugin.surrogate.surrogate import Surrogate
+
+_INCUMBENT = 0.9  # the quantile to improve on: unlike the best label, it is no stroke of luck
+
+
+def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
+    """Return the acquisition function of a goal or a threshold."""
+    goal, conditions = goal.for_outputs(fitter.labels.shape[1]), problem.conditions
+    targets = np.flatnonzero(goal.counts).tolist()
+    fitted = {at: found for at in targets if (found := fitter.of_target(at))}
+    if not fitted:
+        return design(problem, fitter, "no two labels differ yet")
+    # With no labels, the model's predictions are what there is to improve on.
+    has_labels = any(len(part.known) for part in fitted.values())
+    labels = fitter.labels if has_labels else fitter.others.predictions
+    censored = fitter.readings.censored if has_labels else None
+    # A target whose labels are all alike cannot tell rows apart.
+    for at in set(goal.bounded) - set(fitted):
+        if not np.isnan(labels[:, at]).all() and not goal.only([at]).within(labels, censored).any():
+            return design(problem, fitter, "a bound is broken by labels that are all equal")
+    goal = goal.only(list(fitted))
+    posteriors = {at: part.quick.posterior(fitter.others) for at, part in fitted.items()}
+    expected = np.full((len(fitter.others), labels.shape[1]), np.nan)
+    for at, posterior in posteriors.items():
+        expected[:, at] = posterior.quantile(0.5)
+    utilities = goal.assured_utilities(labels, censored)
+    is_good = goal.within(labels, censored) & np.isfinite(utilities).all(axis=1)
+    goal = _within_reach(goal.for_limits(labels, censored), fitted, expected)
+    if goal.is_threshold:
+        parts = [Threshold(part, goal.threshold[at]) for at, part in fitted.items()]
+        return Sum(parts, np.ones(len(parts)))
+    in_space = conditions.in_space if has_labels else None
+    is_inside = in_space is not None and bool((is_good & in_space).any())
+    if in_space is not None and is_inside:
+        is_good &= in_space
+    # A space has endless near copies of a good row, so only the very best counts there.
+    wants_one, incumbent = in_space is not None and bool(goal.sign.any()), np.nan
+    if len(goal.objectives) == 1 and wants_one and is_inside:
+        incumbent = _best_measured(goal, fitted[goal.objectives[0]], is_good)
+    elif len(goal.objectives) == 1 and is_good.any():
+        chances = log_feasible(goal, posteriors)
+        likely = goal.utilities(expected)[chances >= chances.max() - np.log(2), 0]
+        reachable = np.sort(likely)[-conditions.n :][0]  # by a whole batch
+        incumbent = float(
+            min(np.quantile(utilities[is_good], _INCUMBENT, method="lower"), reachable)
+        )
+    return Search(goal, fitted, utilities[is_good], incumbent, wants_one, conditions.n)
+
+
+def _best_measured(goal: Goal, surrogate: Surrogate, is_good: Mask) -> float:
+    """Return the highest utility among some labelled rows, with their noise taken out."""
+    rows, sign = (
+        surrogate.known.rows[is_good[surrogate.known.positions].nonzero()[0]],
+        goal.sign.sum(),
+    )
+    means = surrogate.process.truncated(0).at(rows).mean
+    return float((sign * surrogate.transform.inverse(means)).max())
+
+
+def _within_reach(goal: Goal, fitted: dict[int, Surrogate], expected: Floats) -> Goal:
+    """Move a bound or threshold that lies beyond every expected label onto the nearest one.
+
+    Far out, the likeliest rows would be the least known ones, in whatever direction.
+    """
+    low, high, threshold = goal.low.copy(), goal.high.copy(), goal.threshold.copy()
+    for at in set(fitted) - set(goal.objectives):
+        reached = np.append(expected[:, at], fitted[at].known.typical_labels)
+        least, most = reached.min(), reached.max()
+        low[at], high[at] = min(low[at], most), max(high[at], least)
+        threshold[at] = np.clip(threshold[at], least, most)
+    return replace(goal, low=low, high=high, threshold=threshold)

@@ -1,0 +1,109 @@
+"""Learn from labels that are only limits, by expectation propagation (Minka, 2001)."""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from emcm_plugin.aliases import Floats
+from emcm_plugin.surrogate.process import RANK, Process, sample_of
+from emcm_plugin.surrogate.rows import Rows
+
+# -1 where the truth is at most the label, +1 where it is at least the label, or else 0.
+Sides: TypeAlias = NDArray[np.int8]
+
+_NATURAL_ENDS = (0,), (0, 100)  # the lowest and highest labels at which two ties are no accident
+_PILE, _LEAST_OTHERS = 3, 8  # elsewhere: times as common as any of at least so many other values
+_SWEEPS, _SETTLED = 30, 0.01  # the most, and the move in deviations that ends them
+
+
+def limits_of(labels: Floats, low: float, high: float) -> tuple[float, float]:
+    """Return the least and the most that a label can be: as declared, or where labels pile up."""
+    values, counts = np.unique(labels, return_counts=True)
+    if len(values) < 2:
+        return low, high
+    is_natural = values[0] in _NATURAL_ENDS[0], values[-1] in _NATURAL_ENDS[1]
+    is_pile = counts[[0, -1]] >= _PILE * counts[1:-1].max(initial=1)
+    is_pile &= len(values) - 2 >= _LEAST_OTHERS
+    is_end = is_pile | (np.array(is_natural) & (counts[[0, -1]] > 1))
+    is_end &= np.isinf([low, high])
+    return float(values[0] if is_end[0] else low), float(values[-1] if is_end[1] else high)
+
+
+class Sites(NamedTuple):
+    """Ordinary labels that teach a process what the limits do.
+
+    Attributes
+    ----------
+    values, variances : array of shape (n_labels, n_outputs) and (n_labels,)
+        The labels, and the noise that each has beyond a measurement's. Exact labels stay.
+    surprise : float
+        What the limits' negative log likelihood has beyond that of these labels.
+    """
+
+    values: Floats
+    variances: Floats
+    surprise: float = 0.0
+
+
+def sites_for(
+    process: Process, rows: Rows, values: Floats, sides: Sides, noises: Floats, rank: int = RANK
+) -> Sites:
+    """Return the sites of labels that are on the scale of an unfitted process."""
+    if not sides.any():
+        return Sites(values, np.zeros(len(values)))
+    some = sample_of(len(values), min(rank, RANK))
+    found, fitted = _propagated(process, rows[some], values[some, 0], sides[some], noises[some])
+    values, variances = values.copy(), np.zeros(len(values))
+    # Past the rank, each further limit is judged by that sample alone.
+    others = np.setdiff1d(np.flatnonzero(sides), some)
+    for start in range(0, len(others), RANK):
+        at = others[start : start + RANK]
+        guess = fitted.at(rows[at])
+        cavity = guess.mean[:, 0], guess.variance + noises[at]
+        values[at, 0], variances[at] = _matched(*cavity, values[at, 0], sides[at])
+    values[some], variances[some] = found.values, found.variances
+    return Sites(values, variances, found.surprise)
+
+
+def _propagated(
+    process: Process, rows: Rows, limits: Floats, sides: Sides, noises: Floats
+) -> tuple[Sites, Process]:
+    at, last = np.flatnonzero(sides), np.inf
+    values, variances = limits.copy(), 1.0 * abs(sides)
+    for _ in range(_SWEEPS):
+        fitted = process.fit(rows, values[:, None], noises + variances)
+        mean, variance = values[at] - fitted.residuals[at, 0], fitted.variances[at] - variances[at]
+        variance = np.maximum(variance, fitted.noise)
+        if not len(at) or (abs(mean - last) < _SETTLED * np.sqrt(variance)).all():
+            break
+        new_values, new_variances = _matched(mean, variance, limits[at], sides[at])
+        # Halfway, since all sites move at once.
+        precisions = (1 / variances[at] + 1 / new_variances) / 2
+        values[at] = (values[at] / variances[at] + new_values / new_variances) / 2 / precisions
+        variances[at], last = 1 / precisions, mean
+    spread = variance + variances[at]
+    stand_ins = ((values[at] - mean) ** 2 / spread + np.log(spread)) / 2
+    truths = -special.log_ndtr(sides[at] * (mean - limits[at]) / np.sqrt(variance))
+    return Sites(values[:, None], variances, float((truths - stand_ins).sum())), fitted
+
+
+def _matched(mean: Floats, variance: Floats, limits: Floats, sides: Sides) -> tuple[Floats, Floats]:
+    """Return the label and the noise that move a normal distribution as a limit does."""
+    lead, hazard = _lead_and_hazard(mean, variance, limits, sides)
+    shrinkage = np.clip(hazard * (hazard + lead), 1e-6, 1 - 1e-6)
+    return mean + sides * np.sqrt(variance) * hazard / shrinkage, variance * (1 / shrinkage - 1)
+
+
+def expected_values(mean: Floats, variance: Floats, values: Floats, sides: Sides) -> Floats:
+    """Return the values, with each limit replaced by the mean of a normal distribution past it."""
+    hazard = _lead_and_hazard(mean, variance, values, sides)[1]
+    return np.where(sides, mean + sides * np.sqrt(variance) * hazard, values)
+
+
+def _lead_and_hazard(
+    mean: Floats, variance: Floats, limits: Floats, sides: Sides
+) -> tuple[Floats, Floats]:
+    lead = sides * (mean - limits) / np.sqrt(variance)
+    return lead, np.sqrt(2 / np.pi) / special.erfcx(-lead / np.sqrt(2))

@@ -1,0 +1,87 @@
+"""Labelled rows, and all that is known of how their labels were measured."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin.surrogate.censoring import Sides, limits_of
+from emcm_plugin.surrogate.rows import Rows
+from emcm_plugin.surrogate.transforms import Curve, OutputTransform
+
+
+@dataclass(frozen=True)
+class Observations:
+    """What a surrogate learns from. Only a single output can be censored.
+
+    Attributes
+    ----------
+    positions : array of int
+        Which of all the labelled rows these are.
+    labels, weights, sides : array of shape (n_rows, n_outputs), (n_rows,) and (n_rows,)
+    low, high : float
+        No label can lie outside these.
+    """
+
+    positions: Positions
+    rows: Rows
+    labels: Floats
+    weights: Floats
+    sides: Sides
+    low: float = -np.inf
+    high: float = np.inf
+
+    @classmethod
+    def of(
+        cls,
+        positions: Positions,
+        rows: Rows,
+        labels: Floats,
+        weights: Floats,
+        sides: Sides | None = None,
+        declared: tuple[float, float] = (-np.inf, np.inf),
+    ) -> "Observations":
+        """Take the labels at an end of their range as censored too."""
+        sides = np.zeros(len(labels), dtype=np.int8) if sides is None else sides
+        if labels.shape[1] > 1:
+            return cls(positions, rows, labels, weights, np.zeros_like(sides))
+        own = labels[:, 0]
+        low, high = limits_of(own[sides == 0], *declared)
+        # A typed limit that lies farther out shows that a pile is no end.
+        low = declared[0] if (own < low).any() or (own[sides < 0] == low).any() else low
+        high = declared[1] if (own > high).any() or (own[sides > 0] == high).any() else high
+        sides = np.select([own == low, own == high], [-1, 1], sides).astype(np.int8)
+        return cls(positions, rows, labels, weights, sides, low, high)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def says_as_much_as(self, other: "Observations") -> bool:
+        """Tell whether the two have the same labels, weights, limits and range."""
+        names = "labels", "weights", "sides", "low", "high"
+        return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in names)
+
+    def __getitem__(self, at: Positions) -> "Observations":
+        parts = self.rows[at], self.labels[at], self.weights[at], self.sides[at]
+        return Observations(self.positions[at], *parts, self.low, self.high)
+
+    @property
+    def typical_labels(self) -> Floats:
+        """The labels, with any limit that says little, such as `<50` among tens, moved in."""
+        exact = self.labels[self.sides == 0]
+        if len(exact) < 2 or not self.sides.any() or not np.ptp(exact):
+            return self.labels
+        most = np.where(self.sides < 0, exact.max(), np.inf)
+        least = np.where(self.sides > 0, exact.min(), -np.inf)
+        return np.clip(self.labels, least[:, None], most[:, None])
+
+    def transform(self, curve: Curve | None) -> OutputTransform:
+        """Return the transform that standardises the labels after this curve."""
+        found = OutputTransform.of(self.typical_labels, curve, self.low, self.high)
+        # Labels that need a curve and keep one sign are an amount, such as a viscosity.
+        # Behind a limit, the sign is not known.
+        if curve and self.low == -np.inf and (self.labels >= 0).all() and self.sides.min() >= 0:
+            return replace(found, low=0.0)
+        if curve and self.high == np.inf and (self.labels <= 0).all() and self.sides.max() <= 0:
+            return replace(found, high=0.0)
+        return found

@@ -1,0 +1,101 @@
+"""What a surrogate believes of some rows' labels. Picks, intervals and chances read only this."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg, special
+
+from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin.surrogate import student
+from emcm_plugin.surrogate.process import Gaussian
+from emcm_plugin.surrogate.transforms import OutputTransform
+
+IMPOSSIBLE = -1e6  # the log of no chance, which can still be added and subtracted
+_QUADRATURE = (np.arange(128) + 0.5) / 128
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """One target's joint t distribution at some rows.
+
+    Attributes
+    ----------
+    transform : OutputTransform
+        The distribution is on its scale. Methods take and give labels in their own unit.
+    degrees : int
+        Of freedom.
+    mean, variance : array of shape (n_rows,)
+        The centre and squared scale of each row's noiseless value.
+    noise, offset_variance : array of shape (n_rows,)
+        What a measurement adds to that square, and what a level or a group that no label has adds.
+    gaussian : Gaussian
+        The most probable process at these rows, whose correlations the distribution has.
+    """
+
+    transform: OutputTransform
+    degrees: int
+    mean: Floats
+    variance: Floats
+    noise: Floats
+    offset_variance: Floats
+    gaussian: Gaussian
+
+    def __getitem__(self, rows: Positions) -> "Posterior":
+        names = "mean", "variance", "noise", "offset_variance", "gaussian"
+        return replace(self, **{name: getattr(self, name)[rows] for name in names})
+
+    @property
+    def spread(self) -> Floats:
+        """The scale of each row's label, as it would be measured."""
+        return np.asarray(np.sqrt(self.variance + self.noise + self.offset_variance))
+
+    def covariance(self, other: "Posterior") -> Floats:
+        """Return that of the noiseless values with other rows', as a product of scales."""
+        mine, theirs = (np.sqrt(p.variance / p.gaussian.given_labels) for p in (self, other))
+        offsets = np.sqrt(np.outer(self.offset_variance, other.offset_variance))
+        return np.asarray(
+            self.gaussian.covariance(other.gaussian) * mine[:, None] * theirs + offsets
+        )
+
+    def quantile(self, level: float) -> Floats:
+        """Return what each label lies below with this chance."""
+        return self.transform.inverse(
+            self.mean + self.spread * special.stdtrit(self.degrees, level)
+        )
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """Return each label's mean and standard deviation."""
+        steps = special.stdtrit(self.degrees, _QUADRATURE)
+        labels = self.transform.inverse(self.mean[:, None] + np.outer(self.spread, steps))
+        return labels.mean(axis=1), labels.std(axis=1)
+
+    def log_between(self, low: Floats | float, high: Floats | float) -> Floats:
+        """Return, by row and pair of bounds, the log chance of a label within them or on one."""
+        low, high = np.broadcast_arrays(np.atleast_1d(low), np.atleast_1d(high))
+        transform, spread = self.transform, self.spread[:, None]
+        # A label at the end of its range stands for every value beyond.
+        start = np.where(low <= transform.low, -np.inf, transform(low))
+        end = np.where(high >= transform.high, np.inf, transform(high))
+        ends = ((part - self.mean[:, None]) / spread for part in (start, end))
+        logs = student.log_between(next(ends), next(ends), self.degrees)
+        logs[:, (low > np.minimum(high, transform.high)) | (high < transform.low)] = IMPOSSIBLE
+        return logs
+
+    def sample(self, n: int, rng: np.random.Generator, *, with_noise: bool) -> Floats:
+        """Return joint draws of the labels, or of their noiseless values, by draw and row."""
+        covariance = self.covariance(self)
+        covariance.flat[:: len(covariance) + 1] += self.noise * with_noise
+        # With pivots, since near copies of a row leave the matrix singular.
+        root, pivots, rank, _ = linalg.lapack.dpstrf(covariance.T, overwrite_a=True)
+        steps = (rng.normal(size=(n, rank)) @ np.triu(root[:rank]))[:, np.argsort(pivots)]
+        widths = np.sqrt(self.degrees / rng.chisquare(self.degrees, (n, 1)))
+        return self.transform.inverse(self.mean + widths * steps)
+
+    def condition(self, row: int) -> None:
+        """Take it that a row will be measured. Only `remaining` changes."""
+        self.gaussian.condition(row)
+
+    @property
+    def remaining(self) -> Floats:
+        """The share of each row's variance that the rows to be measured will leave."""
+        return np.asarray(np.clip(self.gaussian.variance / self.gaussian.given_labels, 1e-12, 1))

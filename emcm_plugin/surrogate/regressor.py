@@ -1,0 +1,204 @@
+"""The surrogate as a scikit-learn regressor."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+
+from emcm_plugin.aliases import Floats, Seed, Table
+from emcm_plugin.arguments import as_generator
+from emcm_plugin.goals.forms import read_ranges
+from emcm_plugin.pickles import FORMAT, check_format
+from emcm_plugin.surrogate.coordinates import Coordinates, Points
+from emcm_plugin.surrogate.kernels import DefaultKernel
+from emcm_plugin.surrogate.observations import Observations
+from emcm_plugin.surrogate.rows import Rows
+from emcm_plugin.surrogate.settings import tuned
+from emcm_plugin.surrogate.surrogate import Surrogate
+from emcm_plugin.surrogate.transforms import Curve
+from emcm_plugin.surrogate.tuning import prior_kernel
+from emcm_plugin.surrogate.unseen import Seen
+from emcm_plugin.tables.containers import is_frame, take_rows, to_pandas
+from emcm_plugin.tables.schema import match_columns
+
+_ROWS_AT_ONCE = 2048  # bounds memory
+
+
+class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """A Gaussian process that needs no setting up, and whose deviations are calibrated.
+
+    It is the model behind `low`, `high` and `chance`. It takes frames with text and blanks, learns
+    a length scale for each column, and puts skewed labels on a scale that suits them. As the model
+    of `plan_batch` or `emcm_batch_sampling`, its one fit also serves the picks.
+
+    Parameters
+    ----------
+    target_range : tuple or None, default=None
+        The least and the most that a label can be, such as `(0, 100)` or `(0, None)`. Labels at an
+        end count as censored, as do ties at 0 or 100 without it.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the draws of the kernel's settings. None follows `np.random.seed`.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only if `X` had column names.
+
+    Examples
+    --------
+    >>> X = pd.DataFrame({"celsius": [20, 40, 60, 80], "solvent": ["water", "DMSO"] * 2})
+    >>> model = SurrogateRegressor(target_range=(0, 100)).fit(X, [12, 35, 48, 77])
+    >>> mean, deviation = model.predict(X, return_std=True)
+    """
+
+    def __init__(self, *, target_range: Any = None, random_state: Seed = None) -> None:
+        self.target_range = target_range
+        self.random_state = random_state
+
+    def fit(self, X: Table, y: Any) -> "SurrogateRegressor":
+        """Tune and calibrate the process.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_columns)
+            An array, a sparse matrix, or a pandas or Polars frame.
+        y : array-like of shape (n_rows,)
+            The labels.
+
+        Returns
+        -------
+        SurrogateRegressor
+            This one, fitted.
+        """
+        X, y = validate_data(self, _as_table(X), y, skip_check_array=True)
+        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=float, input_name="y")
+        if len(y) != X.shape[0]:
+            raise ValueError(f"X has {X.shape[0]} rows, but y has {len(y)} labels. Give one each.")
+        low, high = read_ranges(self.target_range, ["y"])[0]
+        if len(outside := np.flatnonzero((y < low) | (y > high))):
+            raise ValueError(
+                f"y holds {y[outside[0]]:g} at position {outside[0]}, outside target_range="
+                f"{self.target_range!r}. Correct the label, or widen the range."
+            )
+        known = self._observe(X.copy(), y.copy(), (low, high))
+        curve, kernel, draw = tuned(known, prior_kernel(known.rows.points))
+        self._condition(known, curve, [kernel, *draw(as_generator(self.random_state))])
+        return self
+
+    def predict(self, X: Table, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
+        """Return each row's expected label.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_columns)
+            With the columns that it was fitted to. A frame's may be in any order.
+        return_std : bool, default=False
+            Whether to return each label's standard deviation too, noise included.
+
+        Returns
+        -------
+        mean, std : ndarray of shape (n_rows,)
+            The second only with `return_std`.
+        """
+        check_is_fitted(self)
+        X = self._in_order(_as_table(X))
+        validate_data(self, X, reset=False, skip_check_array=True)
+        starts = range(0, X.shape[0], _ROWS_AT_ONCE)
+        blocks = (self._rows(take_rows(X, slice(at, at + _ROWS_AT_ONCE))) for at in starts)
+        mean, deviation = np.hstack([self._surrogate.posterior(rows).moments() for rows in blocks])
+        return (mean, deviation) if return_std else mean
+
+    def _in_order(self, X: Table) -> Table:
+        is_named = is_frame(X) and is_frame(self._X)
+        return match_columns(X, self._X.columns, "X") if is_named else X
+
+    def _rows(self, X: Table) -> Rows:
+        # On the cells, since the points lack the columns in which all labelled rows agree.
+        cells = Points(self._coordinates.encoder(X))
+        return Rows(self._coordinates(X), is_unseen=self._seen.lacks(X, cells))
+
+    def _observe(self, X: Table, y: Floats, declared: tuple[float, float]) -> Observations:
+        self._X, self._y, self._coordinates = X, y, Coordinates(X)
+        self._seen = Seen(X, Points(self._coordinates.encoder(X)))
+        rows = Rows(self._coordinates(X))
+        return Observations.of(
+            np.arange(len(y)), rows, y[:, None], np.ones(len(y)), declared=declared
+        )
+
+    def _condition(
+        self, known: Observations, curve: Curve | None, kernels: list[DefaultKernel]
+    ) -> None:
+        found = Surrogate.fit(known, known.transform(curve), kernels[0], kernels[0].noise)
+        unseen = self._seen.variance(np.arange(len(known)))
+        self._surrogate = replace(found.averaged(kernels[1:]).calibrated(), unseen_variance=unseen)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_surrogate")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = "_X", "_y", "_coordinates", "_seen", "_surrogate"
+        state = {
+            "format": FORMAT,
+            "attributes": {k: v for k, v in vars(self).items() if k not in own},
+        }
+        if not self.__sklearn_is_fitted__():
+            return state
+        found, curve = self._surrogate, self._surrogate.transform.curve
+        return state | {
+            "X": self._X,
+            "y": self._y,
+            "range": (found.known.low, found.known.high),
+            "curve": curve and vars(curve),
+            "kernels": [vars(process.kernel) for process in (found.process, *found.members)],
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_format(state, "SurrogateRegressor")
+        self.__dict__.update(state["attributes"])
+        if "X" in state:
+            curve, kernels = state["curve"], [DefaultKernel(**part) for part in state["kernels"]]
+            known = self._observe(state["X"], state["y"], state["range"])
+            self._condition(known, curve and Curve(**curve), kernels)
+
+
+def surrogate_of(model: SurrogateRegressor, known: Observations) -> Surrogate | None:
+    """Return a regressor's surrogate, if it was fitted to these labels. It reads `features`."""
+    found = model._surrogate
+    if not found.known.says_as_much_as(known):
+        return None
+    process, *members = (
+        part.in_kernel(_OnFeatures(part.kernel, model)) for part in (found.process, *found.members)
+    )
+    return replace(found, known=known, process=process, members=tuple(members))
+
+
+class _OnFeatures:
+    """A regressor's kernel, which places rows by the regressor's own coordinates."""
+
+    def __init__(self, kernel: Any, model: SurrogateRegressor) -> None:
+        self.kernel, self.coordinates = kernel, model._coordinates
+        self.name = f"the model's own (SurrogateRegressor: {kernel.name})"
+        self.between, self.diagonal = kernel.between, kernel.diagonal
+
+    def embed(self, rows: Rows) -> Any:
+        return self.kernel.embed(Rows(self.coordinates(rows.features)))
+
+
+def _as_table(X: Any) -> Table:
+    """Return a pandas frame, or else a checked array or sparse matrix, which may hold text."""
+    if is_frame(X):
+        if not all(X.shape):
+            raise ValueError(f"X has shape {X.shape}. Give it at least one row and one column.")
+        return to_pandas(X)
+    if isinstance(X, list | tuple):  # NumPy would turn the numbers beside text into text
+        X = pd.DataFrame(X).to_numpy() if np.ndim(np.array(X, dtype=object)) == 2 else X
+    return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)

@@ -1,0 +1,158 @@
+"""Output transforms: the scales on which a Gaussian process may describe the labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special, stats
+
+from emcm_plugin.aliases import Floats
+from emcm_plugin.surrogate.censoring import Sides
+
+_LEAST_LABELS = 8  # fewer say nothing of their distribution's shape
+_LEAST_SKEW = 0.5  # less is not worth a fit
+_LEAST_SPAN = 100  # of the highest label over the lowest, for a logarithm
+_KNEES = np.geomspace(1e-3, 1, 13)  # as shares of the labels' range
+_RANK_KNOTS = np.array([0, 0.1, 0.3, 0.5, 0.7, 0.9, 1])
+_SMOOTH_KNOTS = 4096
+_FARTHEST_GUESS = 6  # standard deviations
+
+
+@dataclass(frozen=True)
+class Curve:
+    """An increasing map, which is straight between its knots and beyond them.
+
+    Attributes
+    ----------
+    name : str
+        What it is, for the log.
+    """
+
+    labels: Floats
+    values: Floats
+    name: str
+
+    def __call__(self, labels: Floats) -> Floats:
+        return _along(labels, self.labels, self.values)
+
+    def inverse(self, values: Floats) -> Floats:
+        """Undo it."""
+        return _along(values, self.values, self.labels)
+
+    def slope(self, labels: Floats) -> Floats:
+        """Return its derivative. At a knot, that is the geometric mean of the two."""
+        slopes = np.diff(self.values) / np.diff(self.labels)
+        left, right = (self.labels[1:-1].searchsorted(labels, side) for side in ("left", "right"))
+        return np.asarray(np.sqrt(slopes[left]) * np.sqrt(slopes[right]))
+
+
+def _along(x: Floats, knots: Floats, values: Floats) -> Floats:
+    first, last = ((values[at + 1] - values[at]) / (knots[at + 1] - knots[at]) for at in (0, -2))
+    beyond = first * np.minimum(x - knots[0], 0) + last * np.maximum(x - knots[-1], 0)
+    return np.asarray(np.interp(x, knots, values) + beyond)
+
+
+@dataclass(frozen=True)
+class OutputTransform:
+    """An increasing map of each output's labels, onto a mean of 0 and a deviation of 1.
+
+    Attributes
+    ----------
+    low, high : float
+        No label lies outside these. A value beyond one is a label at that end.
+    """
+
+    centre: Floats
+    scale: Floats
+    curve: Curve | None = None
+    low: float = -np.inf
+    high: float = np.inf
+
+    @classmethod
+    def of(
+        cls, labels: Floats, curve: Curve | None = None, low: float = -np.inf, high: float = np.inf
+    ) -> "OutputTransform":
+        """Fit the standardisation to labels of shape (n_rows, n_outputs)."""
+        curved = curve(labels) if curve else labels
+        centre, spread = curved.mean(axis=0), curved.std(axis=0)
+        # Equal labels still differ by rounding, and leave only their size to go by.
+        is_flat = spread <= 1e-12 * abs(centre)
+        scale = np.where(is_flat, np.where(centre, abs(centre), 1), spread)
+        return cls(centre, scale, curve, low, high)
+
+    def __call__(self, labels: Floats) -> Floats:
+        """Return labels on the process's scale."""
+        return ((self.curve(labels) if self.curve else labels) - self.centre) / self.scale
+
+    def of_guesses(self, guesses: Floats) -> Floats:
+        """Return a model's guesses on that scale, which may be steep where no label can be."""
+        limit = _FARTHEST_GUESS if self.curve else np.inf
+        return np.asarray(np.clip(self(guesses), -limit, limit))
+
+    def inverse(self, values: Floats) -> Floats:
+        """Return values in the labels' unit."""
+        curved = self.centre + self.scale * values
+        return np.clip(self.curve.inverse(curved) if self.curve else curved, self.low, self.high)
+
+    def slope(self, labels: Floats) -> Floats:
+        """Return the derivative of the map."""
+        return (self.curve.slope(labels) if self.curve else np.ones_like(labels)) / self.scale
+
+
+def candidate_curves(labels: Floats, sides: Sides) -> list[tuple[Curve | None, float]]:
+    """Return the curves worth trying on some labels, each with a penalty for its parameters."""
+    if labels.shape[1] > 1 or len(labels) < _LEAST_LABELS:
+        return [(None, 0)]
+    if OutputTransform.of(labels)(labels).std() < 0.5:  # they differ only by rounding
+        return [(None, 0)]
+    own = labels[:, 0]
+    # Half a nat for each parameter that is fitted.
+    found = [(_logarithm(own), 0.0), (_arcsinh(own), 1.0), (_by_rank(own, sides), 3.0)]
+    return [(None, 0), *((curve, penalty) for curve, penalty in found if curve)]
+
+
+def _logarithm(labels: Floats) -> Curve | None:
+    """The logarithm of labels that keep one sign, and span decades."""
+    sign, sizes = int(np.sign(labels[0])), np.sign(labels[0]) * labels
+    if sizes.min() <= 0 or sizes.max() < _LEAST_SPAN * sizes.min():
+        return None
+    # It goes on for decades towards 0. Past the largest label it is straight, so cannot explode.
+    logs = np.linspace(np.log(sizes.min()) - np.log(1e6), np.log(sizes.max()), _SMOOTH_KNOTS)
+    return Curve(sign * np.exp(logs)[::sign], sign * logs[::sign], "a logarithmic scale")
+
+
+def _arcsinh(labels: Floats) -> Curve | None:
+    """The inverse hyperbolic sine that makes skewed labels most symmetric."""
+    skew = float(np.mean(OutputTransform.of(labels)(labels) ** 3))
+    if abs(skew) < _LEAST_SKEW:
+        return None
+    origin = float(labels.min() if skew > 0 else labels.max())
+    # Ties at the end of the scale would reward an ever sharper knee.
+    gaps = np.unique(abs(labels - origin))
+    knees = np.maximum(_KNEES * gaps[-1], gaps[max(1, len(gaps) // 20)])
+    skews = stats.skew(np.arcsinh((labels[:, None] - origin) / knees))
+    knee = float(knees[np.argmin(np.round(abs(skews), 6))])
+    ends = np.arcsinh((np.array([labels.min(), labels.max()]) - origin) / knee)
+    values = np.linspace(ends[0], ends[1], _SMOOTH_KNOTS // 4)
+    return _continued(origin + knee * np.sinh(values), values, "a scale that undoes their skew")
+
+
+def _by_rank(labels: Floats, sides: Sides) -> Curve | None:
+    """A few straight pieces through the labels' normal scores."""
+    distinct, places, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    if len(distinct) < _LEAST_LABELS:
+        return None
+    # The truths behind a limit lie to one side of it.
+    ranks = np.cumsum(counts) - (counts + np.bincount(places, sides) * (1 - 1 / counts)) / 2
+    scores = special.ndtri(ranks / len(labels))
+    values = np.quantile(scores, _RANK_KNOTS)
+    return _continued(np.interp(values, scores, distinct), values, "a scale by rank")
+
+
+def _continued(labels: Floats, values: Floats, name: str) -> Curve | None:
+    """Go on past each end at the mean slope of the nearest quarter, so that no tail explodes."""
+    if not (np.diff(labels) > 0).all():
+        return None
+    steps = np.array([-1, 1]) * np.ptp(values) / 4
+    outer = 2 * labels[[0, -1]] - np.interp(values[[0, -1]] - steps, values, labels)
+    ends = values[[0, -1]] + steps
+    return Curve(np.r_[outer[0], labels, outer[1]], np.r_[ends[0], values, ends[1]], name)

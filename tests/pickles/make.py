@@ -1,0 +1,60 @@
+"""Pickle what a release offers: `PYTHONPATH=CHECKOUT python make.py RELEASE`.
+
+Run it with the libraries of .ci/oldest.txt, so that every supported version can read the file.
+"""
+
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from modAL.models import ActiveLearner
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import emcm_plugin as emcm
+
+X = np.random.default_rng(0).random((40, 2))
+Y = X[:, 0] + np.sin(4 * X[:, 1])
+SHEET = pd.DataFrame(X, columns=["a", "b"]).assign(y=pd.Series(Y[:15]))
+
+
+def make_space():
+    """A column of each kind but a distribution, whose pickle is SciPy's and does not last."""
+    columns = {"t": (60, 180), "n": range(5, 61, 5), "solvent": ["water", "DMSO"], "bar": [1, 2.5]}
+    parts = {"resin": (0.2, 0.7), "filler": (0, 0.5), "hardener": (0, 0.4)}
+    steps = {"resin": 0.01, "filler": 0.01}
+    return emcm.SearchSpace(columns | parts, steps=steps, mixtures={tuple(parts): 1}, max_parts=2)
+
+
+def make():
+    """Return each object, beside plain values that show what it gave."""
+    model = make_pipeline(StandardScaler(), Ridge())
+    learner = ActiveLearner(model, emcm.emcm_linear_sampling, X[:15], Y[:15])
+    committee = emcm.bootstrap_committee(model, X[:15], Y[:15], random_state=0)
+    strategies = {"random": emcm.random_sampling, "emcm": emcm.emcm_linear_sampling}
+    sizes = {"initial_size": 8, "batch_size": 3, "n_rounds": 2, "n_repeats": 2}
+    comparison = emcm.compare_strategies(Ridge(), X, Y, strategies, progress=False, **sizes)
+    found = {
+        "learner": (learner, learner.query(X[15:], n_instances=3, random_state=0)[0].tolist()),
+        "committee": (committee, [member.predict(X[:2]).tolist() for member in committee]),
+        "comparison": (comparison, comparison.summary()["relative_error"].tolist()),
+    }
+    if hasattr(emcm, "estimate_error"):
+        estimate = emcm.estimate_error(learner, X[15:], random_state=0)
+        found["estimate"] = estimate, list(estimate)
+    if hasattr(emcm, "SearchSpace"):
+        space = make_space()
+        review = emcm.review_campaign(Ridge(), SHEET, "y", goal="max", random_state=0)
+        found["space"] = space, (repr(space), space.sample(5, random_state=0).to_dict("list"))
+        found["review"] = review, (str(review), review.best.index.tolist(), list(review.error))
+    if hasattr(emcm, "SurrogateRegressor"):
+        regressor = emcm.SurrogateRegressor(random_state=0).fit(SHEET[["a", "b"]], np.exp(3 * Y))
+        found["regressor"] = regressor, regressor.predict(SHEET[["a", "b"]] / 2).tolist()
+    return found
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name(f"{sys.argv[1]}.pickle").write_bytes(pickle.dumps(make()))

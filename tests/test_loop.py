@@ -1,0 +1,82 @@
+"""The one loop, its tiers and its quotas, on gains that are given."""
+
+import numpy as np
+import pytest
+from sklearn.linear_model import Ridge
+
+from emcm_plugin.acquisition.base import Population, Sum
+from emcm_plugin.acquisition.near_copies import LessNearCopies
+from emcm_plugin.batch.conditions import Conditions
+from emcm_plugin.batch.constraints import BARRED, LABELLED, NEW, Batch, Quota
+from emcm_plugin.batch.greedy import Scoring, extend
+from emcm_plugin.batch.problem import Problem
+from emcm_plugin.query.inputs import Query
+from emcm_plugin.surrogate.coordinates import Points
+from emcm_plugin.surrogate.rows import Rows
+
+
+class Fixed:
+    def __init__(self, *gains):
+        self.values, self.added = np.log(gains), []
+
+    def logs(self):
+        return self.values
+
+    def add(self, candidate):
+        self.added.append(candidate)
+
+    def over(self, population):
+        return lambda rows, pending: self
+
+
+def filled(gains, n, budget=None, **attributes):
+    """Fill a batch from distinct rows, whose tiers, costs, chances or quotas are given."""
+    size = len(gains.values)
+    query = Query(Ridge(), np.arange(size)[:, None], n, random_state=0)
+    batch = Batch(Problem.read(query, Conditions(n, budget=budget), None, ()), None)
+    vars(batch).update(attributes)
+    extend(batch, Scoring(np.arange(size), gains), n)
+    return batch
+
+
+def test_the_loop_takes_gain_times_chance_for_the_money():
+    chances, costs = np.array([1, 0.1, 1, 1, 1, 1]), np.array([4.0, 1, 1, 2, 1, 1])
+    gains, tiers = Fixed(8, 9, 3, 5, 0.5, 99), np.array([NEW] * 5 + [BARRED])
+    told = {"tiers": tiers, "log_chances": np.log(chances), "log_prices": np.log(costs)}
+    batch = filled(gains, 6, budget=5, costs=costs, **told)
+    # By 3, 2.5, 2, 0.9 and 0.5 for the money; the third no longer fits.
+    assert batch.picks == gains.added == [2, 3, 1, 4]
+    np.testing.assert_allclose(np.exp(batch.gains), [3, 5, 0.9, 0.5])
+
+
+def test_the_loop_uses_up_earlier_tiers_first():
+    assert filled(Fixed(50, 1, 2), 3, tiers=np.array([LABELLED, NEW, NEW])).picks == [2, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("gains", "least", "most", "expected"),
+    [
+        ((9, 8, 7, 6, 2, 1, 3), 2, 4, [0, 6, 1, 4]),
+        ((9, 8, 7, 6, 99, 98, 97), 2, 4, [4, 5, 6, 0]),
+        ((9, 8, 7, 6, 99, 98, 97), 0, 1, [4, 0, 1, 2]),
+    ],
+)
+def test_a_quota_is_served_evenly_and_not_exceeded(gains, least, most, expected):
+    quota = Quota(np.arange(7) >= 4, least, most)
+    assert filled(Fixed(*gains), 4, quotas=[quota]).picks == expected
+
+
+def test_a_sum_measures_each_part_against_its_own_best_typical_row():
+    rows = Rows(Points(np.eye(4)), np.arange(4, dtype=np.uint64))
+    mass, parts = np.array([1, 1, 1, 0]) / 3, [Fixed(1000, 500, 1e-9, 1e-9), Fixed(1e-12, 1, 2, 20)]
+    gains = Sum(parts, np.array([1.0, 3])).over(Population(rows, mass, mass))(rows, rows[:0])
+    gains.add(1)
+    np.testing.assert_allclose(np.exp(gains.logs() - gains.logs()[0]), [1, 2, 3, 30])
+    assert [part.added for part in parts] == [[1], [1]]
+
+
+def test_near_copies_of_picks_and_pending_rows_lose_nine_tenths():
+    rows = Rows(Points(np.array([[0], [1e-4], [0.5], [1.0]])))
+    gains = LessNearCopies(Fixed(1, 1, 1, 1), rows, Rows(Points(np.array([[1.0001]]))))
+    gains.add(0)
+    np.testing.assert_allclose(np.exp(gains.logs()), [0.1, 0.1, 1, 0.1], rtol=1e-3)
