@@ -160,3 +160,10 @@ def test_the_benchmarks_of_goals_and_designs(command, row, low, high, monkeypatc
 def test_the_goal_speed_benchmark(monkeypatch, capsys):
     output = run_here(monkeypatch, capsys, "goal_speed.py", "--part", "dask", "--rows", 20_000)
     assert "found True" in output
+
+
+def test_the_regressor_benchmark(monkeypatch, capsys):
+    lab_sheet(200, 200)[0].to_csv("bowl.csv", index=False)
+    options = ["--sizes", 40, "--repeats", 1, "--jobs", 1]
+    output = run_here(monkeypatch, capsys, "regressor.py", ".", *options)
+    assert figures(output, "40")[1] < 0.5 < figures(output, "40")[0]

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.dummy import DummyRegressor
+from sklearn.linear_model import Ridge
 from support import small_trees
 
 import emcm_plugin as emcm
@@ -88,6 +89,12 @@ def test_a_bound_that_equal_labels_break_is_searched_for():
     told = {"target": ["y", "z"], "space": SQUARE}
     assert plan(sheet, 4, goal=["max", (0.1, None)], **told).eval("a + b").min() > 0.8
     assert plan(sheet, 1, goal=["max", (0, None)], **told).eval("a + b").item() < 0.2
+
+
+def test_a_model_that_varies_though_the_labels_do_not():
+    sheet = SQUARE.sample(9, 0).eval("z = a").assign(y=1.0)
+    told = {"target": ["y", "z"], "space": SQUARE, "model": Ridge(fit_intercept=False)}
+    assert plan(sheet, 2, goal=["max", (None, 0.5)], **told)["a"].max() < 0.5
 
 
 def test_the_reference_point_leaves_a_margin_so_that_a_fronts_ends_count():

@@ -11,7 +11,7 @@ from emcm_plugin.acquisition.threshold import Threshold
 from emcm_plugin.aliases import Floats, Mask
 from emcm_plugin.batch.aims import design
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.fitting.fitter import Fitter
+from emcm_plugin.fitting.fitter import Fitter, varies
 from emcm_plugin.goals.goal import Goal
 from emcm_plugin.surrogate.surrogate import Surrogate
 
@@ -29,11 +29,11 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
     has_labels = any(len(part.known) for part in fitted.values())
     labels = fitter.labels if has_labels else fitter.others.predictions
     censored = fitter.readings.censored if has_labels else None
-    # A target whose labels are all alike cannot tell rows apart.
-    for at in set(goal.bounded) - set(fitted):
-        if not np.isnan(labels[:, at]).all() and not goal.only([at]).within(labels, censored).any():
+    for at in goal.bounded:
+        own = labels[~np.isnan(labels[:, at]), at]
+        if len(own) and not varies(own) and not goal.only([at]).within(labels, censored).any():
             return design(problem, fitter, "a bound is broken by labels that are all equal")
-    goal = goal.only(list(fitted))
+    goal = goal.only(list(fitted))  # no other target tells rows apart
     posteriors = {at: part.quick.posterior(fitter.others) for at, part in fitted.items()}
     expected = np.full((len(fitter.others), labels.shape[1]), np.nan)
     for at, posterior in posteriors.items():
@@ -50,7 +50,12 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
         is_good &= in_space
     # A space has endless near copies of a good row, so only the very best counts there.
     wants_one, incumbent = in_space is not None and bool(goal.sign.any()), np.nan
-    if len(goal.objectives) == 1 and wants_one and is_inside:
+    if (
+        len(goal.objectives) == 1
+        and wants_one
+        and is_inside
+        and len(fitted[goal.objectives[0]].known)
+    ):
         incumbent = _best_measured(goal, fitted[goal.objectives[0]], is_good)
     elif len(goal.objectives) == 1 and is_good.any():
         chances = log_feasible(goal, posteriors)
@@ -64,12 +69,10 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
 
 def _best_measured(goal: Goal, surrogate: Surrogate, is_good: Mask) -> float:
     """Return the highest utility among some labelled rows, with their noise taken out."""
-    rows, sign = (
-        surrogate.known.rows[is_good[surrogate.known.positions].nonzero()[0]],
-        goal.sign.sum(),
-    )
-    means = surrogate.process.truncated(0).at(rows).mean
-    return float((sign * surrogate.transform.inverse(means)).max())
+    known = surrogate.known
+    rows = known.rows[np.flatnonzero(is_good[known.positions])]
+    means = surrogate.transform.inverse(surrogate.process.truncated(0).at(rows).mean)
+    return float((goal.sign[goal.objectives] * means).max())
 
 
 def _within_reach(goal: Goal, fitted: dict[int, Surrogate], expected: Floats) -> Goal:

@@ -47,7 +47,7 @@ def estimate_error(
 
     Cross-validation overstates the error when a strategy has picked the hard rows. This carries
     its residuals over to `X`, allowing for how hard each row is. It fits ten copies of the model,
-    and up to six more for a forecast.
+    and up to ten more for a forecast.
 
     Parameters
     ----------

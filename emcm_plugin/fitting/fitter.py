@@ -146,19 +146,11 @@ class Fitter:
         self, surrogate: Surrogate, target: int, groups: Positions | None = None
     ) -> Surrogate:
         """Calibrate a target's surrogate for new rows or, given the labels' groups, new ones."""
-        measured = surrogate.known.positions
-        folds, held_out = None, None
-        if groups is not None:
-            folds, held_out = self.cross_validate(groups)
-        elif not self.structure.regressors:  # it would be weighed against itself
-            held_out = self._held_out
-        if held_out is not None or surrogate.calibration.left_out is None:
-            guesses = (
-                None
-                if self.structure.regressors or held_out is None
-                else held_out[measured, target]
-            )
-            surrogate = surrogate.calibrated(guesses, None if folds is None else folds[measured])
+        measured, guesses = surrogate.known.positions, None
+        folds, held_out = (None, None) if groups is None else self.cross_validate(groups)
+        if not self.structure.regressors:  # or it would be weighed against itself
+            guesses = (self._held_out if held_out is None else held_out)[measured, target]
+        surrogate = surrogate.calibrated(guesses, None if folds is None else folds[measured])
         assert self.reader.seen is not None
         unseen = self.reader.seen.variance(self.experiments if groups is None else groups)
         scatter = 0.0 if self.readings.scatter is None else self.readings.scatter[target]

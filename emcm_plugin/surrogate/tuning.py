@@ -23,14 +23,14 @@ _NUMBER_SPREAD, _LEVEL_SPREAD = 0.7, 0.4  # a factor's many levels would soon be
 _IS_HEAVY = True, False, False, False
 _BOUNDS, _OWN_BOUNDS = [(-2.5, 2.8), (-6.5, 2), (-4, 4), (-5, 4)], (-3.5, 3.5)
 _LEVEL_STRETCH = 1 / 3  # two levels are a whole range apart, and two typical numbers this much
-_NOISE = 0.15
+_NOISE, _NOISE_WITH_BITS = 0.15, 0.2  # the share of the labels' variance that noise is taken to be
 _OFFSETS = 0.1  # the share of the labels' variance that levels' offsets are first taken to have
 
 
 def prior_kernel(points: Points) -> DefaultKernel:
     """Return the kernel that is likeliest before any label."""
     has_bits, length = points.bits is not None, 0.5 * np.sqrt(points.smooth.shape[1])
-    return DefaultKernel(1.0, 0.2 if has_bits else _NOISE, 1 / length, has_bits)
+    return DefaultKernel(1.0, _NOISE_WITH_BITS if has_bits else _NOISE, 1 / length, has_bits)
 
 
 class Hyperparameters:
@@ -52,10 +52,9 @@ class Hyperparameters:
         self.own = to_dense(stretched[:, self.columns])
         low, high = column_extremes(self.own, 0)
         self.is_level = (low < high) & ((self.own == low) | (self.own == high)).all(axis=0)
-        factors, variances = (
-            np.where(self.is_level, _LEVEL_STRETCH, 1),
-            self.own.var(axis=0) + 1e-12,
-        )
+        # The columns are weighed against each other, and the typical distance stays.
+        factors = np.where(self.is_level, _LEVEL_STRETCH, 1)
+        variances = self.own.var(axis=0) + 1e-12
         self.own_prior = factors * np.sqrt(variances.sum() / (variances @ factors**2))
         levels = to_dense(points.smooth[:, self.columns[self.is_level]])
         self.origins = levels.mean(axis=0)

@@ -21,7 +21,7 @@ from common import markdown, read_table, resumable, run_each, study_parser
 from goal_tasks import SUITES
 from simulators import SIMULATORS
 
-from emcm_plugin.surrogate.warping import Warp
+from emcm_plugin.acquisition.error import ErrorReduction
 
 TABLES = ["concrete", "energy", "airfoil", "housing", "yacht"]
 
@@ -59,14 +59,17 @@ LINEAR, TREES, SMOOTH, SCREENS, NOISE, GOALS = RUNS
 # Each part's suite, and the name that is replaced to switch it off.
 PARTS: dict[str, tuple[str, str, Any]] = {
     "least-squares update": (LINEAR, "acquisition.least_squares._MOST_COEFFICIENTS", 0),
-    "weighting by error": (TREES, "acquisition.error.ErrorReduction._power", 0),
-    "warping": (TREES, "fitting.fitter.warps_for", lambda y: [Warp.of(y)]),
-    "leave-one-out factor": (SMOOTH, "acquisition.error.local_amplitude", lambda s, _: s.amplitude),
+    "coverage": (TREES, "batch.aims.LocalError", lambda *parts: ErrorReduction(*parts[:2])),
+    "leave-one-out factor": (
+        SMOOTH,
+        "acquisition.error.local_variance_scale",
+        lambda s, _: s.kernel_scale,
+    ),
     "the model's own kernel": (SMOOTH, "fitting.structure.built_in_kernel", lambda _: None),
     "a smooth first design": (SMOOTH, "batch.aims.KERNEL_MODELS", ()),
     "balance": (SCREENS, "batch.aims.Balanced", lambda spread, _: spread),
     "less weighting with noise": (NOISE, "acquisition.error._NOISE_POWER", 0),
-    "a quantile as incumbent": (GOALS, "acquisition.improvement._INCUMBENT", 1),
+    "a quantile as incumbent": (GOALS, "batch.goal_aims._INCUMBENT", 1),
 }
 
 
