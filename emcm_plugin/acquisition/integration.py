@@ -20,9 +20,9 @@ class IntegrationPoints:
         The share of all the error that each stands for.
     """
 
-    def __init__(self, population: Population, errors: Floats) -> None:
+    def __init__(self, population: Population, errors: Floats, limit: int | None = None) -> None:
         self.population, errors = population, errors / (population.mass @ errors or 1)
-        self.positions, self.weights = _drawn(population.mass * errors)
+        self.positions, self.weights = _drawn(population.mass * errors, limit or INTEGRATION_POINTS)
         self._own_weights = population.own_mass * errors
         self._own_weights[self.positions] -= self.weights
 
@@ -35,9 +35,9 @@ class IntegrationPoints:
         return np.where(at >= 0, self._own_weights[at], 0)
 
 
-def _drawn(weights: Floats) -> tuple[Positions, Floats]:
+def _drawn(weights: Floats, limit: int) -> tuple[Positions, Floats]:
     """Draw rows by their weights, and return weights that make up for the rest."""
-    rows, limit = np.flatnonzero(weights), INTEGRATION_POINTS
+    rows = np.flatnonzero(weights)
     if len(rows) <= limit:
         return rows, weights[rows]
     keys = priorities(weights[rows], rows, seed=0)

@@ -17,6 +17,7 @@ from emcm_plugin.surrogate.trees import Trees
 # The trees are believed in full where the signal is the second share of the labels' variance or
 # more, as it is on most real tables, and not at all at the first.
 _NOISY, _CLEAN = 0.4, 0.7
+_POINTS = 1024  # of integration: more than a kernel needs, since each has only a local effect
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class LocalError:
             at = population.find(rows)
             return weighed(squares[at] if (at >= 0).all() else members.squared_errors(rows))
 
-        integration = IntegrationPoints(population, weighed(squares))
+        integration = IntegrationPoints(population, weighed(squares), _POINTS)
         labels = np.repeat(self.surrogate.known.labels[:, None], len(self.trees.trees), axis=1)
         known, some = views(self.surrogate.known.rows, labels), sample_of(len(labels), RANK)
         # Each view is measured in the typical row's distance from its nearest label.
