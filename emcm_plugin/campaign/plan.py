@@ -187,11 +187,11 @@ def _warn_if_exhausted(predictor: Predictor, problem: Problem, rows: pd.DataFram
         return
     points = problem.reader.points(predictor.queried(rows))
     squares = nearest([points.joined], [problem.rows.points[known].joined])[1]
-    if (n_near := ((squares > 0) & (squares < _SAME_SETTING**2)).sum()) > len(rows) / 2:
+    if ((squares > 0) & (squares < _SAME_SETTING**2)).all():
         warn(
-            f"{n_near} of the {len(rows)} ordered rows are near copies of measured or pending "
-            "ones, since little is left to gain anywhere else. See review_campaign's regret, "
-            "and stop, widen the space, or pass explore= to check the rest of it."
+            "The ordered rows are all near copies of measured or pending ones, since little is "
+            "left to gain anywhere else. See review_campaign's regret, and stop, widen the space, "
+            "or pass explore= to check the rest of it."
         )
 
 

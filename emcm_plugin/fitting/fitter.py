@@ -151,6 +151,9 @@ class Fitter:
         if not self.structure.regressors:  # or it would be weighed against itself
             guesses = (self._held_out if held_out is None else held_out)[measured, target]
         surrogate = surrogate.calibrated(guesses, None if folds is None else folds[measured])
+        if groups is not None:
+            calibration = surrogate.calibration.from_groups(len(np.unique(groups[measured])))
+            surrogate = replace(surrogate, calibration=calibration)
         assert self.reader.seen is not None
         unseen = self.reader.seen.variance(self.experiments if groups is None else groups)
         scatter = 0.0 if self.readings.scatter is None else self.readings.scatter[target]

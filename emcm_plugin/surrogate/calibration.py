@@ -55,6 +55,15 @@ class Calibration(NamedTuple):
     misses: Floats | None = None
     slope: float = 1.0
 
+    def from_groups(self, n_groups: int) -> "Calibration":
+        """Allow for the labels being only so many independent draws.
+
+        The variance grows as Akaike's final prediction error does, for the weight and the slope.
+        """
+        factor = (n_groups + 2) / max(n_groups - 2, 1)
+        degrees = max(d for d in _DEGREES if d <= max(min(self.degrees, n_groups - 1), _DEGREES[0]))
+        return self._replace(variance_scale=self.variance_scale * factor, degrees=degrees)
+
 
 def pooled(members: list[Marginals], values: Floats, sides: Sides) -> Marginals:
     """Average several kernels' left-out predictions, as if no label had helped to draw them.
