@@ -14,6 +14,8 @@ Matrix: TypeAlias = Any  # a float64 array or CSR matrix
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 Positions: TypeAlias = NDArray[np.integer[Any]]
+# -1 where the truth is at most the label, +1 where it is at least the label, or else 0.
+Sides: TypeAlias = NDArray[np.int8]
 Picks: TypeAlias = tuple[Positions, Floats]
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 FitParams: TypeAlias = Mapping[str, Any] | None

@@ -23,8 +23,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import emcm_plugin as emcm
 from emcm_plugin.fitting.fitter import Fitter
-from emcm_plugin.fitting.readings import Readings
 from emcm_plugin.query.inputs import Query
+from emcm_plugin.query.readings import Readings
 
 ROOT = Path(__file__).resolve().parent.parent
 LIGHTGBM_FITS_POLARS = not version("lightgbm").startswith("4.6.")

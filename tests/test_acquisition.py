@@ -14,13 +14,13 @@ from emcm_plugin.acquisition.coverage import Covering
 from emcm_plugin.acquisition.error import local_variance_scale
 from emcm_plugin.acquisition.front import Front
 from emcm_plugin.acquisition.least_squares import _Updates
+from emcm_plugin.encoding.coordinates import Points
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.goals.front import hypervolume, reference_point
 from emcm_plugin.goals.goal import read_goal
 from emcm_plugin.selection.clusters import LargestCluster
-from emcm_plugin.surrogate.coordinates import Points
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.process import Process
-from emcm_plugin.surrogate.rows import Rows
 
 pytestmark = pytest.mark.statistical
 CELLS = make_rows(80, 3)[0]

@@ -18,7 +18,7 @@ from support import make_rows, peak_memory, picks
 import emcm_plugin as emcm
 from emcm_plugin.batch import greedy, prescreening, rule, shortlist
 from emcm_plugin.query import limits
-from emcm_plugin.tables.codes import find_codes
+from emcm_plugin.tables.sentinels import find_sentinels
 
 pytestmark = pytest.mark.statistical
 batch = emcm.emcm_batch_sampling
@@ -78,7 +78,7 @@ RNG = np.random.default_rng(0)
     ],
 )
 def test_what_counts_as_a_code(column, expected, convert):
-    found = find_codes(convert(np.array(column, dtype=float)[:, None]))
+    found = find_sentinels(convert(np.array(column, dtype=float)[:, None]))
     assert [code.value for code in found] == pytest.approx(expected)
 
 

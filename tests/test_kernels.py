@@ -31,7 +31,7 @@ from emcm_plugin.pool import base
 from emcm_plugin.scoring import compiled
 
 pytest.importorskip("numba", reason="Intel Macs have no Numba for Python 3.14")
-kernels = compiled.load_kernels()
+kernels = compiled.load_loops()
 
 
 @contextmanager
@@ -194,7 +194,7 @@ def test_threads_workers_and_memory_maps(backend, monkeypatch):
     options = {"committee": emcm.bootstrap_committee(model, X[:80], y[:80]), "random_state": 0}
     np.save("pool.npy", X)
     pool = np.load("pool.npy", mmap_mode="r")
-    with mock.patch.object(compiled, "load_kernels", lambda: None):
+    with mock.patch.object(compiled, "load_loops", lambda: None):
         expected = emcm.emcm_gbdt_sampling(model, X, 20, **options)[0].tolist()
     monkeypatch.setattr(base, "BLOCK_CELLS", 10_000)
     query = joblib.delayed(emcm.emcm_gbdt_sampling)(model, pool, 20, **options)
@@ -221,7 +221,7 @@ emcm.emcm_linear_sampling(model, X[:5000], X_training=X[:50], y_training=y)
 optional = {"numba", "dask", "xgboost", "lightgbm", "catboost", "matplotlib", "polars"}
 assert not optional & set(sys.modules)
 emcm.emcm_linear_sampling(model, X, X_training=X[:50], y_training=y)
-print(bool(sys.modules["emcm_plugin.scoring.kernels"].linear.stats.cache_misses))
+print(bool(sys.modules["emcm_plugin.scoring.loops"].linear.stats.cache_misses))
 """
     runs = [run_python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)).strip() for _ in range(2)]
     assert runs == ["True", "False"]

@@ -6,13 +6,13 @@ from sklearn.linear_model import Ridge
 
 from emcm_plugin.acquisition.base import Population, Sum
 from emcm_plugin.acquisition.near_copies import LessNearCopies
-from emcm_plugin.batch.conditions import Conditions
 from emcm_plugin.batch.constraints import BARRED, LABELLED, NEW, Batch, Quota
 from emcm_plugin.batch.greedy import Scoring, extend
 from emcm_plugin.batch.problem import Problem
+from emcm_plugin.encoding.coordinates import Points
+from emcm_plugin.encoding.rows import Rows
+from emcm_plugin.query.conditions import Conditions
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.surrogate.coordinates import Points
-from emcm_plugin.surrogate.rows import Rows
 
 
 class Fixed:

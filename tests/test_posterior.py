@@ -7,13 +7,13 @@ from sklearn.dummy import DummyRegressor
 from sklearn.gaussian_process.kernels import Matern
 from support import fitter_of
 
+from emcm_plugin.encoding.coordinates import Points
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate import student, tuning
 from emcm_plugin.surrogate.calibration import Marginals, calibrate
 from emcm_plugin.surrogate.censoring import Sites, limits_of, sites_for
-from emcm_plugin.surrogate.coordinates import Points
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.process import Process
-from emcm_plugin.surrogate.rows import Rows
 
 pytestmark = pytest.mark.statistical
 KERNEL = DefaultKernel(1.0, 0.1, 2.0, has_bits=False)

@@ -9,12 +9,12 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern
 from sklearn.neighbors import KNeighborsRegressor
 from support import fitter_of, make_rows
 
-from emcm_plugin.assessment.smoother import Smoother
-from emcm_plugin.surrogate.coordinates import Points
+from emcm_plugin.encoding.coordinates import Points
+from emcm_plugin.encoding.rows import Rows
+from emcm_plugin.model_error.smoother import Smoother
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.outputs import Outputs
 from emcm_plugin.surrogate.process import Process
-from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.trees import Trees
 
 ROWS, LABELS = make_rows(400)
@@ -34,7 +34,7 @@ def textbook(alpha, signal=2.0, stretch=STRETCH):
 
 def first_surrogate(model, y=Y, X=X, **options):
     fitter = fitter_of(model, X, y, POOL, **options)
-    return fitter.of_learning(Outputs.single(fitter.labels, 0))
+    return fitter.in_model_kernel(Outputs.single(fitter.labels, 0))
 
 
 def test_the_posterior_with_a_noise_for_each_row():

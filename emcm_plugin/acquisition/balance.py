@@ -9,7 +9,7 @@ from scipy import sparse
 
 from emcm_plugin.acquisition.base import Acquisition, Gains, Population, Scorer, Screen
 from emcm_plugin.aliases import Floats, Matrix, Positions
-from emcm_plugin.surrogate.rows import Rows
+from emcm_plugin.encoding.rows import Rows
 
 _MOST_LEVELS = 16  # a column with more values is continuous, and the kernel spreads it
 
@@ -51,8 +51,9 @@ def _levels(parts: list[Matrix]) -> list[Matrix]:
         found = cells[np.append(True, np.diff(cells) > 1e-6)]
         if len(found) <= min(_MOST_LEVELS, len(cells) / 2):
             # One of two levels says it all, and a text factor's other levels have their columns.
-            columns += [column] * len(found[len(found) == 2 :])
-            values += list(found[len(found) == 2 :])
+            levels = found[1:] if len(found) == 2 else found
+            columns += [column] * len(levels)
+            values += list(levels)
     return [1.0 * (abs(part[:, columns] - np.array(values)) <= 1e-6) for part in parts]
 
 

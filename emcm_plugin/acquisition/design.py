@@ -8,13 +8,13 @@ from scipy import sparse
 
 from emcm_plugin.acquisition.base import Population, Scorer, Screen
 from emcm_plugin.acquisition.coverage import Covering
-from emcm_plugin.acquisition.error import Members
+from emcm_plugin.acquisition.error import LabelGuesser
 from emcm_plugin.acquisition.integration import IntegrationPoints
 from emcm_plugin.acquisition.variance import VarianceReduction
 from emcm_plugin.aliases import Matrix
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.process import Process
-from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.scaling import column_extremes
 
 # A smooth model learns most from the edges, and a local one from typical rows.
@@ -29,13 +29,13 @@ class Design:
     labelled: Rows
     reason: str
     is_smooth: bool = False
-    members: Members | None = None
+    guesser: LabelGuesser | None = None
 
     def over(self, population: Population) -> Scorer:
         """Return the gains of any rows, given any pending ones."""
         kernel, errors = self.prior, None
-        if self.members:
-            errors = self.members.squared_errors(population.rows).sum(axis=1)
+        if self.guesser:
+            errors = self.guesser.squared_errors(population.rows).sum(axis=1)
         if not (self.is_smooth or kernel.has_bits):
             # Scaled by its range, a column that separates clusters outweighs one of noise.
             low, high = column_extremes(population.rows.points.smooth[population.mass > 0], 0)
@@ -51,7 +51,7 @@ class Design:
 
     def screen(self, population: Population) -> Screen | None:
         """Return the members' quick estimate. Without them, a uniform sample will do."""
-        return self.members.screen(population) if self.members else None
+        return self.guesser.screen(population) if self.guesser else None
 
     def __str__(self) -> str:
         kernel = f" (kernel: {self.prior.name})" if self.is_smooth or self.prior.has_bits else ""

@@ -9,9 +9,9 @@ from emcm_plugin.acquisition.base import Population, Scorer, Screen
 from emcm_plugin.acquisition.integration import IntegrationPoints
 from emcm_plugin.acquisition.variance import VarianceReduction
 from emcm_plugin.aliases import Floats
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.outputs import Outputs
 from emcm_plugin.surrogate.process import Gaussian
-from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.trees import Trees
 
@@ -21,7 +21,7 @@ _NOISE_POWER = 6  # at 3 a noisy corner is still chased, and clean tables lose n
 
 
 @dataclass(frozen=True)
-class Members:
+class LabelGuesser:
     """Those who guess some outputs' labels: our trees, or else the user's committee."""
 
     outputs: Outputs
@@ -51,7 +51,7 @@ class Members:
         at = np.flatnonzero(mass)
         logs = np.log(errors[at] @ error_scales + 1e-3)[:, None]
         learnt = Trees(rows.points[at].joined, logs, np.ones(len(at)), 2, np.random.default_rng(0))
-        needs = frozenset(["guesses"] * (self.trees is None))
+        needs = frozenset(["guesses"] if self.trees is None else [])
         width = SCREENING_MEMBERS * len(scales)
         return Screen(partial(self._logs, scales, learnt), True, needs, width)
 
@@ -70,7 +70,7 @@ class ErrorReduction:
     """The fall in the model's error over the population."""
 
     surrogate: Surrogate
-    members: Members
+    guesser: LabelGuesser
 
     def over(self, population: Population) -> Scorer:
         """Return the gains of any rows, given any pending ones."""
@@ -79,29 +79,29 @@ class ErrorReduction:
         power = self._power  # at 0, this is plain variance reduction
         errors = self._squared_errors(population.rows, before) ** power
         errors *= before.variance[:, None] ** (1 - power)
-        errors = errors @ self.members.scales(population.mass @ errors)
+        errors = errors @ self.guesser.scales(population.mass @ errors)
         errors = np.where(population.mass > 0, errors, population.mass @ errors)
         return partial(VarianceReduction, process, before, IntegrationPoints(population, errors))
 
     def screen(self, population: Population) -> Screen:
         """Return its quick estimate."""
-        return self.members.screen(population)
+        return self.guesser.screen(population)
 
     def _squared_errors(self, rows: Rows, gaussian: Gaussian) -> Floats:
         """Return the model's squared gap to the surrogate's mean, plus that mean's variance."""
-        if self.members.trees is None:
-            return self.members.squared_errors(rows)
+        if self.guesser.trees is None:
+            return self.guesser.squared_errors(rows)
         transform, mean = self.surrogate.transform, gaussian.mean
         local = local_variance_scale(self.surrogate, gaussian)
         deviation = np.sqrt(local * gaussian.variance[:, None])
         low, expected, high = (transform.inverse(mean + at * deviation) for at in (-1, 0, 1))
-        gaps = expected - self.members.outputs.of(rows.predictions)
+        gaps = expected - self.guesser.outputs.of(rows.predictions)
         return np.asarray(((high - low) / 2) ** 2 + gaps**2)
 
     @property
     def _power(self) -> float:
         """How far to follow the errors: among noisy labels, large ones are mostly bad luck."""
-        if self.members.trees is None:
+        if self.guesser.trees is None:
             return 1.0
         return signal_share(self.surrogate) ** _NOISE_POWER
 

@@ -9,9 +9,9 @@ from emcm_plugin.acquisition.base import Gains, Population, Scorer, Screen
 from emcm_plugin.acquisition.chances import for_screening, log_better, log_feasible
 from emcm_plugin.acquisition.front import Front
 from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.goals.goal import Goal
 from emcm_plugin.surrogate.posterior import Posterior
-from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.student import log_improvement
 from emcm_plugin.surrogate.surrogate import Surrogate
 
@@ -19,7 +19,7 @@ _SMALL_BATCH = 24  # a larger one explores by its breadth, so its deviations cou
 
 
 @dataclass(frozen=True)
-class Search:
+class Improvement:
     """The acquisition function of every goal.
 
     Attributes
@@ -96,7 +96,7 @@ class Search:
         else:
             why = "the goal is bounds" if len(self.utilities) else "no measured row does yet"
             return f"the chance of meeting the bounds, since {why}"
-        return aim + " times the chance of meeting the bounds" * bool(len(self.goal.bounded))
+        return f"{aim} times the chance of meeting the bounds" if len(self.goal.bounded) else aim
 
 
 def _raised(level: float, values: Floats, log_feasible: Floats) -> float:

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from emcm_plugin.acquisition.base import NOTHING, Gains, Population, Scorer, Screen
-from emcm_plugin.acquisition.error import Members
+from emcm_plugin.acquisition.error import LabelGuesser
 from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.extractors.features import SuperFeatures
-from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.transforms import OutputTransform
 from emcm_plugin.tables.containers import to_dense
 from emcm_plugin.tables.scaling import column_extremes
@@ -64,7 +64,7 @@ class LeastSquares:
     """
 
     basis: _Basis
-    members: Members
+    guesser: LabelGuesser
     labelled: Rows
     labels: Floats
     weights: Floats
@@ -74,7 +74,7 @@ class LeastSquares:
     def of(
         cls,
         design: SuperFeatures,
-        members: Members,
+        guesser: LabelGuesser,
         labelled: Rows,
         labels: Floats,
         weights: Floats,
@@ -89,12 +89,12 @@ class LeastSquares:
         rows = np.vstack([*map(basis, parts)])
         if len(labels) < _LABELS_PER_COEFFICIENT * rows.shape[1]:
             return None
-        fitted = members.outputs.of(np.vstack([part.predictions for part in parts]))
+        fitted = guesser.outputs.of(np.vstack([part.predictions for part in parts]))
         fitted = transform.curve(fitted) if transform.curve else fitted
         left_over = fitted - rows @ (rows.T @ (mass[:, None] * fitted))
         if (mass @ left_over**2 > 1e-4 * mass @ (fitted - mass @ fitted) ** 2).all():
             return None
-        return cls(basis, members, labelled, labels, weights, transform)
+        return cls(basis, guesser, labelled, labels, weights, transform)
 
     def over(self, population: Population) -> Scorer:
         """Return the gains of any rows, given any pending ones."""
@@ -104,7 +104,7 @@ class LeastSquares:
         mass, own = np.split(_mass(len(self.labels), population), [len(self.labels)])[::-1]
         errors, labelled = self._errors(population.rows), self.basis(self.labelled)
         typical = population.mass @ (errors**2).mean(axis=1)
-        scales = np.sqrt(self.members.scales(typical))
+        scales = np.sqrt(self.guesser.scales(typical))
         missed = self._less_model(self.labels[:, None], self.labelled)[:, 0] * scales
         errors = errors * scales
         # Each member's fit to all rows, less the model's.
@@ -126,15 +126,15 @@ class LeastSquares:
 
     def screen(self, population: Population) -> Screen:
         """Return its quick estimate."""
-        return self.members.screen(population)
+        return self.guesser.screen(population)
 
     def _errors(self, rows: Rows) -> Floats:
-        return self._less_model(self.members.guess(rows), rows)
+        return self._less_model(self.guesser.guess(rows), rows)
 
     def _less_model(self, guesses: Floats, rows: Rows) -> Floats:
         return (
             self.transform.of_guesses(guesses)
-            - self.transform(self.members.outputs.of(rows.predictions))[:, None]
+            - self.transform(self.guesser.outputs.of(rows.predictions))[:, None]
         )
 
     def __str__(self) -> str:

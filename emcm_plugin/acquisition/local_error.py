@@ -6,11 +6,11 @@ import numpy as np
 
 from emcm_plugin.acquisition.base import Population, Scorer, Screen
 from emcm_plugin.acquisition.coverage import Covering, gaps_to
-from emcm_plugin.acquisition.error import Members, signal_share
+from emcm_plugin.acquisition.error import LabelGuesser, signal_share
 from emcm_plugin.acquisition.integration import IntegrationPoints
 from emcm_plugin.aliases import Floats
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.process import RANK, sample_of
-from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.trees import Trees
 
@@ -25,16 +25,16 @@ class LocalError:
     """Coverage, by a distance that counts the trees' guesses and the columns that they split on."""
 
     surrogate: Surrogate
-    members: Members
+    guesser: LabelGuesser
     trees: Trees
 
     def over(self, population: Population) -> Scorer:
         """Return the gains of any rows, given any pending ones."""
-        members, signal = self.members, signal_share(self.surrogate)
-        squares = members.squared_errors(population.rows)
+        guesser, signal = self.guesser, signal_share(self.surrogate)
+        squares = guesser.squared_errors(population.rows)
         typical = population.mass @ squares
         squares[population.mass == 0] = typical  # the trees' guesses say nothing of an outlier
-        scales = members.scales(typical)
+        scales = guesser.scales(typical)
         # Among noisy labels, large errors and wild guesses are mostly bad luck.
         belief = float(np.interp(signal, [_NOISY, _CLEAN], [0, 1]))
 
@@ -42,13 +42,13 @@ class LocalError:
             return np.asarray((squares @ scales + 1e-12) ** (belief / 2))
 
         def views(rows: Rows, guesses: Floats | None = None) -> list[Floats]:
-            guesses = members.guess(rows) if guesses is None else guesses
+            guesses = guesser.guess(rows) if guesses is None else guesses
             scaled = (guesses - self.trees.centre) * np.sqrt(scales)
             return [scaled.reshape(len(rows), -1), self.trees.by_importance(rows.points.joined)]
 
         def own_errors(rows: Rows) -> Floats:
             at = population.find(rows)
-            return weighed(squares[at] if (at >= 0).all() else members.squared_errors(rows))
+            return weighed(squares[at] if (at >= 0).all() else guesser.squared_errors(rows))
 
         integration = IntegrationPoints(population, weighed(squares), _POINTS)
         labels = np.repeat(self.surrogate.known.labels[:, None], len(self.trees.trees), axis=1)
@@ -65,7 +65,7 @@ class LocalError:
 
     def screen(self, population: Population) -> Screen:
         """Return its quick estimate."""
-        return self.members.screen(population)
+        return self.guesser.screen(population)
 
     def __str__(self) -> str:
         return "coverage, weighted by the model's expected error, since it learns locally"

@@ -9,8 +9,8 @@ from emcm_plugin.acquisition.chances import for_screening
 from emcm_plugin.acquisition.integration import IntegrationPoints
 from emcm_plugin.acquisition.variance import VarianceReduction
 from emcm_plugin.aliases import Floats
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.posterior import Posterior
-from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 
 # In deviations of the labels: how far from the threshold a candidate still counts as beside it.

@@ -7,8 +7,8 @@ import numpy as np
 from emcm_plugin.acquisition.base import NOTHING
 from emcm_plugin.acquisition.integration import IntegrationPoints
 from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.process import Gaussian, Process, appended
-from emcm_plugin.surrogate.rows import Rows
 
 _PICKS_BETWEEN_SUMS = 32  # updating a sum of squares cancels digits, so it is redone this often
 

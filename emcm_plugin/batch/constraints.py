@@ -7,9 +7,9 @@ import numpy as np
 
 from emcm_plugin.aliases import Mask, Positions
 from emcm_plugin.batch.hot_spot import SHARE, HotSpot
-from emcm_plugin.batch.prices import fits, relative_prices
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.tables.experiments import are_among
+from emcm_plugin.encoding.experiments import are_among
+from emcm_plugin.query.costs import fits, relative_prices
 
 # A candidate is picked only when none of an earlier tier is left.
 NEW, LONE_OUTLIER, LABELLED, FAILED, COPY, BARRED = range(6)

@@ -17,6 +17,8 @@ def best_groups(batch: Batch, scoring: Scoring, groups: Positions, n_groups: int
     `groups` has a code for each candidate, all of which `scoring` covers. It is used up.
     """
     batch, budget, is_chosen = batch.trial(), batch.budget, np.zeros(len(groups), dtype=bool)
+    # A budget already limits what a group can buy. Without one, gains count for the money.
+    log_prices = batch.log_prices if budget is None else np.zeros(len(groups))
     for n_left in range(n_groups, 0, -1):
         size = -(-(batch.n - len(batch.picks)) // n_left)
         if budget is not None:  # an even part of the money, or enough for some row
@@ -25,7 +27,7 @@ def best_groups(batch: Batch, scoring: Scoring, groups: Positions, n_groups: int
         is_open = ~is_chosen & (batch.tiers <= batch.last_tier)
         if not (size and is_open.any()):
             break
-        worth = scoring.gains.logs() + batch.log_chances - batch.log_prices * (budget is None)
+        worth = scoring.gains.logs() + batch.log_chances - log_prices
         bounds = log_totals(worth[is_open], groups[is_open], size)
         best, best_total = None, -np.inf
         for group, bound in bounds.nlargest(max(_LEAST_TRIALS, _TRIALS // n_groups)).items():
@@ -33,7 +35,7 @@ def best_groups(batch: Batch, scoring: Scoring, groups: Positions, n_groups: int
                 break
             trial, start = batch.trial(), len(batch.picks)
             extend(trial, scoring.among(np.flatnonzero(groups == group)), start + size)
-            prices = trial.log_prices[trial.picks[start:]] * (budget is None)
+            prices = log_prices[trial.picks[start:]]
             if len(prices) and (total := logsumexp(trial.gains[start:] - prices)) > best_total:
                 best, best_total = trial, total + 1e-7
         if best is None:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from emcm_plugin.batch.constraints import Batch
-from emcm_plugin.batch.outliers import warn_of_codes
+from emcm_plugin.batch.outliers import warn_of_sentinels
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.committee.formulas import Extent
+from emcm_plugin.encoding.experiments import are_among
 from emcm_plugin.query.diagnostics import warn_all_labelled, warn_if_constant, warn_if_uninformative
-from emcm_plugin.tables.experiments import are_among
 from emcm_plugin.warning import warn
 
 
@@ -33,7 +33,7 @@ def check_batch(problem: Problem, batch: Batch) -> None:
             f"n_instances is {conditions.n}, but only {size} of the pool's rows are not in "
             "X_pending. Ask for fewer."
         )
-    warn_of_codes(problem.codes)
+    warn_of_sentinels(problem.sentinels)
     if are_among(keys[problem.candidates], keys[problem.labelled]).all():
         warn_all_labelled()
     budget = conditions.budget

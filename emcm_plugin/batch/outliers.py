@@ -10,8 +10,8 @@ from emcm_plugin.aliases import Mask, Matrix, Positions, Table
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of
 from emcm_plugin.selection.distances import nearest
-from emcm_plugin.tables.codes import Code, find_codes
 from emcm_plugin.tables.scaling import FENCE
+from emcm_plugin.tables.sentinels import Sentinel, find_sentinels
 from emcm_plugin.warning import warn
 
 _GROUP = 5  # this many far rows close together are a kind of row, and no slip of the pen
@@ -27,11 +27,11 @@ class Outliers(NamedTuple):
     has_sentinel: Mask  # those with a value such as -999
 
 
-def sentinel_rows(codes: list[Code], rows: Table) -> Mask:
+def sentinel_rows(sentinels: list[Sentinel], rows: Table) -> Mask:
     """Mark the rows that hold one of these sentinel values."""
     marks = np.zeros(rows.shape[0], dtype=bool)
-    for code in codes:
-        marks[code.rows] = True
+    for sentinel in sentinels:
+        marks[sentinel.rows] = True
     return marks & (marks.mean() < _MOSTLY)
 
 
@@ -63,8 +63,8 @@ def find_outliers(
     return Outliers(is_outlier, is_lone, has_sentinel)
 
 
-def unexpected_codes(rows: Table, models: list[Model]) -> list[Code]:
-    """Return likely missing-value codes that no imputer or booster of the model was told of."""
+def unexpected_sentinels(rows: Table, models: list[Model]) -> list[Sentinel]:
+    """Return likely missing-value sentinels that no imputer or booster of the model was told of."""
     expected = [
         getattr(part, name, None)
         for model in models
@@ -72,16 +72,20 @@ def unexpected_codes(rows: Table, models: list[Model]) -> list[Code]:
         for name in ("missing_values", "missing")
     ]
     numbers = [value for value in expected if isinstance(value, int | float | np.number)]
-    return [code for code in find_codes(rows) if not np.isclose(code.value, numbers).any()]
+    return [
+        sentinel
+        for sentinel in find_sentinels(rows)
+        if not np.isclose(sentinel.value, numbers).any()
+    ]
 
 
-def warn_of_codes(codes: list[Code]) -> None:
-    """Name each likely code and its columns."""
+def warn_of_sentinels(sentinels: list[Sentinel]) -> None:
+    """Name each likely sentinel and its columns."""
     columns: dict[float, list[str]] = {}
-    for code in codes:
-        columns.setdefault(code.value, []).append(repr(code.column))
+    for sentinel in sentinels:
+        columns.setdefault(sentinel.value, []).append(repr(sentinel.column))
     places = [
-        f"{value:.7g} in column{'s' * (len(names) > 1)} {', '.join(names[:20])}"
+        f"{value:.7g} in {'columns' if len(names) > 1 else 'column'} {', '.join(names[:20])}"
         for value, names in list(columns.items())[:10]
     ]
     if places:

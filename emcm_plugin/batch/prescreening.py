@@ -9,14 +9,14 @@ from emcm_plugin.acquisition.base import Screen
 from emcm_plugin.aliases import Floats, Mask, Positions, Table
 from emcm_plugin.batch.groups import log_totals
 from emcm_plugin.batch.hot_spot import HotSpot
-from emcm_plugin.batch.prices import fits, relative_prices
 from emcm_plugin.batch.problem import Problem, chances_at
 from emcm_plugin.batch.shortlist import Shortlist
+from emcm_plugin.encoding.experiments import are_among
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.pool.base import Scan, sharing_cores, stored_width
+from emcm_plugin.query.costs import fits, relative_prices
 from emcm_plugin.selection.ranking import priorities, top
-from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.tables.cells import Hashes
-from emcm_plugin.tables.experiments import are_among
+from emcm_plugin.tables.hashing import Hashes
 
 KEPT, _KEPT_APART = 2048, 256  # half the uniform sample, and a batch's worth
 _GROUPS_KEPT = 32  # for a batch from one group
@@ -37,25 +37,25 @@ class _Finds(NamedTuple):
 def prescreen(problem: Problem, screen: Screen | None, hot_spot: HotSpot | None) -> Problem:
     """Add the pool's most promising rows, weighted so that the shortlist still represents it."""
     shortlist = problem.shortlist
-    search = _Search(problem, screen, hot_spot)
-    logs = search.logs(problem.rows[problem.candidates])
-    if screen or problem.density_ratio:
-        shortlist, logs = _scanned(problem, search, logs)
+    scanner = _Scanner(problem, screen, hot_spot)
+    logs = scanner.logs(problem.rows[problem.candidates])
+    if screen or problem.deployment_propensity:
+        shortlist, logs = _scanned(problem, scanner, logs)
     if problem.conditions.groups is not None:
         shortlist = _with_whole_groups(problem, shortlist, logs)
     return problem if shortlist is problem.shortlist else problem.on(shortlist)
 
 
-def _scanned(problem: Problem, search: "_Search", logs: Floats) -> tuple[Shortlist, Floats]:
+def _scanned(problem: Problem, scanner: "_Scanner", logs: Floats) -> tuple[Shortlist, Floats]:
     """Return the extended shortlist, and its rows' quick estimates."""
-    reader, shortlist = search.reader, problem.shortlist
+    reader, shortlist = scanner.reader, problem.shortlist
     models = [*reader.models, *reader.members]
     threaded = not (models or reader.inputs.featurisers)
-    width = max(2 * stored_width(problem.rows.points.joined), search.width)
+    width = max(2 * stored_width(problem.rows.points.joined), scanner.width)
     with sharing_cores(threaded):
-        found = problem.query.scan(Scan(search.visit, search.merge, width, threaded), models)
+        found = problem.query.scan(Scan(scanner.visit, scanner.merge, width, threaded), models)
     extended, drawn = shortlist, np.flatnonzero(~found.is_apart)
-    if search.is_sampled and len(drawn):
+    if scanner.is_sampled and len(drawn):
         # The first row left out sets the threshold.
         threshold, drawn = found.ranks[drawn[-1]], drawn[:-1]
         chances = (np.exp(np.minimum(part - threshold, 0)) for part in (found.logs[drawn], logs))
@@ -85,7 +85,7 @@ def _with_whole_groups(problem: Problem, shortlist: Shortlist, logs: Floats) -> 
     return shortlist.extended(np.concatenate([rows[groups[rows] == at][:each] for at in best]))
 
 
-class _Search:
+class _Scanner:
     """The two halves of a scan. It can be sent to a worker."""
 
     def __init__(self, problem: Problem, screen: Screen | None, hot_spot: HotSpot | None) -> None:
@@ -93,7 +93,7 @@ class _Search:
         self.screen, self.hot_spot, self.seed = screen, hot_spot, problem.query.tie_seed
         self.is_sampled = screen is None or screen.is_sampled
         self.width = screen.width if screen else 1
-        self.odds = problem.feasibility, problem.density_ratio
+        self.propensities = problem.feasibility, problem.deployment_propensity
         self.reader = problem.reader.only(needs)
         self.n_kept = KEPT + 1 if self.is_sampled else max(KEPT, 2 * conditions.n)
         self.known, self.groups, self.log_prices = problem.known_keys, None, None
@@ -104,7 +104,7 @@ class _Search:
             self.log_prices = np.where(fits(costs, conditions.budget), prices, np.inf)
 
     def logs(self, rows: Rows) -> Floats:
-        feasibility, ratio = chances_at(rows.points, *self.odds)
+        feasibility, ratio = chances_at(rows.points, *self.propensities)
         logs = np.log(feasibility * ratio**2)
         # Rounded, since BLAS lets the last bits depend on a row's place in its block.
         return np.round(logs + self.screen.logs(rows) if self.screen else logs, 7)

@@ -11,10 +11,9 @@ from emcm_plugin.acquisition.balance import Balanced
 from emcm_plugin.acquisition.base import Acquisition, Scorer
 from emcm_plugin.acquisition.near_copies import LessNearCopies
 from emcm_plugin.aliases import FitParams, Floats, Picks, Positions
-from emcm_plugin.batch import aims
-from emcm_plugin.batch.conditions import Conditions
 from emcm_plugin.batch.constraints import Batch
-from emcm_plugin.batch.goal_aims import for_goal
+from emcm_plugin.batch.for_error import design, for_error
+from emcm_plugin.batch.for_goal import for_goal
 from emcm_plugin.batch.greedy import Scoring, exchanged, fill
 from emcm_plugin.batch.groups import best_groups
 from emcm_plugin.batch.hot_spot import HotSpot, find_hot_spot
@@ -24,6 +23,7 @@ from emcm_plugin.batch.problem import Problem
 from emcm_plugin.fitting.fitter import STACKING_FOLDS, Fitter
 from emcm_plugin.fitting.structure import Structure
 from emcm_plugin.models.model import Model
+from emcm_plugin.query.conditions import Conditions
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.limits import check_size
 from emcm_plugin.selection.ranking import descending
@@ -64,8 +64,8 @@ class Rule:
         """Learn from the labels or from given members, and pre-screen the pool."""
         goal, has_labels = conditions.goal, query.y is not None and len(query.y) > 1
         # With a goal, even a model that was fitted elsewhere says where to look.
-        is_blind = not (members or has_labels or goal and query.is_fitted and query.X is None)
-        structure = None if is_blind else Structure.of(query)
+        has_no_labels = not (members or has_labels or goal and query.is_fitted and query.X is None)
+        structure = None if has_no_labels else Structure.of(query)
         problem = Problem.read(query, conditions, structure, members)
         check_size(
             len(problem.rows), (len(members) or n_members) * min(query.n_targets, 8), "guesses"
@@ -82,17 +82,17 @@ class Rule:
             n_folds,
         )
         exploring = hot_spot = None
-        if is_blind:
-            acquisition = aims.design(problem, fitter, "there are under two labels")
+        if has_no_labels:
+            acquisition = design(problem, fitter, "there are under two labels")
         elif goal is not None:
             if goal.explore:
-                exploring = aims.for_error(problem, fitter, n_members, n_jobs)
+                exploring = for_error(problem, fitter, n_members, n_jobs)
             acquisition = for_goal(problem, fitter, goal)
         elif is_uninformative(problem):
-            acquisition = aims.design(problem, fitter, "the model tells no rows apart")
+            acquisition = design(problem, fitter, "the model tells no rows apart")
         else:
-            acquisition = aims.for_error(problem, fitter, n_members, n_jobs)
-            if query.y is not None and not len(problem.targets):
+            acquisition = for_error(problem, fitter, n_members, n_jobs)
+            if query.y is not None and not len(problem.deployment):
                 points = problem.rows.points.smooth
                 hot_spot = find_hot_spot(
                     points[problem.labelled], query.y, points[problem.candidates]
@@ -101,8 +101,8 @@ class Rule:
         if not problem.shortlist.is_whole_pool:
             problem = prescreen(problem, acquisition.screen(problem.population), hot_spot)
         scorer = acquisition.over(problem.population)
-        for_error = exploring.over(problem.population) if exploring else None
-        return cls(problem, fitter, acquisition, scorer, for_error, hot_spot)
+        for_exploring = exploring.over(problem.population) if exploring else None
+        return cls(problem, fitter, acquisition, scorer, for_exploring, hot_spot)
 
     def fill(self) -> Batch:
         """Pick a batch among the problem's candidates."""
@@ -147,5 +147,5 @@ def spread(query: Query) -> Picks:
     problem = Problem.read(query, Conditions(query.n), None, ())
     rows = problem.rows[problem.labelled], problem.population.rows
     fitter = Fitter(query, Structure(), problem.reader, *rows, problem.conditions.readings, {})
-    acquisition = aims.design(problem, fitter, "the strategy tells no rows apart")
+    acquisition = design(problem, fitter, "the strategy tells no rows apart")
     return Rule(problem, fitter, acquisition, acquisition.over(problem.population)).choose()[:2]

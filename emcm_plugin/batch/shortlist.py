@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from emcm_plugin.aliases import Floats, Positions, Table
-from emcm_plugin.batch.conditions import Conditions
-from emcm_plugin.batch.prices import fits, relative_prices
+from emcm_plugin.encoding.experiments import Experiments
 from emcm_plugin.pool.base import Pool, Scan
+from emcm_plugin.query.conditions import Conditions
+from emcm_plugin.query.costs import fits, relative_prices
 from emcm_plugin.selection.ranking import priorities
-from emcm_plugin.tables.cells import Hashes
-from emcm_plugin.tables.experiments import Experiments
+from emcm_plugin.tables.hashing import Hashes
 from emcm_plugin.tables.stacking import stack_rows
 
 SHORTLIST_ROWS = 4096  # a query on this many takes about a third of a second

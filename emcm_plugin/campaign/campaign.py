@@ -9,20 +9,20 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin.aliases import Estimator, Mask, Placing, Positions, Table
-from emcm_plugin.campaign.columns import Columns, match_name
-from emcm_plugin.campaign.orders import FOR_EACH_ROW, prediction_columns
-from emcm_plugin.campaign.sheet import Sheet, read_sheet
-from emcm_plugin.fitting.readings import Readings
+from emcm_plugin.encoding.experiments import Experiments
 from emcm_plugin.goals.forms import read_ranges
 from emcm_plugin.goals.goal import Goal, read_goal
 from emcm_plugin.models.learners import models_of
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.settings import words_in_settings
 from emcm_plugin.query.limits import check_columns
+from emcm_plugin.query.readings import Readings
+from emcm_plugin.sheet.columns import Columns, match_name
+from emcm_plugin.sheet.orders import FOR_EACH_ROW, prediction_columns
+from emcm_plugin.sheet.sheet import Sheet, read_sheet
 from emcm_plugin.space.placing import contains, coordinates, has_distributions
 from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.tables.containers import is_frame, is_polars
-from emcm_plugin.tables.experiments import Experiments
 
 
 @dataclass(frozen=True)

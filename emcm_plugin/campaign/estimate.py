@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emcm_plugin.aliases import Estimator, FitParams, Floats, Positions, Seed, Table
-from emcm_plugin.assessment.assess import FOLDS, MIN_GROUPS, MIN_LABELS, Assessment
-from emcm_plugin.assessment.interval import ASKED_ROWS, error_interval
 from emcm_plugin.evaluation.splits import group_codes
 from emcm_plugin.fitting.fitter import Fitter
-from emcm_plugin.fitting.readings import Readings
+from emcm_plugin.model_error.cross_validation import FOLDS, MIN_GROUPS, MIN_LABELS, CrossValidation
+from emcm_plugin.model_error.interval import ESTIMATED_ROWS, error_interval
 from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.pool.base import stored_width
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.limits import check_columns
+from emcm_plugin.query.readings import Readings
 from emcm_plugin.surrogate.process import sample_of
 
 _POWERS = {"mae": 1, "rmse": 2}
@@ -99,14 +99,14 @@ def estimate_error(
     n_labelled = len(query.require_labels()[1])
     check_columns(n_labelled, query.pool.n_rows, stored_width(query.probe))
     codes = None if groups is None else group_codes(groups, n_labelled)
-    rows = query.pool.take(sample_of(query.pool.n_rows, ASKED_ROWS))
+    rows = query.pool.take(sample_of(query.pool.n_rows, ESTIMATED_ROWS))
     query.predict(rows, "X")  # refuses bad rows by name, before the steps fail on them
     fitter = Fitter.beside(query, rows, Readings(), fit_params, n_jobs, FOLDS)
     if (~np.isnan(fitter.labels)).sum(axis=0).min() < MIN_LABELS:
         raise ValueError(_too_few("Fewer than that have a sample_weight above 0"))
     _check_enough(fitter.experiments, codes)
-    assessment = Assessment(fitter, codes)
-    return as_estimate(error_interval(assessment, rows, power, level, n_more))
+    validation = CrossValidation(fitter, codes)
+    return as_estimate(error_interval(validation, rows, power, level, n_more))
 
 
 def as_estimate(figures: tuple[Floats, Floats, Floats]) -> Estimate:

@@ -11,17 +11,17 @@ from sklearn.preprocessing import OneHotEncoder
 
 from emcm_plugin.aliases import Estimator, Seed
 from emcm_plugin.arguments import SEED_LIMIT, as_generator
-from emcm_plugin.campaign.cells import Column
-from emcm_plugin.campaign.sheet import Sheet
-from emcm_plugin.models.columns import steps_of
+from emcm_plugin.models.cloning import blank_copy, refuse_precomputed
+from emcm_plugin.models.cross_fitting import fit_copy
 from emcm_plugin.models.fit_params import member_fit_params
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.quiet import quietly
-from emcm_plugin.models.refit import blank_copy, refuse_precomputed
-from emcm_plugin.models.refits import fit_copy
 from emcm_plugin.models.settings import may_use_positions, words_in_settings
+from emcm_plugin.models.used_columns import steps_of
 from emcm_plugin.pool.base import conformed
 from emcm_plugin.query.inputs import Query
+from emcm_plugin.sheet.cells import Column
+from emcm_plugin.sheet.sheet import Sheet
 from emcm_plugin.tables.containers import is_numeric
 
 _MOST_LEVELS = 256  # a round number, not tuned: past it, only measured levels get a column

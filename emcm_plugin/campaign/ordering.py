@@ -8,13 +8,13 @@ import pandas as pd
 
 from emcm_plugin.aliases import Floats, Seed, Table
 from emcm_plugin.arguments import as_generator, check_count
-from emcm_plugin.batch.conditions import read_conditions
-from emcm_plugin.batch.prices import most_affordable, read_costs
 from emcm_plugin.batch.rule import Rule
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.fitting import as_pool_rows, as_queried, joined, open_query
 from emcm_plugin.campaign.new_rows import NewRows
 from emcm_plugin.fitting.fitter import STACKING_FOLDS
+from emcm_plugin.query.conditions import read_conditions
+from emcm_plugin.query.costs import most_affordable, read_costs
 from emcm_plugin.tables.containers import take_rows
 
 _REFINEMENTS, _BEST_LABELS = 2, 3

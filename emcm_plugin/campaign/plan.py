@@ -12,12 +12,12 @@ from emcm_plugin.batch.problem import Problem
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.estimate import check_level
 from emcm_plugin.campaign.ordering import Ordering
-from emcm_plugin.campaign.orders import with_columns, with_new_rows
 from emcm_plugin.campaign.predictions import Predictor
+from emcm_plugin.encoding.experiments import are_among
 from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.selection.distances import nearest
+from emcm_plugin.sheet.orders import with_columns, with_new_rows
 from emcm_plugin.space.search_space import SearchSpace
-from emcm_plugin.tables.experiments import are_among
 from emcm_plugin.warning import warn
 
 _SAME_SETTING = 0.003  # in widths of the columns: about the finest step that a refinement takes

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin.aliases import Floats, Mask, Positions
-from emcm_plugin.assessment.assess import MIN_GROUPS, MIN_LABELS
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.chances import chances
 from emcm_plugin.campaign.fitting import as_pool_rows
-from emcm_plugin.campaign.orders import prediction_columns
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.fitting.fitter import Fitter, varies
+from emcm_plugin.model_error.cross_validation import MIN_GROUPS, MIN_LABELS
+from emcm_plugin.sheet.orders import prediction_columns
 from emcm_plugin.surrogate.posterior import Posterior
-from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.warning import warn
 

@@ -8,25 +8,25 @@ import pandas as pd
 
 from emcm_plugin.aliases import Estimator, Floats, Positions, Seed, Table
 from emcm_plugin.arguments import as_generator
-from emcm_plugin.assessment.assess import FOLDS, MIN_LABELS, Assessment
-from emcm_plugin.assessment.interval import ASKED_ROWS, error_interval
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.estimate import Estimate, as_estimate, check_level
 from emcm_plugin.campaign.fitting import joined, open_query
 from emcm_plugin.campaign.new_rows import NewRows
 from emcm_plugin.campaign.ordering import Ordering
-from emcm_plugin.campaign.orders import prediction_columns, with_columns, with_new_rows
 from emcm_plugin.campaign.predictions import Predictor
 from emcm_plugin.campaign.regret import regret
 from emcm_plugin.campaign.report import Review
 from emcm_plugin.campaign.summary import Prospects, describe
+from emcm_plugin.encoding.experiments import are_among
 from emcm_plugin.fitting.fitter import Fitter
+from emcm_plugin.model_error.cross_validation import FOLDS, MIN_LABELS, CrossValidation
+from emcm_plugin.model_error.interval import ESTIMATED_ROWS, error_interval
 from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.pool import open_pool
+from emcm_plugin.sheet.orders import prediction_columns, with_columns, with_new_rows
 from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.surrogate.process import sample_of
 from emcm_plugin.tables.containers import take_rows
-from emcm_plugin.tables.experiments import are_among
 
 _PROMISING = 5
 
@@ -140,12 +140,12 @@ def _usage(campaign: Campaign, X_target: Table | None, random_state: Seed) -> Ta
         pool = open_pool(sheet.read_alike(X_target, "X_target"))
         if not pool.n_rows:
             raise ValueError("X_target is empty. Give it at least one row, or leave it out.")
-        return pool.take(sample_of(pool.n_rows, ASKED_ROWS))
+        return pool.take(sample_of(pool.n_rows, ESTIMATED_ROWS))
     if campaign.space is not None:
         return NewRows(campaign, 1, 1, as_generator(random_state)).spread(in_groups=False)
     rows = joined(sheet.candidates, sheet.pending)
     rows = rows if len(rows) else sheet.measured
-    return rows.iloc[sample_of(len(rows), ASKED_ROWS)]
+    return rows.iloc[sample_of(len(rows), ESTIMATED_ROWS)]
 
 
 def _fit(
@@ -170,7 +170,7 @@ def _fit(
         else others
     )
     query = open_query(campaign.model, sheet, pool if len(pool) else sheet.measured, random_state)
-    rows = query.pool.take(sample_of(query.pool.n_rows, ASKED_ROWS))
+    rows = query.pool.take(sample_of(query.pool.n_rows, ESTIMATED_ROWS))
     fitter = Fitter.beside(query, rows, campaign.readings, None, n_jobs, FOLDS, campaign.place)
     return Predictor(campaign, fitter, level), None
 
@@ -190,8 +190,8 @@ def _error(predictor: Predictor, usage: Table) -> Estimate | None:
     )
     if (~np.isnan(predictor.fitter.labels)).sum(axis=0).min() < MIN_LABELS:
         return None
-    assessment = Assessment(predictor.fitter, predictor.groups if is_new else None)
-    return as_estimate(error_interval(assessment, predictor.queried(usage), 2, predictor.level))
+    validation = CrossValidation(predictor.fitter, predictor.groups if is_new else None)
+    return as_estimate(error_interval(validation, predictor.queried(usage), 2, predictor.level))
 
 
 def _prospects(

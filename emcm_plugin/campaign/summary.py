@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emcm_plugin.aliases import Positions, Table
-from emcm_plugin.assessment.assess import MIN_LABELS
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.estimate import Estimate
+from emcm_plugin.model_error.cross_validation import MIN_LABELS
 from emcm_plugin.tables.containers import take_rows, to_pandas
 
 _LISTED = 12  # names or targets in one line

@@ -1,4 +1,4 @@
-"""Predict a block with many models, through a kernel wherever that is exact."""
+"""Predict a block with many models, through a loop wherever that is exact."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class _Group:
 
     indices: list[int]
     forms: list[Forest | compiled.Line]
-    kernel: compiled.Kernel | None = None
+    loop: compiled.Kernel | None = None
 
 
 class Ensemble:
@@ -34,7 +34,7 @@ class Ensemble:
         open_groups: dict[Hashable, _Group] = {}
         for index, model in enumerate(models):
             form = compiled.describe(model, self.phis.get(index), n_rows)
-            if form is None or compiled.load_kernels() is None:
+            if form is None or compiled.load_loops() is None:
                 self.groups.append(_Group([index], []))
                 continue
             key = compiled.group_key(model, form)
@@ -45,25 +45,25 @@ class Ensemble:
             open_groups[key].forms.append(form)
         for group in self.groups:
             if group.forms:
-                group.kernel = self._checked_kernel(group, probe)
+                group.loop = self._checked_kernel(group, probe)
                 group.forms = []
-        self.is_compiled = all(group.kernel is not None for group in self.groups)
+        self.is_compiled = all(group.loop is not None for group in self.groups)
 
     def _checked_kernel(self, group: _Group, probe: Table) -> compiled.Kernel | None:
-        """Keep a kernel only if it matches the libraries, which rules out link functions too."""
+        """Keep a loop only if it matches the libraries, which rules out link functions too."""
         first = group.indices[0]
         model = self.models[first]
-        kernel = compiled.build_kernel(group.forms, model.core.n_features_in_, first in self.phis)
+        loop = compiled.build_kernel(group.forms, model.core.n_features_in_, first in self.phis)
         with model.reading("the pool"):
             features = model.features(probe)
         # Models in a group must agree on the column order, too.
         if len({tuple(self.models[index].names or ()) for index in group.indices} - {()}) > 1:
             return None
-        if kernel(features) is None:
+        if loop(features) is None:
             return None
         forests = [form for form in group.forms if isinstance(form, Forest)]
         rows = trial_rows(forests, features) if forests else features
-        found = kernel(rows)
+        found = loop(rows)
         if found is None:
             return None
         try:
@@ -76,17 +76,17 @@ class Ensemble:
         for ours, theirs in zip([*found[0], found[1]], expected, strict=False):
             if not np.abs(ours - theirs).max() <= 1e-10 * np.abs(theirs).max():
                 return None
-        return kernel
+        return loop
 
     def linear_change(self, block: Table) -> tuple[Floats, tuple[float, float, float]] | None:
-        """Return Equation 14 and its extent, if one linear kernel gives every prediction."""
-        kernel, model = self.groups[0].kernel, self.models[0]
+        """Return Equation 14 and its extent, if one linear loop gives every prediction."""
+        loop, model = self.groups[0].loop, self.models[0]
         is_alone = len(self.groups) == 1 and not any(m.target_transformers for m in self.models)
-        if not (is_alone and isinstance(kernel, compiled.LinearKernel)):
+        if not (is_alone and isinstance(loop, compiled.LinearKernel)):
             return None
         with model.reading("the pool"):
             features = model.features(block)
-        return kernel.model_change(features)
+        return loop.model_change(features)
 
     def __call__(self, block: Table) -> tuple[list[Floats], list[Floats]]:
         """Return each model's (rows, targets) predictions, and each ||phi||^2."""
@@ -97,7 +97,7 @@ class Ensemble:
             phi = self.phis.get(first)
             with self.models[first].reading("the pool"):
                 features = self.models[first].features(block)
-            found = group.kernel(features) if group.kernel else None
+            found = group.loop(features) if group.loop else None
             for place, index in enumerate(group.indices):
                 model = self.models[index]
                 with model.reading("the pool"):

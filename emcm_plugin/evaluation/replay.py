@@ -17,16 +17,16 @@ from emcm_plugin.evaluation.measures import Measures
 from emcm_plugin.evaluation.progress import Progress
 from emcm_plugin.evaluation.splits import Sizes, Split
 from emcm_plugin.extractors.registry import registered, run_time_plugins
-from emcm_plugin.models.fit_params import member_fit_params, names_columns, resampled
-from emcm_plugin.models.inputs import widened
-from emcm_plugin.models.learners import models_of
-from emcm_plugin.models.refit import (
+from emcm_plugin.models.cloning import (
     blank_copy,
     copy_without_labels,
     limit_threads_in_place,
     refuse_precomputed,
-    seed_in_place,
 )
+from emcm_plugin.models.feeding import widened
+from emcm_plugin.models.fit_params import member_fit_params, names_columns, resampled
+from emcm_plugin.models.learners import models_of
+from emcm_plugin.models.parts import seed_in_place
 from emcm_plugin.strategies.baselines import random_sampling
 from emcm_plugin.tables.containers import take_rows
 

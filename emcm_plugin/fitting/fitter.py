@@ -9,23 +9,23 @@ import pandas as pd
 
 from emcm_plugin.aliases import FitParams, Floats, Placing, Positions, Table
 from emcm_plugin.arguments import SEED_LIMIT
-from emcm_plugin.extractors.kernels import linear_kernel
+from emcm_plugin.encoding.reader import Reader
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.fitting.own_kernel import in_own_kernel
-from emcm_plugin.fitting.reader import Reader
-from emcm_plugin.fitting.readings import Readings
 from emcm_plugin.fitting.structure import OwnKernel, Structure
 from emcm_plugin.fitting.target_scale import target_curve
 from emcm_plugin.goals.forms import read_ranges
+from emcm_plugin.models.cross_fitting import Refits, deal_folds
 from emcm_plugin.models.fit_params import member_fit_params, sample_weights
 from emcm_plugin.models.kept_steps import has_seen_labels
 from emcm_plugin.models.learners import labels_like
-from emcm_plugin.models.refits import Refits, deal_folds
 from emcm_plugin.query.inputs import Query
+from emcm_plugin.query.readings import Readings
+from emcm_plugin.surrogate.model_kernels import linear_kernel
 from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
 from emcm_plugin.surrogate.process import RANK
 from emcm_plugin.surrogate.regressor import surrogate_of
-from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.settings import Settings, tuned
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.transforms import Curve
@@ -103,14 +103,14 @@ class Fitter:
             query, structure, reader, read[:n], read[n:], readings, fit_params, n_jobs, n_folds
         )
 
-    def of_learning(self, outputs: Outputs) -> Surrogate:
+    def in_model_kernel(self, outputs: Outputs) -> Surrogate:
         """Return the surrogate of how the model learns: in its own kernel, even a poor one."""
         found = self._fit(outputs, RANK, is_own=True) or self._fit(outputs, RANK, is_own=False)
         assert found is not None
         logger.info("Surrogate: %s.", found)
         return found
 
-    def of_labels(self, outputs: Outputs, rank: int = RANK) -> Surrogate:
+    def most_predictive(self, outputs: Outputs, rank: int = RANK) -> Surrogate:
         """Return the surrogate that best foretells left-out labels, in either kernel."""
         fits = [self._fit(outputs, rank, is_own=False)]
         # Features that were learnt from the labels would flatter their kernel.
@@ -139,7 +139,7 @@ class Fitter:
                     found[at] = self.of_target(at)
                 else:
                     known = self.observations(Outputs.single(self.labels, at))
-                    found[at] = self.calibrated(self.of_labels(outputs).relabelled(known), at)
+                    found[at] = self.calibrated(self.most_predictive(outputs).relabelled(known), at)
         return {at: part for at, part in found.items() if part}
 
     def calibrated(
@@ -204,7 +204,7 @@ class Fitter:
 
     def _averaged(self, outputs: Outputs) -> Surrogate:
         """Return the surrogate of the labels, with other likely kernels if it was tuned here."""
-        found = self.of_labels(outputs, max(RANK, _PREDICTION_RANK // self.labels.shape[1]))
+        found = self.most_predictive(outputs, max(RANK, _PREDICTION_RANK // self.labels.shape[1]))
         settings = self._settings.get(outputs.columns.tobytes())
         if settings is None or found.process.kernel is not settings.kernel:
             return found

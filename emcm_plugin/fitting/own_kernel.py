@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from emcm_plugin.aliases import Floats
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.fitting.structure import OwnKernel
 from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.process import sample_of
-from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.transforms import Curve
 

@@ -7,18 +7,18 @@ import numpy as np
 from sklearn.multioutput import MultiOutputRegressor
 
 from emcm_plugin.aliases import Floats, Table
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.extractors.features import SuperFeatures, find_super_features
-from emcm_plugin.extractors.kernels import ModelKernel, built_in_kernel, plugin_kernel
 from emcm_plugin.models.model import Model
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.selection.distances import dot_products
+from emcm_plugin.surrogate.model_kernels import ModelKernel, built_in_kernel, plugin_kernel
 from emcm_plugin.surrogate.regressor import SurrogateRegressor
-from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import is_numeric, take_rows, to_floats
 from emcm_plugin.tables.scaling import stored_cells
 from emcm_plugin.tables.schema import Schema
 
-_TRIED_ROWS = 32  # one bend among them is enough
+_TRIED_ROWS = 32  # one curvature among them is enough
 
 
 @dataclass(frozen=True)
@@ -125,8 +125,8 @@ def _is_affine(phi: SuperFeatures, features: Table) -> bool:
         at_ends, halfway = (phi(form.conform(x)) for x in (ends, (ends[1:] + ends[:-1]) / 2))
     except ValueError:  # such as an extractor that takes only whole numbers
         return False
-    bend = abs(halfway - (at_ends[1:] + at_ends[:-1]) / 2).max()
-    return bool(bend <= 1e-5 * abs(at_ends[1:] - at_ends[:-1]).max())
+    curvature = abs(halfway - (at_ends[1:] + at_ends[:-1]) / 2).max()
+    return bool(curvature <= 1e-5 * abs(at_ends[1:] - at_ends[:-1]).max())
 
 
 def _add_up(design: Floats, predictions: Floats) -> bool:

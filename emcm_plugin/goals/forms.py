@@ -13,7 +13,7 @@ GOAL_FORMS = '"max", "min", a number to match, or a (low, high) tuple such as (3
 SIGNS = {"max": 1.0, "min": -1.0}
 
 
-class Wish(NamedTuple):
+class TargetGoal(NamedTuple):
     """What is wanted of one target. The defaults ask for nothing."""
 
     sign: float = 0.0
@@ -23,22 +23,22 @@ class Wish(NamedTuple):
     threshold: float = math.nan
 
 
-def read_wishes(value: Any, name: str, targets: Sequence[Any] | None) -> list[Wish]:
-    """Return a wish for each target, from the argument `name`: "goal", or one like it."""
+def read_target_goals(value: Any, name: str, targets: Sequence[Any] | None) -> list[TargetGoal]:
+    """Return a goal for each target, from the argument `name`: "goal", or one like it."""
     read = {"goal": _read_goal, "threshold": _read_threshold, "target_range": _read_range}[name]
     if isinstance(value, pd.Series):
         value = value.to_dict()
     elif isinstance(value, np.ndarray):
         value = value.tolist()
     if not isinstance(value, Mapping | list):
-        wish = read(value, name)
+        goal = read(value, name)
         if targets is not None and len(targets) != 1:
             raise ValueError(
                 f"{name}={value!r} is for one target, but there are {len(targets)}. "
                 f"Say which it is for, as in {name}={{{targets[0]!r}: {value!r}}}, "
                 "or give a list with one entry for each."
             )
-        return [wish]
+        return [goal]
     entries = dict(value if isinstance(value, Mapping) else enumerate(value))
     if all(entry is None for entry in entries.values()):
         raise ValueError(
@@ -46,25 +46,27 @@ def read_wishes(value: Any, name: str, targets: Sequence[Any] | None) -> list[Wi
         )
     if isinstance(value, list) and targets is not None and len(value) != len(targets):
         raise ValueError(_wrong_count(value, name, targets))
-    wishes = [
-        Wish() if entry is None else read(entry, f"{name}[{key!r}]")
+    goals = [
+        TargetGoal() if entry is None else read(entry, f"{name}[{key!r}]")
         for key, entry in entries.items()
     ]
     if targets is None or isinstance(value, list):
-        return wishes
+        return goals
     places = [_place_of(key, name, targets) for key in entries]
     if len(set(places)) < len(places):
         twice = targets[max(places, key=places.count)]
         raise ValueError(f"{name} names the target {twice!r} twice. Give it one entry.")
-    placed = dict(zip(places, wishes, strict=True))
-    return [placed.get(place, Wish()) for place in range(len(targets))]
+    placed = dict(zip(places, goals, strict=True))
+    return [placed.get(place, TargetGoal()) for place in range(len(targets))]
 
 
 def read_ranges(target_range: Any, targets: Sequence[Any]) -> list[tuple[float, float]]:
     """Return the least and the most that each target can be."""
     if target_range is None:
         return [(-math.inf, math.inf)] * len(targets)
-    return [(wish.low, wish.high) for wish in read_wishes(target_range, "target_range", targets)]
+    return [
+        (goal.low, goal.high) for goal in read_target_goals(target_range, "target_range", targets)
+    ]
 
 
 def read_explore(explore: Any) -> float:
@@ -77,18 +79,18 @@ def read_explore(explore: Any) -> float:
     return float(explore)
 
 
-def _read_goal(entry: Any, name: str) -> Wish:
+def _read_goal(entry: Any, name: str) -> TargetGoal:
     if isinstance(entry, tuple):
         return _read_bounds(entry, name)
     if isinstance(entry, str) and _fold(entry) in SIGNS:
-        return Wish(sign=SIGNS[_fold(entry)])
+        return TargetGoal(sign=SIGNS[_fold(entry)])
     if _is_number(entry) and math.isfinite(entry):
-        return Wish(match=float(entry))
+        return TargetGoal(match=float(entry))
     error = ValueError if isinstance(entry, str) or _is_number(entry) else TypeError
     raise error(f"{name} must be {GOAL_FORMS}, got {entry!r}.{_tuple_hint(entry)}")
 
 
-def _read_bounds(bounds: tuple[Any, ...], name: str) -> Wish:
+def _read_bounds(bounds: tuple[Any, ...], name: str) -> TargetGoal:
     if len(bounds) != 2 or not all(end is None or _is_number(end) for end in bounds):
         raise ValueError(
             f"{name}={bounds!r} is a tuple, so it must be bounds: (low, high), each a number or "
@@ -106,25 +108,25 @@ def _read_bounds(bounds: tuple[Any, ...], name: str) -> Wish:
         raise ValueError(
             f"{name}={bounds!r} has no finite bound. Give one at least, as in (30, None)."
         )
-    return Wish(low=low, high=high)
+    return TargetGoal(low=low, high=high)
 
 
-def _read_range(entry: Any, name: str) -> Wish:
+def _read_range(entry: Any, name: str) -> TargetGoal:
     is_pair = isinstance(entry, tuple) and len(entry) == 2
     if not (is_pair and all(end is None or _is_number(end) for end in entry)):
         raise TypeError(
             f"{name} must be a (low, high) tuple, such as (0, 100) or (0, None), got "
             f"{entry!r}.{_tuple_hint(entry)}"
         )
-    wish = _read_bounds(entry, name) if entry != (None, None) else Wish()
-    if wish.low == wish.high:
+    goal = _read_bounds(entry, name) if entry != (None, None) else TargetGoal()
+    if goal.low == goal.high:
         raise ValueError(f"{name}={entry!r} allows only one value. Give a low below the high.")
-    return wish
+    return goal
 
 
-def _read_threshold(entry: Any, name: str) -> Wish:
+def _read_threshold(entry: Any, name: str) -> TargetGoal:
     if _is_number(entry) and math.isfinite(entry):
-        return Wish(threshold=float(entry))
+        return TargetGoal(threshold=float(entry))
     raise (ValueError if _is_number(entry) else TypeError)(
         f"{name} must be a finite number, such as threshold=500, got {entry!r}. "
         "For several targets, give a list or a mapping of numbers."

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from emcm_plugin.aliases import Floats, Positions
-from emcm_plugin.goals.forms import Wish, read_explore, read_wishes
+from emcm_plugin.goals.forms import TargetGoal, read_explore, read_target_goals
 from emcm_plugin.goals.front import non_dominated
 
 ROUNDING = 1e-14  # relative: a spreadsheet keeps 15 digits
@@ -53,10 +53,10 @@ class Goal:
 
     def only(self, targets: Sequence[int]) -> "Goal":
         """Return the goal with nothing wanted of the other targets."""
-        wishes = np.array([Wish()] * len(self.sign), dtype=float).T
+        entries = np.array([TargetGoal()] * len(self.sign), dtype=float).T
         own = np.array([self.sign, self.match, self.low, self.high, self.threshold])
-        wishes[:, targets] = own[:, targets]
-        sign, match, low, high, threshold = wishes
+        entries[:, targets] = own[:, targets]
+        sign, match, low, high, threshold = entries
         return Goal(sign, match, low, high, threshold, self.explore)
 
     def for_outputs(self, n_outputs: int) -> "Goal":
@@ -162,8 +162,8 @@ def read_goal(
             "looks for the best rows. To search only some rows, pass those as the pool."
         )
     name, value = ("threshold", threshold) if goal is None else ("goal", goal)
-    wishes = read_wishes(value, name, None if targets is None else list(targets))
-    sign, match, low, high, limit = np.array(wishes, dtype=float).T
+    entries = read_target_goals(value, name, None if targets is None else list(targets))
+    sign, match, low, high, limit = np.array(entries, dtype=float).T
     return Goal(sign, match, low, high, limit, share)
 
 

@@ -11,10 +11,10 @@ from scipy import sparse
 
 from emcm_plugin.optional import is_instance
 from emcm_plugin.pool import open_pool
-from emcm_plugin.tables.cells import first_nonfinite_rows
 from emcm_plugin.tables.containers import (
     as_labels,
     as_table,
+    first_nonfinite_rows,
     is_dask,
     is_frame,
     take_rows,

@@ -9,7 +9,6 @@ from modAL.models.base import BaseCommittee, BaseLearner
 from emcm_plugin.aliases import Estimator, Floats, Table
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.notes import lacks_taught_rows
-from emcm_plugin.tables.cells import row_hashes
 from emcm_plugin.tables.containers import (
     as_labels,
     as_rows,
@@ -17,6 +16,7 @@ from emcm_plugin.tables.containers import (
     refuse_several_inputs,
     take_rows,
 )
+from emcm_plugin.tables.hashing import row_hashes
 from emcm_plugin.tables.stacking import stack_rows
 from emcm_plugin.warning import warn
 

@@ -17,7 +17,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from emcm_plugin.aliases import Estimator, Floats, Table
-from emcm_plugin.models.inputs import Reader, recorded_names
+from emcm_plugin.models.feeding import Reader, recorded_names
 from emcm_plugin.models.libraries import has_stock_predict, is_booster, is_lightgbm, quirks_of
 from emcm_plugin.models.lightgbm import keeping_log_level
 from emcm_plugin.models.notes import fit_arguments

@@ -10,8 +10,8 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.utils import get_tags
 
 from emcm_plugin.aliases import Estimator, Table
+from emcm_plugin.models.feeding import widened
 from emcm_plugin.models.fit_params import resampled
-from emcm_plugin.models.inputs import widened
 from emcm_plugin.models.model import Model
 from emcm_plugin.tables.containers import take_rows
 

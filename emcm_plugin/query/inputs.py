@@ -12,6 +12,7 @@ from scipy import sparse
 
 from emcm_plugin.aliases import Estimator, Floats, Seed, Table
 from emcm_plugin.arguments import SEED_LIMIT, as_generator, check_count
+from emcm_plugin.models.cloning import limit_threads_in_place
 from emcm_plugin.models.learners import (
     labelled_rows,
     models_of,
@@ -21,13 +22,21 @@ from emcm_plugin.models.learners import (
 )
 from emcm_plugin.models.libraries import is_booster
 from emcm_plugin.models.model import Model, RefusedRows
-from emcm_plugin.models.refit import limit_threads_in_place
 from emcm_plugin.pool import open_pool
 from emcm_plugin.pool.base import Result, Scan, stored_width
 from emcm_plugin.query.culprits import FindCulprits, listed
-from emcm_plugin.query.mistakes import explaining_ranges, refuse_text_for_objects, warn_if_ranges
-from emcm_plugin.tables.cells import first_nonfinite_rows
-from emcm_plugin.tables.containers import is_frame, is_numeric, take_rows, to_pandas
+from emcm_plugin.query.misread_pools import (
+    explaining_ranges,
+    refuse_text_for_objects,
+    warn_if_ranges,
+)
+from emcm_plugin.tables.containers import (
+    first_nonfinite_rows,
+    is_frame,
+    is_numeric,
+    take_rows,
+    to_pandas,
+)
 from emcm_plugin.tables.schema import Schema, check_width, match_columns
 
 _PROBE_ROWS = 16  # a round number, not tuned: these rows only try the model out

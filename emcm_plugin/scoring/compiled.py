@@ -1,4 +1,4 @@
-"""Decide which models the kernels reproduce exactly, and run the kernels for them."""
+"""Decide which models the loops reproduce exactly, and run the loops for them."""
 
 import importlib
 from abc import ABC, abstractmethod
@@ -27,10 +27,10 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 @cache
-def load_kernels() -> ModuleType | None:
-    """Import the kernels, or return None where Numba is missing or has nowhere to cache."""
+def load_loops() -> ModuleType | None:
+    """Import the loops, or return None where Numba is missing or has nowhere to cache."""
     try:
-        return importlib.import_module("emcm_plugin.scoring.kernels")
+        return importlib.import_module("emcm_plugin.scoring.loops")
     except (ImportError, RuntimeError):
         return None
 
@@ -45,7 +45,7 @@ class Line:
 
 
 def describe(model: Model, phi: SuperFeatures | None, n_rows: int) -> Forest | Line | None:
-    """Return a model as plain arrays, if a kernel could serve it on a pool of this size."""
+    """Return a model as plain arrays, if a loop could serve it on a pool of this size."""
     core, extractor = model.core, None if phi is None else phi.extractor
     if not model.is_transparent or (phi is not None and not phi.is_built_in):
         return None
@@ -79,7 +79,7 @@ class Kernel(ABC):
 
     def _matrix(self, features: Table) -> Floats | None:
         is_dense = isinstance(features, np.ndarray) or is_frame(features)
-        # The kernels check no bounds.
+        # The loops check no bounds.
         if not is_dense or not is_numeric(features) or features.shape[1:] != (self.n_columns,):
             return None
         X = to_floats(features).view()
@@ -93,27 +93,27 @@ class LinearKernel(Kernel):
     def __init__(self, lines: Sequence[Line]) -> None:
         self.n_columns, self.bias_feature = len(lines[0].weights), lines[0].bias_feature
         self.n_models = len(lines)
-        # The kernels take members in fours. A copy of the first model adds no disagreement.
+        # The loops take members in fours. A copy of the first model adds no disagreement.
         lines = [*lines, *[lines[0]] * (4 if len(lines) == 1 else (1 - len(lines)) % 4)]
         self.weights = np.array([line.weights for line in lines], dtype=np.float64)
         self.intercepts = np.array([line.intercept for line in lines])
 
     def __call__(self, features: Table) -> tuple[Floats, Floats] | None:
-        X, kernels = self._matrix(features), load_kernels()
-        if X is None or kernels is None:
+        X, loops = self._matrix(features), load_loops()
+        if X is None or loops is None:
             return None
         predictions, squares = np.empty((len(self.weights), len(X))), np.empty(len(X))
-        kernels.linear(X, self.weights, self.intercepts, predictions, squares)
+        loops.linear(X, self.weights, self.intercepts, predictions, squares)
         squares += self.bias_feature
         return (predictions[: self.n_models], squares) if np.isfinite(squares.sum()) else None
 
     def model_change(self, features: Table) -> tuple[Floats, tuple[float, float, float]] | None:
         """Return Equation 14 and its extent. Storing predictions would double the time."""
-        X, kernels = self._matrix(features), load_kernels()
-        if X is None or kernels is None:
+        X, loops = self._matrix(features), load_loops()
+        if X is None or loops is None:
             return None
         scores = np.empty(len(X))
-        extent = kernels.linear_change(X, self.weights, self.intercepts, self.bias_feature, scores)
+        extent = loops.linear_change(X, self.weights, self.intercepts, self.bias_feature, scores)
         scores /= self.n_models - 1
         return (scores, extent) if np.isfinite(scores.sum()) else None
 
@@ -128,20 +128,20 @@ class ForestKernel(Kernel):
         self.divisors = np.array([[forest.divisor] for forest in forests], np.float64)
 
     def __call__(self, features: Table) -> tuple[Floats, Floats] | None:
-        X, kernels = self._matrix(features), load_kernels()
-        if X is None or kernels is None:
+        X, loops = self._matrix(features), load_loops()
+        if X is None or loops is None:
             return None
         # Libraries differ on values beyond float32, and some refuse NaN in any column.
         low, high = (np.fmin, np.fmax) if self.takes_nan else (np.minimum, np.maximum)
         if not max(-low.reduce(X, axis=None), high.reduce(X, axis=None)) <= _LARGEST:
             return None
         sums, squares = np.repeat(self.starts, len(X), axis=1), np.zeros(len(X))
-        kernels.forests(X, *self.plan, sums, squares)
+        loops.forests(X, *self.plan, sums, squares)
         return sums / self.divisors, squares
 
 
 def build_kernel(forms: Sequence[Forest | Line], n_columns: int, with_phi: bool) -> Kernel:
-    """Return the kernel for models that share a `group_key`."""
+    """Return the loop for models that share a `group_key`."""
     forests = [form for form in forms if isinstance(form, Forest)]
     if forests:
         return ForestKernel(forests, n_columns, with_phi)

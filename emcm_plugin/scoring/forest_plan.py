@@ -1,6 +1,6 @@
-"""Lay out several forests as the flat arrays that the kernel runs.
+"""Lay out several forests as the flat arrays that the loop runs.
 
-The kernel works on *lanes*: one byte for each row of a tile. Each value is replaced by its rank
+The loop works on *lanes*: one byte for each row of a tile. Each value is replaced by its rank
 among all thresholds on its feature, which is exact. A lane holds a window of 255 ranks, with NaN
 as 0 or 255 so that it goes the way that a split sends it. Each split is then one *step*,
 `out = left if lane <= cut else right`, where a side is a leaf's number or an earlier step's lane.
@@ -21,7 +21,7 @@ _QUARTET = 4
 
 
 class ForestPlan(NamedTuple):
-    """The kernel's arguments, in order."""
+    """The loop's arguments, in order."""
 
     reading: tuple[bool, float, float]
     features: Positions  # column, range in `cuts`, range in `lanes`

@@ -1,4 +1,4 @@
-"""Make up rows that show whether a kernel reads cells as the library does."""
+"""Make up rows that show whether a loop reads cells as the library does."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ def trial_rows(forests: Sequence[Forest], features: Table) -> Table:
     rows = real[np.arange(_ROWS) % len(real)]
     reading = forests[0].reading
     markers = [0.0, *([np.nan] if reading.takes_nan else [])]
-    if reading.missing is not None and np.isfinite(reading.missing):  # no kernel takes infinity
+    if reading.missing is not None and np.isfinite(reading.missing):  # no loop takes infinity
         markers.append(reading.missing)
     trees = [tree for forest in forests for tree in forest.trees]
     is_split = np.concatenate([tree.left for tree in trees]) >= 0

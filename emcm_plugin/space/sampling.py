@@ -9,7 +9,7 @@ from scipy.stats import qmc
 from emcm_plugin.aliases import Floats
 from emcm_plugin.arguments import SEED_LIMIT
 from emcm_plugin.space.region import Region
-from emcm_plugin.tables.cells import row_hashes
+from emcm_plugin.tables.hashing import row_hashes
 
 _BLOCK = 2**15  # rows at a time, which bounds the memory
 _PATIENCE = 2**17  # draws without a new row after which there are taken to be no more

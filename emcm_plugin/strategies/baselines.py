@@ -10,6 +10,7 @@ from scipy import sparse
 from emcm_plugin.aliases import Estimator, Matrix, Picks, Seed, Table
 from emcm_plugin.batch.rule import spread
 from emcm_plugin.committee.formulas import Extent
+from emcm_plugin.encoding.encoder import Encoder
 from emcm_plugin.models.learners import labels_like, predict_mean, transformed
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.quiet import keeping_filters
@@ -18,7 +19,6 @@ from emcm_plugin.query.diagnostics import warn_if_constant
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.selection.farthest import FindLeaders, Leaders, farthest_first
 from emcm_plugin.strategies.repeats import labelled_last
-from emcm_plugin.tables.coordinates import Encoder
 from emcm_plugin.tables.stacking import stack_rows
 
 _REFERENCE_ROWS = 1024  # a round number, not tuned: these give the levels and means

@@ -5,10 +5,10 @@ from typing import Any
 
 from emcm_plugin.aliases import Estimator, FitParams, Picks, Seed, Table
 from emcm_plugin.arguments import check_count, check_n_members
-from emcm_plugin.batch.conditions import read_conditions
 from emcm_plugin.batch.rule import Rule
 from emcm_plugin.goals.goal import read_goal
 from emcm_plugin.models.quiet import keeping_filters
+from emcm_plugin.query.conditions import read_conditions
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.members import given_members
 from emcm_plugin.warning import warn

@@ -7,6 +7,7 @@ import numpy as np
 
 from emcm_plugin.aliases import Estimator, FitParams, Picks, Seed, Table
 from emcm_plugin.batch.rule import spread
+from emcm_plugin.encoding.encoder import LARGEST
 from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.query.diagnostics import warn_if_uninformative
 from emcm_plugin.query.inputs import Query
@@ -15,7 +16,6 @@ from emcm_plugin.selection.clusters import LargestCluster
 from emcm_plugin.selection.ranking import descending, settled
 from emcm_plugin.strategies.repeats import labelled_last
 from emcm_plugin.strategies.scored import KeepRows
-from emcm_plugin.tables.coordinates import LARGEST
 
 MAX_CLUSTERED_ROWS = 100_000  # a round number, not tuned: it bounds time and memory
 

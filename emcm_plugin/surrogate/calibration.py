@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from emcm_plugin.aliases import Floats
+from emcm_plugin.aliases import Floats, Sides
 from emcm_plugin.surrogate import student
-from emcm_plugin.surrogate.censoring import Sides, expected_values
+from emcm_plugin.surrogate.censoring import expected_values
 from emcm_plugin.surrogate.process import Process, sample_of
 
 _DEGREES = (3, 4, 6, 10, 20, 40)

@@ -1,17 +1,13 @@
 """Learn from labels that are only limits, by expectation propagation (Minka, 2001)."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
-from emcm_plugin.aliases import Floats
+from emcm_plugin.aliases import Floats, Sides
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.process import RANK, Process, sample_of
-from emcm_plugin.surrogate.rows import Rows
-
-# -1 where the truth is at most the label, +1 where it is at least the label, or else 0.
-Sides: TypeAlias = NDArray[np.int8]
 
 _NATURAL_ENDS = (0,), (0, 100)  # the lowest and highest labels at which two ties are no accident
 _PILE, _LEAST_OTHERS = 3, 8  # elsewhere: times as common as any of at least so many other values

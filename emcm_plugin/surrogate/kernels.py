@@ -8,8 +8,8 @@ from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
 from emcm_plugin.aliases import Floats, Matrix, Positions
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.selection.distances import dot_products
-from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import to_dense
 
 _CELLS_AT_ONCE = 2**16  # keeps the temporary arrays in the processor's cache

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats, Positions
-from emcm_plugin.surrogate.censoring import Sides, limits_of
-from emcm_plugin.surrogate.rows import Rows
+from emcm_plugin.aliases import Floats, Positions, Sides
+from emcm_plugin.encoding.rows import Rows
+from emcm_plugin.surrogate.censoring import limits_of
 from emcm_plugin.surrogate.transforms import Curve, OutputTransform
 
 

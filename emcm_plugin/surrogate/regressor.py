@@ -10,17 +10,17 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 
 from emcm_plugin.aliases import Floats, Seed, Table
 from emcm_plugin.arguments import as_generator
+from emcm_plugin.encoding.coordinates import Coordinates, Points
+from emcm_plugin.encoding.rows import Rows
+from emcm_plugin.encoding.unseen import LabelledLevels
 from emcm_plugin.goals.forms import read_ranges
 from emcm_plugin.pickles import FORMAT, check_format
-from emcm_plugin.surrogate.coordinates import Coordinates, Points
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.observations import Observations
-from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.settings import tuned
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.transforms import Curve
 from emcm_plugin.surrogate.tuning import prior_kernel
-from emcm_plugin.surrogate.unseen import Seen
 from emcm_plugin.tables.containers import is_frame, take_rows, to_pandas
 from emcm_plugin.tables.schema import match_columns
 
@@ -123,7 +123,7 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _observe(self, X: Table, y: Floats, declared: tuple[float, float]) -> Observations:
         self._X, self._y, self._coordinates = X, y, Coordinates(X)
-        self._seen = Seen(X, Points(self._coordinates.encoder(X)))
+        self._seen = LabelledLevels(X, Points(self._coordinates.encoder(X)))
         rows = Rows(self._coordinates(X))
         return Observations.of(
             np.arange(len(y)), rows, y[:, None], np.ones(len(y)), declared=declared

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.calibration import (
     Calibration,
     Marginals,
@@ -22,7 +23,6 @@ from emcm_plugin.surrogate.kernels import DefaultKernel, Kernel
 from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.process import RANK, Process
-from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.transforms import OutputTransform
 
 _SCREENING_RANK = 128  # a scan's deviations cost this for each label and row

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special, stats
 
-from emcm_plugin.aliases import Floats
-from emcm_plugin.surrogate.censoring import Sides
+from emcm_plugin.aliases import Floats, Sides
 
 _LEAST_LABELS = 8  # fewer say nothing of their distribution's shape
 _LEAST_SKEW = 0.5  # less is not worth a fit

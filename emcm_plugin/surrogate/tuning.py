@@ -4,12 +4,12 @@ import numpy as np
 from scipy import linalg, optimize, sparse
 
 from emcm_plugin.aliases import Floats, Matrix, Positions
+from emcm_plugin.encoding.coordinates import Points
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.selection.distances import squared_distances
 from emcm_plugin.surrogate.censoring import Sites
-from emcm_plugin.surrogate.coordinates import Points
 from emcm_plugin.surrogate.kernels import DefaultKernel, tanimoto
 from emcm_plugin.surrogate.process import LEAST_NOISE
-from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import to_dense
 from emcm_plugin.tables.scaling import column_extremes
 

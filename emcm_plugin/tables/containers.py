@@ -183,3 +183,23 @@ def is_numeric(X: Table) -> bool:
     # What a pipeline step returns may be no table at all.
     dtypes = set(X.dtypes) if isinstance(X, pd.DataFrame) else {getattr(X, "dtype", None)}
     return all(getattr(dtype, "kind", "O") in "biuf" for dtype in dtypes)
+
+
+def first_nonfinite_rows(X: Table) -> Positions:
+    """Return, for each column, the first row where it is missing and the first where infinite."""
+    if sparse.issparse(X):
+        cells = X.tocoo()
+        found = [
+            cells.row[flags][np.unique(cells.col[flags], return_index=True)[1]]
+            for flags in (np.isnan(cells.data), np.isinf(cells.data))
+        ]
+        return np.unique(np.concatenate(found))
+    if is_numeric(X):
+        numbers = to_floats(X).reshape(X.shape[0], -1)
+        if np.isfinite(numbers).all():
+            return np.empty(0, dtype=np.intp)
+        masks = [np.isnan(numbers), np.isinf(numbers)]
+    else:
+        frame = to_pandas(X)
+        masks = [frame.isna().to_numpy(), np.isinf(to_floats(frame.select_dtypes("floating")))]
+    return np.unique(np.concatenate([mask.argmax(axis=0)[mask.any(axis=0)] for mask in masks]))

@@ -59,17 +59,17 @@ LINEAR, TREES, SMOOTH, SCREENS, NOISE, GOALS = RUNS
 # Each part's suite, and the name that is replaced to switch it off.
 PARTS: dict[str, tuple[str, str, Any]] = {
     "least-squares update": (LINEAR, "acquisition.least_squares._MOST_COEFFICIENTS", 0),
-    "coverage": (TREES, "batch.aims.LocalError", lambda *parts: ErrorReduction(*parts[:2])),
+    "coverage": (TREES, "batch.for_error.LocalError", lambda *parts: ErrorReduction(*parts[:2])),
     "leave-one-out factor": (
         SMOOTH,
         "acquisition.error.local_variance_scale",
         lambda s, _: s.kernel_scale,
     ),
     "the model's own kernel": (SMOOTH, "fitting.structure.built_in_kernel", lambda _: None),
-    "a smooth first design": (SMOOTH, "batch.aims.KERNEL_MODELS", ()),
-    "balance": (SCREENS, "batch.aims.Balanced", lambda spread, _: spread),
+    "a smooth first design": (SMOOTH, "batch.for_error.KERNEL_MODELS", ()),
+    "balance": (SCREENS, "batch.for_error.Balanced", lambda spread, _: spread),
     "less weighting with noise": (NOISE, "acquisition.error._NOISE_POWER", 0),
-    "a quantile as incumbent": (GOALS, "batch.goal_aims._INCUMBENT", 1),
+    "a quantile as incumbent": (GOALS, "batch.for_goal._INCUMBENT", 1),
 }
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.gaussian_process.kernels import Matern
 
-from emcm_plugin.extractors.kernels import built_in_kernel
 from emcm_plugin.models.model import Model
+from emcm_plugin.surrogate.model_kernels import built_in_kernel
 
 
 def model_kernel(model: Any, rows: np.ndarray) -> tuple[np.ndarray, float]:

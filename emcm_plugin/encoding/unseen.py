@@ -4,12 +4,12 @@ import numpy as np
 from scipy import sparse
 
 from emcm_plugin.aliases import Mask, Matrix, Positions, Table
-from emcm_plugin.surrogate.coordinates import Points
+from emcm_plugin.encoding.coordinates import Points
 from emcm_plugin.tables.containers import is_numeric, to_floats, to_pandas
 from emcm_plugin.tables.scaling import column_extremes, stored_cells
 
 
-class Seen:
+class LabelledLevels:
     """The levels, settings and blanks that the labelled rows have."""
 
     def __init__(self, inputs: Table, points: Points) -> None:

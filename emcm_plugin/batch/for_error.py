@@ -8,13 +8,13 @@ from sklearn.svm import SVR, NuSVR
 from emcm_plugin.acquisition.balance import Balanced
 from emcm_plugin.acquisition.base import Acquisition, Sum
 from emcm_plugin.acquisition.design import Design
-from emcm_plugin.acquisition.error import SCREENING_MEMBERS, ErrorReduction, Members
+from emcm_plugin.acquisition.error import SCREENING_MEMBERS, ErrorReduction, LabelGuesser
 from emcm_plugin.acquisition.least_squares import LeastSquares
 from emcm_plugin.acquisition.local_error import LocalError
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.extractors.kernels import KERNEL_MODELS
 from emcm_plugin.fitting.fitter import Fitter
 from emcm_plugin.models.parts import parts_of
+from emcm_plugin.surrogate.model_kernels import KERNEL_MODELS
 from emcm_plugin.surrogate.outputs import Outputs, group_outputs
 from emcm_plugin.surrogate.transforms import OutputTransform
 from emcm_plugin.surrogate.trees import Trees
@@ -41,23 +41,23 @@ def for_error(problem: Problem, fitter: Fitter, n_members: int, n_jobs: int | No
     def for_outputs(outputs: Outputs) -> Acquisition:
         has_committee, at = bool(problem.reader.members), outputs.measured
         if len(at) < 2:
-            blind = Design(fitter.prior, fitter.rows[at], "there are under two labels")
-            return replace(blind, members=Members(outputs, None)) if has_committee else blind
+            spread = Design(fitter.prior, fitter.rows[at], "there are under two labels")
+            return replace(spread, guesser=LabelGuesser(outputs, None)) if has_committee else spread
         rows, weights = fitter.rows[at], fitter.weights[at]
         labels, trees = outputs.labels(fitter.labels), None
         if not has_committee:
             only_screens = is_smooth and not structure.design
             n_trees = min(n_members, SCREENING_MEMBERS) if only_screens else n_members
             trees = Trees(rows.points.joined, labels, weights, n_trees, rng, n_jobs)
-        members = Members(outputs, trees)
+        guesser = LabelGuesser(outputs, trees)
         if structure.design:
             transform = OutputTransform.of(labels, fitter.model_curve(outputs))
             known = rows, labels, weights, transform
-            if found := LeastSquares.of(structure.design, members, *known, problem.population):
+            if found := LeastSquares.of(structure.design, guesser, *known, problem.population):
                 return found
         if trees and not is_smooth:
-            return LocalError(fitter.of_learning(outputs), members, trees)
-        return ErrorReduction(fitter.of_learning(outputs), members)
+            return LocalError(fitter.in_model_kernel(outputs), guesser, trees)
+        return ErrorReduction(fitter.in_model_kernel(outputs), guesser)
 
     weights, apart = problem.conditions.output_weights, len(structure.kernels) > 1
     if weights is None and (goal := problem.conditions.goal) is not None:

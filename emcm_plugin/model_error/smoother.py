@@ -6,14 +6,14 @@ import numpy as np
 from scipy import linalg, sparse
 
 from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.selection.distances import squared_distances
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.process import Gaussian
-from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 
 
-class Reach(NamedTuple):
+class Kriging(NamedTuple):
     """How the labels bear on some rows.
 
     Attributes
@@ -51,16 +51,18 @@ class Smoother:
         self.leave_out = self.process.leaving_out(folds[self.known])[0]
         self.variances = surrogate.left_out(self.process, folds[self.known]).variance[:, 0]
 
-    def reach(self, rows: Rows, unseen: Floats) -> Reach:
+    def kriging(self, rows: Rows, unseen: Floats) -> Kriging:
         """Return how the labels bear on any rows."""
         gaussian = self.process.at(rows)
         weights = self.process.weights(gaussian).T
         variance = self.kernel_scale * (gaussian.variance + self.process.noise)
-        return Reach(weights, self._shares(rows, weights), variance, unseen, gaussian)
+        return Kriging(weights, self._shares(rows, weights), variance, unseen, gaussian)
 
-    def correlated(self, reach: Reach, rows: Positions, n: int, rng: np.random.Generator) -> Floats:
+    def correlated(
+        self, kriging: Kriging, rows: Positions, n: int, rng: np.random.Generator
+    ) -> Floats:
         """Draw `n` sets of standard normals, correlated as these rows' labels are."""
-        gaussian = reach.gaussian[rows]
+        gaussian = kriging.gaussian[rows]
         variances, axes = linalg.eigh(gaussian.covariance(gaussian))
         # The symmetric root, since the axes' signs depend on the last bits of the points.
         root = (axes * np.sqrt(np.maximum(variances, 0) + self.process.noise)) @ axes.T

@@ -1,4 +1,4 @@
-"""Learn where one kind of row is likelier than another: a feasibility model, or a density ratio."""
+"""Learn where one kind of row is likelier than another: successes than failures, for one."""
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -6,14 +6,14 @@ from sklearn.calibration import CalibratedClassifierCV
 
 from emcm_plugin.aliases import Floats, Matrix
 from emcm_plugin.arguments import SEED_LIMIT
+from emcm_plugin.encoding.coordinates import Points
 from emcm_plugin.selection.distances import stack_points
-from emcm_plugin.surrogate.coordinates import Points
 from emcm_plugin.surrogate.trees import Trees
 
 _FOLDS, _N_TREES, _MAX_ROWS = 4, 16, 2048  # round bounds on the time
 
 
-class Odds:
+class Propensity:
     """The chance that a row is of the first kind, from examples of both.
 
     Trees guess it, and their record on held-out examples decides how far they are believed. So

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin.aliases import Positions, Table
-from emcm_plugin.campaign.cells import MISSING_WORDS, Column, plain, tidy
+from emcm_plugin.sheet.cells import MISSING_WORDS, Column, plain, tidy
 from emcm_plugin.tables.containers import is_frame, is_polars, to_pandas
 
 

@@ -15,6 +15,13 @@ from sklearn.multioutput import MultiOutputRegressor, RegressorChain
 from sklearn.utils.parallel import Parallel, delayed
 
 from emcm_plugin.aliases import Estimator, FitParams, Floats, Positions, Table
+from emcm_plugin.models.cloning import (
+    blank_copy,
+    copy_without_labels,
+    limit_threads_in_place,
+    refuse_precomputed,
+)
+from emcm_plugin.models.feeding import widened
 from emcm_plugin.models.fit_params import (
     member_fit_params,
     names_columns,
@@ -22,19 +29,11 @@ from emcm_plugin.models.fit_params import (
     resampled,
     warn_if_fit_differs,
 )
-from emcm_plugin.models.inputs import widened
 from emcm_plugin.models.learners import predict_mean
 from emcm_plugin.models.model import Model
-from emcm_plugin.models.parts import parts_of
+from emcm_plugin.models.parts import parts_of, seed_in_place
 from emcm_plugin.models.per_target import EachTarget
 from emcm_plugin.models.quiet import quietly
-from emcm_plugin.models.refit import (
-    blank_copy,
-    copy_without_labels,
-    limit_threads_in_place,
-    refuse_precomputed,
-    seed_in_place,
-)
 from emcm_plugin.tables.containers import copy_of, take_rows
 
 Item = TypeVar("Item")

@@ -3,8 +3,8 @@
 import numpy as np
 
 from emcm_plugin.aliases import Floats
-from emcm_plugin.assessment.assess import Asked, Assessment
-from emcm_plugin.models.refits import Trial, deal_folds
+from emcm_plugin.model_error.cross_validation import CrossValidation, Unlabelled
+from emcm_plugin.models.cross_fitting import Trial, deal_folds
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.stacking import stack_rows
 
@@ -20,54 +20,57 @@ def doublings(n_labelled: int, n_more: int) -> float:
     return float((1 - _SLOWING ** np.log2(1 + n_more / n_labelled)) / (1 - _SLOWING))
 
 
-def fall_at_double(assessment: Assessment, asked: Asked, power: int) -> Floats:
+def fall_at_double(validation: CrossValidation, unlabelled: Unlabelled, power: int) -> Floats:
     """Return, for each output, the log of its error now over that with twice the labels.
 
     Fantasised labels are the better guide, but only if the surrogate knows as much as the model,
     and there are rows enough. The past makes up the rest.
     """
-    n_labelled = len(assessment.groups)
-    n_new = min(n_labelled, min(_FANTASY_ROWS, len(asked.rows)) // 2)
+    n_labelled = len(validation.groups)
+    n_new = min(n_labelled, min(_FANTASY_ROWS, len(unlabelled.rows)) // 2)
     stacking = np.array(
-        [assessment.outputs[at].stacking_weight for at in sorted(assessment.outputs)]
+        [validation.outputs[at].stacking_weight for at in sorted(validation.outputs)]
     )
     weights = _FANTASY_SHARE * (1 - stacking) * min(1, 2 * n_new / n_labelled)
-    falls = (1 - weights) * _last_fall(assessment, power)
+    falls = (1 - weights) * _last_fall(validation, power)
     if weights.any():
-        fantasised = _fantasised_fall(assessment, asked, n_new, power)
+        fantasised = _fantasised_fall(validation, unlabelled, n_new, power)
         falls += weights * _RULE_GAIN * fantasised / doublings(n_labelled, n_new)
     return np.maximum(falls, 0)
 
 
-def _fantasised_fall(assessment: Assessment, asked: Asked, n_new: int, power: int) -> Floats:
-    """Draw labels for some asked rows, teach the model a part, and test it on the others."""
-    refits, rng = assessment.fitter.refits, assessment.fitter.query.rng
-    some, outputs = rng.permutation(len(asked.rows))[:_FANTASY_ROWS], assessment.outputs
+def _fantasised_fall(
+    validation: CrossValidation, unlabelled: Unlabelled, n_new: int, power: int
+) -> Floats:
+    """Draw labels for some unlabelled rows, teach the model a part, and test it on the others."""
+    refits, rng = validation.fitter.refits, validation.fitter.query.rng
+    some, outputs = rng.permutation(len(unlabelled.rows))[:_FANTASY_ROWS], validation.outputs
     worlds = [
-        outputs[at].fantasise(asked.reaches[at], some, _FANTASIES, rng) for at in sorted(outputs)
+        outputs[at].fantasise(unlabelled.krigings[at], some, _FANTASIES, rng)
+        for at in sorted(outputs)
     ]
     trials, truths, before = [], [], []
     for world in np.stack(worlds, axis=-1):
         new, rest = np.split(rng.permutation(len(some)), [n_new])
-        X = stack_rows([refits.X, take_rows(asked.table, some[new])])
+        X = stack_rows([refits.X, take_rows(unlabelled.table, some[new])])
         # Quantiles are several outputs with one label.
         y = np.concatenate(
             [refits.y, world[new].mean(axis=1) if refits.y.ndim == 1 else world[new]]
         )
         like = np.append(np.arange(len(refits.y)), rng.choice(outputs[0].known, n_new))
-        trials.append(Trial(X, y, like, take_rows(asked.table, some[rest])))
+        trials.append(Trial(X, y, like, take_rows(unlabelled.table, some[rest])))
         truths.append(world[rest])
-        before.append(asked.rows.predictions[some[rest]])
+        before.append(unlabelled.rows.predictions[some[rest]])
     truth, after = np.vstack(truths), np.vstack(refits.run(trials))
     return _log_ratio(truth - np.vstack(before), truth - after, power)
 
 
-def _last_fall(assessment: Assessment, power: int) -> Floats:
+def _last_fall(validation: CrossValidation, power: int) -> Floats:
     """Return the fall since half the labels, less the share that the model cannot even fit."""
-    refits, query = assessment.fitter.refits, assessment.fitter.query
-    halved = refits.held_out(deal_folds(assessment.groups, 2, query.rng))
+    refits, query = validation.fitter.refits, validation.fitter.query
+    halved = refits.held_out(deal_folds(validation.groups, 2, query.rng))
     fitted, falls = query.predict(refits.X), []
-    for at, errors in sorted(assessment.outputs.items()):
+    for at, errors in sorted(validation.outputs.items()):
         then, fit = (errors.labels - values[errors.known, at] for values in (halved, fitted))
         room = 1 - np.exp(min(float(_log_ratio(fit, errors.residuals, power)), 0))
         falls.append(room * max(float(_log_ratio(then, errors.residuals, power)), 0))

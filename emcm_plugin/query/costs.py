@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from emcm_plugin.aliases import Floats
-from emcm_plugin.batch.by_row import read_by_row
+from emcm_plugin.query.by_row import read_by_row
 from emcm_plugin.tables.containers import to_floats
 
 _FREE = 1e-6  # a free row's price, as a share of the cheapest other's, so that gain still ranks it

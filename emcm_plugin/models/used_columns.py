@@ -19,8 +19,8 @@ from emcm_plugin.aliases import Estimator, Positions, Table
 from emcm_plugin.models.model import Model, is_search
 from emcm_plugin.models.parts import seed_in_place
 from emcm_plugin.models.quiet import quietly
-from emcm_plugin.tables.cells import Hashes, row_hashes
 from emcm_plugin.tables.containers import as_table, copy_of, is_polars, take_rows, to_pandas
+from emcm_plugin.tables.hashing import Hashes, row_hashes
 from emcm_plugin.tables.values import distinct
 
 # Round numbers, not tuned. The trial table grows with the square of the width.

@@ -9,13 +9,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from emcm_plugin.aliases import Floats, Mask, Positions, Table
-from emcm_plugin.campaign import slips
-from emcm_plugin.campaign.columns import Columns
-from emcm_plugin.campaign.features import Features, choose_features
-from emcm_plugin.campaign.orders import earlier_order_columns
+from emcm_plugin.encoding.experiments import Experiments
 from emcm_plugin.models.model import Model
+from emcm_plugin.sheet import doubts
+from emcm_plugin.sheet.columns import Columns
+from emcm_plugin.sheet.features import Features, choose_features
+from emcm_plugin.sheet.orders import earlier_order_columns
 from emcm_plugin.tables.containers import is_frame
-from emcm_plugin.tables.experiments import Experiments
 
 STATUSES = ("pending", "failed", "done", "skip")
 
@@ -126,9 +126,9 @@ def read_sheet(
     status, cost = columns.find(status, "status"), columns.find(cost, "cost")
     named = columns.find(features, "features")
     earlier = earlier_order_columns(columns, added, _check_parts(targets, status, cost, named))
-    slips.warn_if_shifted(columns, targets[0])
+    doubts.warn_if_shifted(columns, targets[0])
     words = np.full(len(columns.frame), "", dtype="U7")
-    words[slips.summary_rows(columns)] = "skip"
+    words[doubts.summary_rows(columns)] = "skip"
     for name in status:
         words[words == ""] = columns.read(name, np.flatnonzero(words == "")).words(STATUSES)
     live = np.flatnonzero(words != "skip")
@@ -155,15 +155,15 @@ def read_sheet(
         others = columns.read(name, np.setdiff1d(live, rows))
         others.refuse(~others.is_blank(), "That row's features are blank: fill it in or drop it.")
     X = columns.features(chosen.names, rows, unread=chosen.ignored)
-    slips.check_totals(columns, X, targets, results[rows])
+    doubts.check_totals(columns, X, targets, results[rows])
     for name in status:
         _check_statuses(columns, name, targets, rows, words, has_result, is_measured)
-    slips.warn_if_ranges(columns, X, is_open[rows])
+    doubts.warn_if_ranges(columns, X, is_open[rows])
     for name in chosen.inputs:
         if columns.cells[name].dtype.kind == "O":
-            slips.warn_of_odd_text(columns.read(name, rows), X[name])
+            doubts.warn_of_odd_text(columns.read(name, rows), X[name])
     for at, name in enumerate(targets):
-        slips.warn_of_sentinels(columns.read(name), np.where(sides[:, at], np.nan, results[:, at]))
+        doubts.warn_of_sentinels(columns.read(name), np.where(sides[:, at], np.nan, results[:, at]))
 
     by_status = {"measured": rows[is_measured[rows]], "open": rows[is_open[rows]]}
     by_status |= {w: rows[(~is_measured & (words == w))[rows]] for w in ("pending", "failed")}

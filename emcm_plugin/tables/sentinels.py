@@ -12,10 +12,10 @@ from emcm_plugin.tables.scaling import FENCE
 _NINES = np.array([float("9" * n + end) for n in range(2, 11) for end in ("", ".9", ".99")])
 # Round numbers, not tuned. Any other number must repeat, in a column that is otherwise varied,
 # with few others as far out.
-_LEAST_COPIES, _LEAST_VALUES, _MOST_CODES = 3, 20, 3
+_LEAST_COPIES, _LEAST_VALUES, _MOST_SENTINELS = 3, 20, 3
 
 
-class Code(NamedTuple):
+class Sentinel(NamedTuple):
     """One suspect value, its column's name or position, and the rows that hold it."""
 
     column: Any
@@ -23,7 +23,7 @@ class Code(NamedTuple):
     rows: Positions
 
 
-def find_codes(X: Table) -> list[Code]:
+def find_sentinels(X: Table) -> list[Sentinel]:
     """Return the values that lie far from all others in their column, and repeat or are all 9s."""
     if len(X.shape) != 2:
         return []
@@ -38,13 +38,13 @@ def find_codes(X: Table) -> list[Code]:
     cells.eliminate_zeros()
     columns = np.repeat(np.arange(len(names)), np.diff(cells.indptr))
     is_varied = np.bincount(columns[cells.data != 1], minlength=len(names)) >= _LEAST_VALUES
-    codes = []
+    sentinels = []
     for column in np.union1d(np.flatnonzero(is_varied), columns[_is_nines(cells.data)]):
         stored = slice(*cells.indptr[column : column + 2])
         values, rows = cells.data[stored].astype(float), cells.indices[stored]
-        for code in _codes_among(values[np.isfinite(values)], len(values) < X.shape[0]):
-            codes.append(Code(names[column], float(code), rows[values == code]))
-    return codes
+        for sentinel in _sentinels_among(values[np.isfinite(values)], len(values) < X.shape[0]):
+            sentinels.append(Sentinel(names[column], float(sentinel), rows[values == sentinel]))
+    return sentinels
 
 
 def _is_nines(values: Floats) -> Any:
@@ -53,26 +53,26 @@ def _is_nines(values: Floats) -> Any:
         return np.isin(abs(values).astype(np.float32), _NINES.astype(np.float32))
 
 
-def _codes_among(values: Floats, has_zeros: bool) -> Floats:
+def _sentinels_among(values: Floats, has_zeros: bool) -> Floats:
     distinct, counts = np.unique(values, return_counts=True)
-    is_code = _is_nines(distinct)
-    others = np.append(distinct[~is_code], [0.0] * has_zeros)
+    is_sentinel = _is_nines(distinct)
+    others = np.append(distinct[~is_sentinel], [0.0] if has_zeros else [])
     if not len(others):
         return others
     low, high = others.min(), others.max()
     gaps = np.maximum(low - distinct, distinct - high)
-    is_code &= (gaps > np.maximum(high - low, abs(distinct) / 2)) | (distinct < 0) & (low >= 0)
-    is_code &= (counts > 1) | (abs(distinct) > 100)
+    is_sentinel &= (gaps > np.maximum(high - low, abs(distinct) / 2)) | (distinct < 0) & (low >= 0)
+    is_sentinel &= (counts > 1) | (abs(distinct) > 100)
     if len(distinct) >= _LEAST_VALUES:
-        skipped = max(_MOST_CODES, len(distinct) // 20)
+        skipped = max(_MOST_SENTINELS, len(distinct) // 20)
         low, high = distinct[skipped], distinct[-1 - skipped]
         reach = FENCE * (high - low)
         for is_beyond in (distinct < low - reach, distinct > high + reach):
             repeats = is_beyond & (counts >= max(_LEAST_COPIES, len(values) // 500))
-            # A long tail has many values out there, and a code has few or outnumbers them.
+            # A long tail has many values out there, and a sentinel has few or outnumbers them.
             if (
-                is_beyond.sum() <= _MOST_CODES
+                is_beyond.sum() <= _MOST_SENTINELS
                 or 2 * counts[repeats].max(initial=0) > counts[is_beyond].sum()
             ):
-                is_code |= repeats
-    return distinct[is_code]
+                is_sentinel |= repeats
+    return distinct[is_sentinel]

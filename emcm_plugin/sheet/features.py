@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin.aliases import Positions
-from emcm_plugin.campaign.cells import Column, plain
-from emcm_plugin.campaign.columns import Columns
-from emcm_plugin.models.columns import input_columns, output_of_steps, steps_of
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.settings import may_use_positions, words_in_settings
+from emcm_plugin.models.used_columns import input_columns, output_of_steps, steps_of
+from emcm_plugin.sheet.cells import Column, plain
+from emcm_plugin.sheet.columns import Columns
 from emcm_plugin.warning import warn
 
 _CLOSING_WORDS = {"pending", "failed", "skip", "skipped", "ordered", "running", "in progress"}

@@ -8,21 +8,21 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 from emcm_plugin.aliases import Floats, Mask, Placing, Table
+from emcm_plugin.encoding.coordinates import Coordinates, Points
+from emcm_plugin.encoding.encoder import needs_featurising
+from emcm_plugin.encoding.experiments import Experiments
+from emcm_plugin.encoding.rows import Rows
+from emcm_plugin.encoding.unseen import LabelledLevels
 from emcm_plugin.fitting.structure import Structure
-from emcm_plugin.models.columns import input_columns
 from emcm_plugin.models.learners import predict_mean, transformed
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import seed_in_place
 from emcm_plugin.models.quiet import quietly
+from emcm_plugin.models.used_columns import input_columns
 from emcm_plugin.pool.base import stored_width
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.limits import check_size
-from emcm_plugin.surrogate.coordinates import Coordinates, Points
-from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.unseen import Seen
 from emcm_plugin.tables.containers import copy_of, take_rows
-from emcm_plugin.tables.coordinates import needs_featurising
-from emcm_plugin.tables.experiments import Experiments
 
 _PREDICTED_AT_ONCE = 2**23  # rows times labelled rows, for which a kernel model holds 64 MB
 
@@ -79,7 +79,7 @@ class Reader:
         Whether the labelled rows are predicted too.
     chunk : int
         How many rows are predicted at once.
-    seen : Seen or None
+    seen : LabelledLevels or None
         What the labelled rows have, if there are any.
     """
 
@@ -90,7 +90,7 @@ class Reader:
     needs: frozenset[str]
     is_linear: bool
     chunk: int
-    seen: Seen | None
+    seen: LabelledLevels | None
 
     @classmethod
     def of(
@@ -122,7 +122,7 @@ class Reader:
         coordinates, seen = Coordinates(cells, typical), None
         if structure is not None and query.X is not None:
             labelled = take_rows(cells, slice(query.X.shape[0]))
-            wanted["is_unseen"] = seen = Seen(labelled, coordinates(labelled))
+            wanted["is_unseen"] = seen = LabelledLevels(labelled, coordinates(labelled))
         return cls(
             inputs,
             coordinates,

@@ -5,26 +5,26 @@ from typing import NamedTuple
 import numpy as np
 
 from emcm_plugin.aliases import Positions, Table
-from emcm_plugin.assessment.errors import TargetErrors
-from emcm_plugin.assessment.smoother import Reach, Smoother
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.fitting.fitter import Fitter
+from emcm_plugin.model_error.errors import TargetErrors
+from emcm_plugin.model_error.smoother import Kriging, Smoother
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
-from emcm_plugin.surrogate.rows import Rows
 
 MIN_LABELS = 10  # one for each fold; nine residuals are also the fewest that bound 90% of labels
 MIN_GROUPS = 3  # a fold must leave at least two to learn from
 FOLDS = 10
 
 
-class Asked(NamedTuple):
+class Unlabelled(NamedTuple):
     """Some rows, as given and encoded, and how each output's labels bear on them."""
 
     table: Table
     rows: Rows
-    reaches: dict[int, Reach]
+    krigings: dict[int, Kriging]
 
 
-class Assessment:
+class CrossValidation:
     """The model's errors on the labelled rows, when `groups` or repeats are left out whole.
 
     Attributes
@@ -44,7 +44,7 @@ class Assessment:
         for outputs in sharing_rows(labels):
             if len(outputs.measured) < MIN_LABELS:
                 continue
-            shared = fitter.of_labels(outputs)
+            shared = fitter.most_predictive(outputs)
             smoother = Smoother(shared, folds)
             for at in outputs.columns.tolist():
                 own = shared.exact
@@ -54,14 +54,14 @@ class Assessment:
                     smoother, own, labels[:, at], self.held_out[:, at], self.groups
                 )
 
-    def ask(self, table: Table) -> Asked:
+    def encode(self, table: Table) -> Unlabelled:
         """Encode any rows, in the form of the labelled ones."""
         rows = self.fitter.reader(table)
         unseen = rows.is_unseen * self.seen.variance(self.groups)
         smoothers = dict.fromkeys(errors.smoother for errors in self.outputs.values())
-        reaches = {smoother: smoother.reach(rows, unseen) for smoother in smoothers}
-        by_output = {at: reaches[errors.smoother] for at, errors in self.outputs.items()}
-        return Asked(table, rows, by_output)
+        krigings = {smoother: smoother.kriging(rows, unseen) for smoother in smoothers}
+        by_output = {at: krigings[errors.smoother] for at, errors in self.outputs.items()}
+        return Unlabelled(table, rows, by_output)
 
     @property
     def constant(self) -> list[int]:

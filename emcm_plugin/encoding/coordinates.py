@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from emcm_plugin.aliases import Floats, Mask, Matrix, Positions, Table
+from emcm_plugin.encoding.encoder import Encoder
 from emcm_plugin.selection.ranking import tie_keys
-from emcm_plugin.tables.coordinates import Encoder
 from emcm_plugin.tables.scaling import Scaler, column_extremes, stored_cells
 from emcm_plugin.tables.stacking import side_by_side
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from emcm_plugin.acquisition.base import Acquisition, Sum
 from emcm_plugin.acquisition.chances import log_feasible
-from emcm_plugin.acquisition.improvement import Search
+from emcm_plugin.acquisition.improvement import Improvement
 from emcm_plugin.acquisition.threshold import Threshold
 from emcm_plugin.aliases import Floats, Mask
-from emcm_plugin.batch.aims import design
+from emcm_plugin.batch.for_error import design
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.fitting.fitter import Fitter, varies
 from emcm_plugin.goals.goal import Goal
@@ -64,7 +64,7 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
         incumbent = float(
             min(np.quantile(utilities[is_good], _INCUMBENT, method="lower"), reachable)
         )
-    return Search(goal, fitted, utilities[is_good], incumbent, wants_one, conditions.n)
+    return Improvement(goal, fitted, utilities[is_good], incumbent, wants_one, conditions.n)
 
 
 def _best_measured(goal: Goal, surrogate: Surrogate, is_good: Mask) -> float:

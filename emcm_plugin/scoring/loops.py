@@ -1,4 +1,4 @@
-"""Numba kernels. They see only arrays, release the GIL and start no threads.
+"""Numba loops. They see only arrays, release the GIL and start no threads.
 
 Trees must not use `fastmath`, which makes NaN undetectable and reorders sums. Indices are
 unsigned because Numba's handling of negative ones stops loops from being vectorised.

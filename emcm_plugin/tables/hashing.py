@@ -1,4 +1,4 @@
-"""Find missing cells, infinite cells and repeated rows."""
+"""Hash rows, whatever container and dtypes hold them."""
 
 from numbers import Real
 from typing import Any, TypeAlias
@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from emcm_plugin.aliases import Positions, Table
+from emcm_plugin.aliases import Table
 from emcm_plugin.tables.containers import is_numeric, to_floats, to_pandas
 from emcm_plugin.tables.values import as_times, distinct, number_bits, spelling
 
@@ -18,26 +18,6 @@ _CHUNK_CELLS = 2**15  # 256 KB, a round size that stays in a core's cache
 _GOLDEN, _ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)  # SplitMix64's
 _HALF = np.uint64(32)
 _MISSING = number_bits(np.array([np.nan]))[0]
-
-
-def first_nonfinite_rows(X: Table) -> Positions:
-    """Return, for each column, the first row where it is missing and the first where infinite."""
-    if sparse.issparse(X):
-        cells = X.tocoo()
-        found = [
-            cells.row[flags][np.unique(cells.col[flags], return_index=True)[1]]
-            for flags in (np.isnan(cells.data), np.isinf(cells.data))
-        ]
-        return np.unique(np.concatenate(found))
-    if is_numeric(X):
-        numbers = to_floats(X).reshape(X.shape[0], -1)
-        if np.isfinite(numbers).all():
-            return np.empty(0, dtype=np.intp)
-        masks = [np.isnan(numbers), np.isinf(numbers)]
-    else:
-        frame = to_pandas(X)
-        masks = [frame.isna().to_numpy(), np.isinf(to_floats(frame.select_dtypes("floating")))]
-    return np.unique(np.concatenate([mask.argmax(axis=0)[mask.any(axis=0)] for mask in masks]))
 
 
 def row_hashes(X: Table) -> Hashes:

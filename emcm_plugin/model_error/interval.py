@@ -4,12 +4,12 @@ import numpy as np
 from scipy import stats
 
 from emcm_plugin.aliases import Floats, Table
-from emcm_plugin.assessment.assess import Asked, Assessment
-from emcm_plugin.assessment.extrapolation import FAR_SHARE, far_rows
-from emcm_plugin.assessment.forecast import doublings, fall_at_double
+from emcm_plugin.model_error.cross_validation import CrossValidation, Unlabelled
+from emcm_plugin.model_error.extrapolation import FAR_SHARE, far_rows
+from emcm_plugin.model_error.forecast import doublings, fall_at_double
 from emcm_plugin.warning import warn
 
-ASKED_ROWS = 3000  # a sample of this size adds about 2% to the estimate's scatter
+ESTIMATED_ROWS = 3000  # a sample of this size adds about 2% to the estimate's scatter
 # By power, the variance of the estimate's logarithm is these multiples of: the sampling variance,
 # 1 / labels, the squared step from plain cross-validation, and stacking weight / labels.
 # They were fitted on the design tables, which docs/estimate.md lists.
@@ -21,13 +21,14 @@ _UNSEEN_SHARE = 0.02  # of the rows, beyond what cross-validation allows for
 
 
 def error_interval(
-    assessment: Assessment, table: Table, power: int, level: float, n_more: int = 0
+    validation: CrossValidation, table: Table, power: int, level: float, n_more: int = 0
 ) -> tuple[Floats, Floats, Floats]:
     """Return each output's MAE (power 1) or RMSE (power 2) on these rows, and its limits."""
-    asked, outputs = assessment.ask(table), dict(sorted(assessment.outputs.items()))
-    predictions = asked.rows.predictions
+    unlabelled, outputs = validation.encode(table), dict(sorted(validation.outputs.items()))
+    predictions = unlabelled.rows.predictions
     means = [
-        part.mean(asked.reaches[at], predictions[:, at], power) for at, part in outputs.items()
+        part.mean(unlabelled.krigings[at], predictions[:, at], power)
+        for at, part in outputs.items()
     ]
     errors, sampling, plain = np.array(means).T
     n_groups = np.array([part.n_groups for part in outputs.values()])
@@ -35,28 +36,28 @@ def error_interval(
     weights = np.array([part.stacking_weight * min(part.gap_size, 1) for part in outputs.values()])
     steps = np.log(np.divide(errors, plain, out=np.ones_like(plain), where=errors * plain > 0))
     parts = [sampling, 1 / n_groups, steps**2, weights / n_groups]
-    variances = np.dot(_SPREAD[power], parts) + _extrapolation(assessment, asked)
+    variances = np.dot(_SPREAD[power], parts) + _extrapolation(validation, unlabelled)
     if n_more:
-        reach = doublings(len(assessment.groups), n_more)
-        falls = fall_at_double(assessment, asked, power)
-        errors = errors * np.exp(-reach * falls)
-        variances += (reach * np.hypot(_FORECAST_SPREAD[0], _FORECAST_SPREAD[1] * falls)) ** 2
+        n_doublings = doublings(len(validation.groups), n_more)
+        falls = fall_at_double(validation, unlabelled, power)
+        errors = errors * np.exp(-n_doublings * falls)
+        variances += (n_doublings * np.hypot(_FORECAST_SPREAD[0], _FORECAST_SPREAD[1] * falls)) ** 2
     # The spreads were fitted at 90% as if normal; the t distribution gives the other levels.
     t = stats.t.ppf((1 + level) / 2, np.clip(n_groups - 1, 1, _TAILS))
     factors = np.exp(t * stats.norm.ppf(0.95) / stats.t.ppf(0.95, _TAILS) * np.sqrt(variances))
-    is_constant = np.isin(list(outputs), assessment.constant)
+    is_constant = np.isin(list(outputs), validation.constant)
     if is_constant.any():
         warn(
-            f"All labels of target {assessment.constant[0]} are equal, so they say nothing of the "
+            f"All labels of target {validation.constant[0]} are equal, so they say nothing of the "
             "error on other rows, and its interval has no upper end. Label rows of other kinds."
         )
     return errors, errors / factors, np.where(is_constant, np.inf, errors * factors)
 
 
-def _extrapolation(assessment: Assessment, asked: Asked) -> float:
+def _extrapolation(validation: CrossValidation, unlabelled: Unlabelled) -> float:
     """Warn if many rows are unlike the labels, and return the variance that this adds."""
-    far = far_rows(assessment.fitter.rows.points, asked.rows.points, assessment.groups).mean()
-    unseen = asked.rows.is_unseen.mean()
+    far = far_rows(validation.fitter.rows.points, unlabelled.rows.points, validation.groups).mean()
+    unseen = unlabelled.rows.is_unseen.mean()
     remedy = (
         "so the estimate is an extrapolation and its interval is widened. Label some rows like "
         "them, as emcm_batch_sampling(..., X_target=X) would."
@@ -67,7 +68,7 @@ def _extrapolation(assessment: Assessment, asked: Asked) -> float:
             "rows are near copies of each other, pass groups."
         )
         return float(far * _FAR_SPREAD**2)
-    if unseen >= 3 * assessment.seen.novelty(assessment.groups) + _UNSEEN_SHARE:
+    if unseen >= 3 * validation.seen.novelty(validation.groups) + _UNSEEN_SHARE:
         warn(
             f"{unseen:.0%} of the rows of X have a level, a setting or a blank that no labelled "
             f"row has, {remedy}"

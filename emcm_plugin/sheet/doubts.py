@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin.aliases import Floats, Mask, Positions
-from emcm_plugin.campaign.cells import Column, plain
-from emcm_plugin.campaign.columns import Columns
-from emcm_plugin.tables.codes import find_codes
+from emcm_plugin.sheet.cells import Column, plain
+from emcm_plugin.sheet.columns import Columns
+from emcm_plugin.tables.sentinels import find_sentinels
 from emcm_plugin.warning import warn
 
 _TOTALS = {"total", "totals", "grand total", "sum"}
@@ -96,10 +96,11 @@ def warn_of_sentinels(column: Column, labels: Floats) -> None:
     known = labels[np.isfinite(labels)]
     if not len(known):
         return
-    suspects = [code.value for code in find_codes(known[:, None])]
+    suspects = [code.value for code in find_sentinels(known[:, None])]
     values = np.unique(known)
     if len(values) > _LEAST_VARIED and values[0] == -1 and values[1] >= 0:
-        suspects += [-1.0] * int((known == -1).sum() > 1)
+        if (known == -1).sum() > 1:
+            suspects.append(-1.0)
     sizes = np.unique(abs(values[values != 0]))
     with np.errstate(over="ignore"):
         gaps = sizes[1:] / sizes[:-1]

@@ -4,9 +4,9 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from emcm_plugin.aliases import Floats, Mask, Positions, Table
-from emcm_plugin.surrogate.coordinates import Points
-from emcm_plugin.tables.cells import Hashes
+from emcm_plugin.encoding.coordinates import Points
 from emcm_plugin.tables.containers import take_rows
+from emcm_plugin.tables.hashing import Hashes
 
 
 @dataclass(frozen=True)

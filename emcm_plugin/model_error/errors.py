@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emcm_plugin.aliases import Floats, Positions
-from emcm_plugin.assessment.smoother import Reach, Smoother
+from emcm_plugin.model_error.smoother import Kriging, Smoother
 from emcm_plugin.surrogate.calibration import Marginals, stacking_weight
 from emcm_plugin.surrogate.censoring import expected_values
 from emcm_plugin.surrogate.surrogate import Surrogate
@@ -64,13 +64,13 @@ class TargetErrors:
         self.unforeseen = abs(self.residuals - (1 - self.stacking_weight) * gaps) / deviations
         self.ratios = abs(self.residuals) / np.hypot(gaps, deviations)
 
-    def mean(self, reach: Reach, predictions: Floats, power: int) -> Mean:
+    def mean(self, kriging: Kriging, predictions: Floats, power: int) -> Mean:
         """Return the MAE (power 1) or RMSE (power 2) over some rows."""
-        deviations = np.sqrt(reach.variance + reach.unseen)
+        deviations = np.sqrt(kriging.variance + kriging.unseen)
         gaps, deviations = self._in_label_units(
-            reach.weights @ self.values, deviations, predictions
+            kriging.weights @ self.values, deviations, predictions
         )
-        # By asked and labelled row, two readings of the error if the one fares as the other did.
+        # By unlabelled and labelled row, two readings of the error if the one fares as the other did.
         foreseen, rest = (
             abs((1 - self.stacking_weight) * gaps)[:, None],
             np.outer(deviations, self.unforeseen),
@@ -78,14 +78,14 @@ class TargetErrors:
         # These are the means of |foreseen + rest| and |foreseen - rest|, or of their squares.
         summed = np.maximum(foreseen, rest) if power == 1 else foreseen**2 + rest**2
         losses = (summed + np.outer(np.hypot(gaps, deviations), self.ratios) ** power) / 2
-        parts = reach.shares * losses
+        parts = kriging.shares * losses
         mean = parts.sum(axis=1).mean()
         plain, sampled = (np.mean(abs(r) ** power) for r in (self.all_residuals, self.residuals))
         if not mean:
             return Mean(0.0, 0.0, float(plain ** (1 / power)))
-        influence = (parts - reach.shares * mean).mean(axis=0) / mean
+        influence = (parts - kriging.shares * mean).mean(axis=0) / mean
         variance = (np.bincount(self.groups, influence) ** 2).sum()
-        variance += (reach.shares * (losses / mean - 1) ** 2).sum() / len(parts) ** 2
+        variance += (kriging.shares * (losses / mean - 1) ** 2).sum() / len(parts) ** 2
         # With tails heavier than an exponential's, how many outliers were drawn is itself luck.
         sizes = abs(self.all_residuals) / (abs(self.all_residuals).mean() or 1)
         variance += power**2 * max(sizes.var() - 1, 0) / len(sizes)
@@ -93,11 +93,13 @@ class TargetErrors:
         mean *= plain / sampled if sampled else 1
         return Mean(mean ** (1 / power), variance / power**2, float(plain ** (1 / power)))
 
-    def fantasise(self, reach: Reach, rows: Positions, n: int, rng: np.random.Generator) -> Floats:
+    def fantasise(
+        self, kriging: Kriging, rows: Positions, n: int, rng: np.random.Generator
+    ) -> Floats:
         """Draw `n` sets of labels that some of the rows might have."""
-        deviations = np.sqrt(reach.shares[rows] @ self.own_misses**2 * reach.variance[rows])
-        surprises = deviations * self.smoother.correlated(reach, rows, n, rng)
-        return self.transform.inverse(reach.weights[rows] @ self.values + surprises)
+        deviations = np.sqrt(kriging.shares[rows] @ self.own_misses**2 * kriging.variance[rows])
+        surprises = deviations * self.smoother.correlated(kriging, rows, n, rng)
+        return self.transform.inverse(kriging.weights[rows] @ self.values + surprises)
 
     def _in_label_units(
         self, mean: Floats, deviations: Floats, predictions: Floats

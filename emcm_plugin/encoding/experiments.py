@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from emcm_plugin.aliases import Floats, Positions, Table
-from emcm_plugin.tables.cells import Hashes, row_hashes
 from emcm_plugin.tables.containers import is_numeric, to_floats, to_pandas
+from emcm_plugin.tables.hashing import Hashes, row_hashes
 from emcm_plugin.tables.values import distinct
 
 _CHUNK_CELLS = 2**17

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from emcm_plugin.aliases import Floats
-from emcm_plugin.surrogate.censoring import Sides
+from emcm_plugin.aliases import Floats, Sides
 
 
 class Readings(NamedTuple):

@@ -4,10 +4,10 @@ import numpy as np
 from scipy import sparse
 
 from emcm_plugin.aliases import Mask, Positions
+from emcm_plugin.encoding.coordinates import Points
+from emcm_plugin.encoding.unseen import cells_beyond
 from emcm_plugin.selection.distances import nearest, squared_distances
-from emcm_plugin.surrogate.coordinates import Points
 from emcm_plugin.surrogate.process import RANK, sample_of
-from emcm_plugin.surrogate.unseen import cells_beyond
 from emcm_plugin.tables.scaling import column_extremes
 
 # Round numbers, with which rows drawn like the labels are not called far.

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin.aliases import Floats, Mask, Placing, Positions, Table
-from emcm_plugin.batch.by_row import read_groups
-from emcm_plugin.batch.prices import most_affordable, read_budget, read_costs
-from emcm_plugin.fitting.readings import Readings
 from emcm_plugin.goals.goal import Goal
 from emcm_plugin.pool import open_pool
+from emcm_plugin.query.by_row import read_groups
+from emcm_plugin.query.costs import most_affordable, read_budget, read_costs
 from emcm_plugin.query.inputs import Query
+from emcm_plugin.query.readings import Readings
 from emcm_plugin.tables.containers import to_floats
 
 _TARGET_ROWS = 2048  # the integration points are drawn from these
@@ -36,7 +36,7 @@ class Conditions:
     n: int
     pending: Table | None = None
     failed: Table | None = None
-    targets: Table | None = None
+    deployment: Table | None = None
     costs: Floats | None = None
     budget: float | None = None
     output_weights: Floats | None = None

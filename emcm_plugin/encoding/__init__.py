@@ -1,0 +1,1 @@
+"""Rows as coordinates, each of which knows its column, and as the keys of experiments."""
