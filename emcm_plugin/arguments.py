@@ -1,6 +1,7 @@
 """Checks on scalar arguments."""
 
-from numbers import Integral
+from decimal import Decimal
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,11 @@ from emcm_plugin.aliases import Seed
 
 MAX_MEMBERS = 1000  # a round number, to catch a slip before it costs that many fits
 SEED_LIMIT = 2**31 - 1
+
+
+def is_number(value: Any) -> bool:
+    """Tell whether `value` is a real number, and not a boolean."""
+    return isinstance(value, Real | Decimal) and not isinstance(value, bool)
 
 
 def check_count(value: Any, name: str) -> int:

@@ -9,6 +9,8 @@ from sklearn.linear_model import Ridge
 from support import response
 
 import emcm_plugin as emcm
+from emcm_plugin.evaluation.progress import Progress
+from emcm_plugin.goals.goal import read_goal
 
 X = np.random.default_rng(0).random((250, 3))
 Y = response(X)
@@ -81,3 +83,10 @@ def test_the_larger_unit_does_not_decide():
     )
     one, other = (compare(y * units, rivals).summary() for units in ([1, 1e6], [1e6, 1]))
     np.testing.assert_allclose(one["relative_error"], other["relative_error"])
+
+
+def test_rows_that_tie_with_nearly_all_others_are_not_good():
+    labels = np.zeros(400)
+    labels[:6] = 1  # the top 2% are 8 rows
+    progress = Progress(read_goal("max", None, 0, ["y"]), labels, np.arange(400))
+    assert progress(np.arange(6, 99))["found"] == 0 and progress(np.arange(3))["found"] == 0.5

@@ -8,8 +8,8 @@ import pandas as pd
 import polars as pl
 import pytest
 from modAL.models import ActiveLearner, CommitteeRegressor
-from sklearn.linear_model import Ridge
-from sklearn.metrics import make_scorer, mean_absolute_error, r2_score
+from sklearn.linear_model import PoissonRegressor, Ridge
+from sklearn.metrics import d2_tweedie_score, make_scorer, mean_absolute_error, r2_score
 from support import make_rows
 
 import emcm_plugin as emcm
@@ -227,3 +227,26 @@ def test_a_result_pickled_before_there_were_scorers():
     result = pickle.loads(pickle.dumps(old))
     assert result.summary()["final_rmse"].tolist() == [6, 3]
     assert result.plot() and result.plot_ratio()
+
+
+def test_scorers_that_refuse_a_perfect_prediction_or_are_none():
+    rng = np.random.default_rng(0)
+    rows = rng.random((100, 2))
+    scoring = {"deviance": "neg_mean_poisson_deviance", "own": None, "d2": d2_of_counts}
+    curves = emcm.compare_strategies(
+        PoissonRegressor(),
+        rows,
+        rng.poisson(np.exp(rows[:, 0])),
+        {"random": emcm.random_sampling},
+        scoring=scoring,
+        n_rounds=1,
+        n_repeats=2,
+        progress=False,
+        random_state=0,
+    ).curves
+    assert (curves["deviance"] < 0).all()
+    np.testing.assert_allclose(curves["own"], curves["d2"])
+
+
+def d2_of_counts(model, X, y):
+    return d2_tweedie_score(y, model.predict(X), power=1)

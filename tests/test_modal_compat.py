@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from lightgbm import LGBMRegressor
-from modAL.models import ActiveLearner, CommitteeRegressor
+from modAL.models import ActiveLearner, BayesianOptimizer, CommitteeRegressor
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import Ridge
 from support import learner_for, make_messy, messy_pipeline, run_python
@@ -100,3 +100,11 @@ import emcm_plugin
 print(parts() == before)
 """
     assert run_python("-c", script).strip() == "True"
+
+
+def test_an_optimizer_takes_several_targets():
+    rows = np.random.default_rng(0).random((60, 2))
+    optimizer = BayesianOptimizer(Ridge(1e-6), emcm.emcm_batch_sampling, rows[:12], rows[:12])
+    optimizer.teach(rows[12:14], rows[12:14])
+    picked = optimizer.query(rows[14:], goal=["max", None], random_state=0)[1]
+    assert picked[0, 0] == rows[14:, 0].max() and optimizer.get_max() == (None, -np.inf)

@@ -124,7 +124,7 @@ def test_a_pickle_names_only_its_own_class_and_a_later_format_is_refused(module)
 
 
 def is_small(rows):
-    return rows["x"] < 0.9
+    return (rows["x"] < 0.9) | (rows["z"] == 3)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """SearchSpace, and the rows that it gives."""
 
 import pickle
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 from scipy import stats
 
 from emcm_plugin import SearchSpace
+from emcm_plugin.space.search_space import region_of
 
 PARTS = tuple("abcdefghij")
 
@@ -79,9 +81,32 @@ def test_tiny_and_huge_ranges(unit):
         ({"heat": ("hot", "cold")}, {}, "heat.*list"),
         ({"a": (0, 0.3), "b": (0, 0.3)}, {"mixtures": {("a", "b"): 1}}, "'a', 'b'"),
         ({"a": (0, 1)}, {"where": lambda rows: rows.a == 0.5}, "where"),
+        ({"k": stats.zipf(2)}, {}, "'k' has so heavy a tail"),
         ({"a": (0, 1)}, {"steps": {"z": 0.1}}, "'z'"),
     ],
 )
 def test_refusals(columns, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         SearchSpace(columns, **options)
+
+
+def test_decimals_are_numbers():
+    space = SearchSpace({"x": (Decimal("0.1"), Decimal("0.3"))}, steps={"x": Decimal("0.1")})
+    assert sorted(space.sample(9, 0)["x"]) == [0.1, 0.2, 0.3]
+
+
+@pytest.mark.containers
+@pytest.mark.skipif(not hasattr(stats, "truncate"), reason="needs SciPy 1.15")
+def test_a_transformed_distribution():
+    rows = SearchSpace({"x": 10 ** stats.Uniform(a=-3, b=0)}).sample(64, 0)
+    assert np.histogram(np.log10(rows["x"]), 4, (-3, 0))[0].tolist() == [16] * 4
+
+
+def test_a_discrete_distribution_moves_down_as_often_as_up():
+    axis, rng = (
+        region_of(SearchSpace({"k": stats.randint(0, 3)})).axes["k"],
+        np.random.default_rng(0),
+    )
+    moved = axis.moved(np.ones(4000), rng.normal(0, 0.1, 4000), rng)
+    # A shift leaves a step of a third with the chance E[max(shift, 0)] / (1 / 3).
+    np.testing.assert_allclose([np.mean(moved == 0), np.mean(moved == 2)], 0.12, atol=0.02)

@@ -64,7 +64,7 @@ def find_outliers(
 
 
 def unexpected_sentinels(rows: Table, models: list[Model]) -> list[Sentinel]:
-    """Return likely missing-value sentinels that no imputer or booster of the model was told of."""
+    """Return the likely sentinel values that no imputer or booster of the model was told of."""
     expected = [
         getattr(part, name, None)
         for model in models

@@ -1,6 +1,7 @@
 """Measure a learner on the test rows: RMSE, the user's scorers, and each target."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -27,7 +28,7 @@ class Measures:
         self.own = ["rmse", *(f"rmse_{target}" for target in self.each.values())]
         self.scorers: list[tuple[str, Callable[..., Any], int | None]] = []
         for name, scorer in _named(scoring).items():
-            self.scorers.append((name, get_scorer(scorer), None))
+            self.scorers.append((name, get_scorer(scorer) or _own_score, None))
             # A function of the user's may need all the targets together.
             for at, target in self.each.items() if isinstance(scorer, str) else ():
                 self.scorers.append((f"{name}_{target}", get_scorer(scorer), at))
@@ -56,11 +57,12 @@ class Measures:
         columns = y.reshape(len(y), -1)
         for name, scorer, at in self.scorers:
             if type(scorer).__module__.startswith("sklearn.metrics"):
-                with quietly():
+                # A deviance refuses a prediction of 0, even where the count is 0.
+                with quietly(), suppress(ValueError):
                     exact = scorer(
                         _Predictor(lambda _: columns, at), y, y if at is None else y[:, at]
                     )
-                found |= {name: abs(exact)} if exact in (0, 1) else {}
+                    found |= {name: abs(exact)} if exact in (0, 1) else {}
         return found
 
     def _scores(
@@ -82,6 +84,11 @@ class Measures:
                 f"The name {taken[0]!r} is taken among the curves' columns, which always hold "
                 "RMSE. Give that scorer or target another."
             )
+
+
+def _own_score(estimator: Estimator, X: Table, y: Floats) -> float:
+    """What None stands for among scikit-learn's scorers."""
+    return float(estimator.score(X, y))
 
 
 def is_rmse(column: str) -> bool:

@@ -20,7 +20,10 @@ class Progress:
         if len(goal.objectives) == 1 and len(self.within):
             own = self.utilities[self.within, 0]
             count = min(len(own), max(1, round(_TOP * len(reachable))))
-            self.good = self.within[own >= np.sort(own)[-count]]
+            last = np.sort(own)[-count]
+            # Where hits are rarer than that, the rows that tie with the last are the misses.
+            is_crowded = (own >= last).sum() > 2 * count and (own > last).any()
+            self.good = self.within[own > last if is_crowded else own >= last]
 
     def __call__(self, labelled: Positions) -> dict[str, float]:
         """Return the share of good rows found, and the best label or the share of hypervolume."""

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from decimal import Decimal
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+
+from emcm_plugin.arguments import is_number
+from emcm_plugin.tables.names import Names, plain
 
 GOAL_FORMS = '"max", "min", a number to match, or a (low, high) tuple such as (30, None)'
 SIGNS = {"max": 1.0, "min": -1.0}
@@ -52,7 +54,7 @@ def read_target_goals(value: Any, name: str, targets: Sequence[Any] | None) -> l
     ]
     if targets is None or isinstance(value, list):
         return goals
-    places = [_place_of(key, name, targets) for key in entries]
+    places = [place_of_target(key, name, targets) for key in entries]
     if len(set(places)) < len(places):
         twice = targets[max(places, key=places.count)]
         raise ValueError(f"{name} names the target {twice!r} twice. Give it one entry.")
@@ -72,7 +74,7 @@ def read_ranges(target_range: Any, targets: Sequence[Any]) -> list[tuple[float, 
 def read_explore(explore: Any) -> float:
     """Return the share of a batch that goes to cutting the error."""
     message = f"explore must be a share from 0 to 1, such as 0.25, got {explore!r}."
-    if not _is_number(explore):
+    if not is_number(explore):
         raise TypeError(message)
     if not 0 <= float(explore) <= 1:
         raise ValueError(message)
@@ -82,16 +84,16 @@ def read_explore(explore: Any) -> float:
 def _read_goal(entry: Any, name: str) -> TargetGoal:
     if isinstance(entry, tuple):
         return _read_bounds(entry, name)
-    if isinstance(entry, str) and _fold(entry) in SIGNS:
-        return TargetGoal(sign=SIGNS[_fold(entry)])
-    if _is_number(entry) and math.isfinite(entry):
+    if isinstance(entry, str) and plain(entry) in SIGNS:
+        return TargetGoal(sign=SIGNS[plain(entry)])
+    if is_number(entry) and math.isfinite(entry):
         return TargetGoal(match=float(entry))
-    error = ValueError if isinstance(entry, str) or _is_number(entry) else TypeError
+    error = ValueError if isinstance(entry, str) or is_number(entry) else TypeError
     raise error(f"{name} must be {GOAL_FORMS}, got {entry!r}.{_tuple_hint(entry)}")
 
 
 def _read_bounds(bounds: tuple[Any, ...], name: str) -> TargetGoal:
-    if len(bounds) != 2 or not all(end is None or _is_number(end) for end in bounds):
+    if len(bounds) != 2 or not all(end is None or is_number(end) for end in bounds):
         raise ValueError(
             f"{name}={bounds!r} is a tuple, so it must be bounds: (low, high), each a number or "
             'None. For several targets use a list, such as goal=["max", "min"].'
@@ -113,7 +115,7 @@ def _read_bounds(bounds: tuple[Any, ...], name: str) -> TargetGoal:
 
 def _read_range(entry: Any, name: str) -> TargetGoal:
     is_pair = isinstance(entry, tuple) and len(entry) == 2
-    if not (is_pair and all(end is None or _is_number(end) for end in entry)):
+    if not (is_pair and all(end is None or is_number(end) for end in entry)):
         raise TypeError(
             f"{name} must be a (low, high) tuple, such as (0, 100) or (0, None), got "
             f"{entry!r}.{_tuple_hint(entry)}"
@@ -125,20 +127,18 @@ def _read_range(entry: Any, name: str) -> TargetGoal:
 
 
 def _read_threshold(entry: Any, name: str) -> TargetGoal:
-    if _is_number(entry) and math.isfinite(entry):
+    if is_number(entry) and math.isfinite(entry):
         return TargetGoal(threshold=float(entry))
-    raise (ValueError if _is_number(entry) else TypeError)(
+    raise (ValueError if is_number(entry) else TypeError)(
         f"{name} must be a finite number, such as threshold=500, got {entry!r}. "
         "For several targets, give a list or a mapping of numbers."
     )
 
 
-def _place_of(key: Any, name: str, targets: Sequence[Any]) -> int:
+def place_of_target(key: Any, name: str, targets: Sequence[Any]) -> int:
     """Find a target by its name, else by its name in any case and spacing, else by position."""
     if not isinstance(key, bool | np.bool_):
-        found = [place for place, target in enumerate(targets) if target == key] or [
-            place for place, target in enumerate(targets) if _fold(target) == _fold(key)
-        ]
+        found = Names(targets).places(key)
         if len(found) == 1:
             return found[0]
         if found:
@@ -167,14 +167,6 @@ def _wrong_count(entries: list[Any], name: str, targets: Sequence[Any]) -> str:
 
 def _tuple_hint(entry: Any) -> str:
     is_pair = isinstance(entry, list) and len(entry) == 2
-    if is_pair and all(end is None or _is_number(end) for end in entry):
+    if is_pair and all(end is None or is_number(end) for end in entry):
         return f" For bounds, write a tuple: {tuple(entry)!r}."
     return ""
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real | Decimal) and not isinstance(value, bool)
-
-
-def _fold(name: Any) -> str:
-    return " ".join(str(name).split()).casefold()

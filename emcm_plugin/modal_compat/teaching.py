@@ -130,6 +130,8 @@ def _best_by_position(init: _Method) -> _Method:
 def _set_max(self: Any, X: Any, y: Any) -> None:
     """modAL finds the best label's position, and then looks that up in a Series' index."""
     labels = np.asarray(y)
+    if labels[:1].size != 1:  # several targets have no one best row
+        return
     best = np.argmax(labels)
     if labels[best] > self.y_max:
         self.X_max, self.y_max = learners.retrieve_rows(X, best), labels[best]

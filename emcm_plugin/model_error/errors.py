@@ -70,7 +70,7 @@ class TargetErrors:
         gaps, deviations = self._in_label_units(
             kriging.weights @ self.values, deviations, predictions
         )
-        # By unlabelled and labelled row, two readings of the error if the one fares as the other did.
+        # By unlabelled and labelled row, two readings of the error if both fare alike.
         foreseen, rest = (
             abs((1 - self.stacking_weight) * gaps)[:, None],
             np.outer(deviations, self.unforeseen),

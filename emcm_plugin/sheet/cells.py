@@ -11,14 +11,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from emcm_plugin.aliases import Floats, Mask
-from emcm_plugin.tables.values import distinct
+from emcm_plugin.tables.values import MISSING_WORDS, distinct
 from emcm_plugin.warning import warn
 
-# What pandas.read_csv reads as missing, in this case only. Polars reads them as text.
-MISSING_WORDS = frozenset(
-    "NA N/A n/a #N/A #NA <NA> NaN nan -NaN -nan NULL null None "
-    "1.#IND -1.#IND 1.#QNAN -1.#QNAN".split()
-) | {"#N/A N/A"}
 _NO_NUMBER = {word.casefold() for word in MISSING_WORDS}
 # Meant as a number, whether or not it can be read as one: 1,5 or <0.1 or 12% or $3.
 _NUMBER_LIKE = re.compile(r"[<>=~≤≥≈$€£¥(+\-'\s]*[.,]?\d[\d.,'’\s]*([eE][+-]?\d+)?[%$€£)*\-\s]*")
@@ -27,11 +22,6 @@ _PLAIN_NUMBER = (
     "Write a plain number, with a decimal point and no unit or thousands separator "
     "(read_csv has decimal= and thousands= for those)"
 )
-
-
-def plain(text: Any) -> str:
-    """Return text without its case and stray spaces."""
-    return " ".join(str(text).replace("\ufeff", "").split()).casefold()
 
 
 def tidy(column: pd.Series) -> pd.Series:

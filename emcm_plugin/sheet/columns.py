@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin.aliases import Positions, Table
-from emcm_plugin.sheet.cells import MISSING_WORDS, Column, plain, tidy
+from emcm_plugin.sheet.cells import Column, tidy
 from emcm_plugin.tables.containers import is_frame, is_polars, to_pandas
+from emcm_plugin.tables.names import plain
+from emcm_plugin.tables.values import MISSING_WORDS
 
 
 class Columns:

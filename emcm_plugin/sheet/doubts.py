@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin.aliases import Floats, Mask, Positions
-from emcm_plugin.sheet.cells import Column, plain
+from emcm_plugin.sheet.cells import Column
 from emcm_plugin.sheet.columns import Columns
+from emcm_plugin.tables.names import plain
 from emcm_plugin.tables.sentinels import find_sentinels
 from emcm_plugin.warning import warn
 

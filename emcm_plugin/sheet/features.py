@@ -11,8 +11,9 @@ from emcm_plugin.aliases import Positions
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.settings import may_use_positions, words_in_settings
 from emcm_plugin.models.used_columns import input_columns, output_of_steps, steps_of
-from emcm_plugin.sheet.cells import Column, plain
+from emcm_plugin.sheet.cells import Column
 from emcm_plugin.sheet.columns import Columns
+from emcm_plugin.tables.names import plain
 from emcm_plugin.warning import warn
 
 _CLOSING_WORDS = {"pending", "failed", "skip", "skipped", "ordered", "running", "in progress"}

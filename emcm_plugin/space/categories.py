@@ -1,5 +1,6 @@
 """Levels with no order, such as solvents. A cell is a level's position in the list."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,9 @@ import pandas as pd
 
 from emcm_plugin.aliases import Floats
 from emcm_plugin.space.axes import Axis
-from emcm_plugin.tables.values import distinct
+from emcm_plugin.tables.values import MISSING_WORDS, distinct
 
 _SWITCH_CHANCE = 0.25  # a round number, not tuned: most neighbours should keep their level
-_READ_AS_BLANK = {"", "none", "na", "n/a", "#n/a", "<na>", "null", "nan"}
 
 
 class Categories(Axis):
@@ -20,9 +20,6 @@ class Categories(Axis):
         self.levels = pd.Series(list(dict.fromkeys(levels)))
         self.size = len(self.levels)
         self.codes = {level: code for code, level in enumerate(self.levels)}
-        saved = [_once_saved(level) for level in self.levels]
-        is_ambiguous = pd.Series(saved, dtype=object).duplicated(keep=False)
-        self.saved_codes = {key: code for code, key in enumerate(saved) if not is_ambiguous[code]}
 
     def quantile(self, shares: Floats) -> Floats:
         return np.minimum(np.floor(shares * self.size), self.size - 1)
@@ -41,25 +38,35 @@ class Categories(Axis):
 
     def read(self, column: pd.Series) -> Floats:
         places, cells = distinct(column)
-        return np.array([*map(self._code, cells), self._code("")], dtype=float)[places]
+        found = [self.meanings(cell) for cell in [*cells, ""]]
+        return np.array([codes[0] if len(codes) == 1 else np.nan for codes in found], float)[places]
 
     def write(self, values: Floats) -> Any:
         return self.levels.array.take(values.astype(np.intp))
 
-    def _code(self, cell: Any) -> float:
+    def meanings(self, cell: Any) -> list[int]:
+        """Return the codes of the levels that a cell may have been before it was saved."""
         if pd.api.types.is_hashable(cell) and cell in self.codes:
-            return self.codes[cell]
-        return self.saved_codes.get(_once_saved(cell), np.nan)
+            return [self.codes[cell]]
+        return self._by_saved_spelling.get(_once_saved(cell), [])
+
+    @cached_property
+    def _by_saved_spelling(self) -> dict[str, list[int]]:
+        codes: dict[str, list[int]] = {}
+        for code, level in enumerate(self.levels):
+            codes.setdefault(_once_saved(level), []).append(code)
+        return codes
 
 
 def _once_saved(cell: Any) -> str:
-    """Spell a cell so that it matches what a CSV reader makes of it: 1.0 of "01", NaN of "None"."""
+    """Spell a cell as a saved file may give it back: 1.0 for "01", and NaN for "None"."""
     text = str(cell).strip().removesuffix(" 00:00:00")
-    if text.lower() in _READ_AS_BLANK:
+    if text in MISSING_WORDS:
         return ""
     if text.lower() in ("true", "false"):
         return text.lower()
     try:
-        return f"{float(text):.14g}"
+        number = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        return f"{number:.14g}"
     except ValueError:
         return text

@@ -3,19 +3,20 @@
 import math
 from collections.abc import Iterable
 from fractions import Fraction
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from emcm_plugin.aliases import Floats
+from emcm_plugin.arguments import is_number
 
 EXACT_INTEGERS = 2**53  # floats hold every integer up to this
 
 
-def is_number(value: Any) -> bool:
+def is_finite_number(value: Any) -> bool:
     """Tell whether `value` is a finite real number, and not a boolean."""
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    return is_number(value) and math.isfinite(value)
 
 
 def as_meant(number: Any) -> Fraction:

@@ -5,6 +5,7 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from emcm_plugin.aliases import Floats
 from emcm_plugin.space.axes import Axis
@@ -13,12 +14,31 @@ from emcm_plugin.space.decimals import as_meant, on_grid
 # Round numbers, not tuned. Where the support has no end, these quantiles stand in for one.
 _LAST_DRAWN = 1e-9
 _LAST_MOVED_TO = 1e-3  # an optimiser that is drawn to the edge stops at three deviations
+_MOST_TERMS = 10**6
 _EDGE = 0.1  # the share at each end whose width is the yardstick for values beyond it
 
 
 def is_distribution(value: Any) -> bool:
     """Tell whether `value` is one of SciPy's distributions, of the older kind or the newer."""
     return hasattr(value, "cdf") and (hasattr(value, "ppf") or hasattr(value, "icdf"))
+
+
+def is_discrete(distribution: Any) -> bool:
+    """Tell by its class, since the newer kind's `pmf` recurses for ever once it is transformed."""
+    bases = [base.__name__ for base in type(distribution).__mro__]
+    is_older_kind = isinstance(getattr(distribution, "dist", distribution), stats.rv_discrete)
+    return is_older_kind or "DiscreteDistribution" in bases
+
+
+def has_endless_sum(distribution: Any) -> bool:
+    """Tell whether SciPy would add up over a million terms to reach a discrete tail's end."""
+    family = getattr(distribution, "dist", None)
+    if not isinstance(family, stats.rv_discrete) or type(family)._cdf is not stats.rv_discrete._cdf:
+        return False
+    low, high = distribution.support()
+    if np.ndim(low) or not high - low > _MOST_TERMS:
+        return False
+    return bool(distribution.cdf(low + _MOST_TERMS) < 1 - _LAST_DRAWN)
 
 
 def inverse_cdf(distribution: Any, shares: Any) -> Floats:
@@ -60,11 +80,14 @@ class Distributed(Axis):
         return np.abs(allowed) / 100 if self.step is None else float(self.step)
 
     def moved(self, values: Floats, shifts: Floats, rng: np.random.Generator) -> Floats:
+        shares = self.distribution.cdf(values)
         if self.step is not None:  # start anywhere in the step, so that small shifts can leave it
-            values = values + float(self.step) * (rng.random(len(values)) - 0.5)
-        if hasattr(self.distribution, "pmf") and self.step == 1:
-            values = values + 0.5  # a discrete CDF jumps at the value itself
-        return self._within(self.distribution.cdf(values) + shifts, _LAST_MOVED_TO)
+            half = float(self.step) / 2
+            below, above = (self.distribution.cdf(values + end) for end in (-half, half))
+            if is_discrete(self.distribution):
+                below, above = self.distribution.cdf(values - 1), shares
+            shares = rng.uniform(below, above)
+        return self._within(shares + shifts, _LAST_MOVED_TO)
 
     def coordinates(self, values: Floats) -> Floats:
         """Return the share of the distribution below each value, still rising past its ends."""

@@ -13,8 +13,14 @@ from emcm_plugin.arguments import check_count
 from emcm_plugin.space.amounts import Part
 from emcm_plugin.space.axes import Axis, Grid, Interval, Levels
 from emcm_plugin.space.categories import Categories
-from emcm_plugin.space.decimals import EXACT_INTEGERS, as_meant, is_number
-from emcm_plugin.space.distributions import Distributed, inverse_cdf, is_distribution
+from emcm_plugin.space.decimals import EXACT_INTEGERS, as_meant, is_finite_number
+from emcm_plugin.space.distributions import (
+    Distributed,
+    has_endless_sum,
+    inverse_cdf,
+    is_discrete,
+    is_distribution,
+)
 from emcm_plugin.space.mixtures import Mixture
 
 _FORMS = (
@@ -62,7 +68,7 @@ def read_mixtures(mixtures: Any, max_parts: Any, axes: Mapping[Hashable, Axis]) 
                 "State any other sum as bounds in `where`."
             )
     for parts, total in mixtures.items():
-        if len(parts) < 2 or not is_number(total) or total <= 0:
+        if len(parts) < 2 or not is_finite_number(total) or total <= 0:
             raise ValueError(
                 f"The mixture {parts} needs at least two parts and one total above zero, "
                 f"{_MIXTURES}, got {total!r}. For a total that may vary, add a part for the "
@@ -90,7 +96,7 @@ def _part(name: Hashable, axis: Axis) -> Part:
 
 
 def _axis(name: Hashable, values: Any, step: Any) -> Axis:
-    if step is not None and not (is_number(step) and step > 0):
+    if step is not None and not (is_finite_number(step) and step > 0):
         raise ValueError(f"The step of {name!r} must be a number above zero, got {step!r}.")
     if isinstance(values, tuple):
         return _range(name, values, step)
@@ -112,7 +118,7 @@ def _axis(name: Hashable, values: Any, step: Any) -> Axis:
 
 
 def _range(name: Hashable, ends: tuple[Any, ...], step: Any) -> Axis:
-    if len(ends) != 2 or not all(map(is_number, ends)):
+    if len(ends) != 2 or not all(map(is_finite_number, ends)):
         raise ValueError(
             f"{name!r} is the tuple {ends}, but a tuple is a range of two finite numbers, as in "
             f"(0, 1). For levels, write a list: {list(ends)}. Steps go in steps={{{name!r}: ...}}."
@@ -121,7 +127,7 @@ def _range(name: Hashable, ends: tuple[Any, ...], step: Any) -> Axis:
     if low > high:
         raise ValueError(f"The range of {name!r} has low above high. Write {ends[::-1]}.")
     if low == high:
-        return Levels([ends[0]])
+        return _levels(name, [ends[0]])
     if step is None:
         return Interval(float(ends[0]), float(ends[1]))
     # Ends that came from arithmetic may fall a hair short of the last step.
@@ -147,7 +153,7 @@ def _levels(name: Hashable, levels: list[Any]) -> Axis:
                 f"{name!r} has the level {level}, which a sheet or a model would take for a "
                 "missing value. Give it a name, such as 'absent', or a finite number."
             )
-    if all(map(is_number, levels)):
+    if all(map(is_finite_number, levels)):
         if not all(isinstance(level, Integral) for level in levels):
             return Levels(levels if np.asarray(levels).dtype != object else np.array(levels, float))
         if max(abs(int(level)) for level in levels) <= EXACT_INTEGERS:
@@ -156,6 +162,11 @@ def _levels(name: Hashable, levels: list[Any]) -> Axis:
 
 
 def _distribution(name: Hashable, distribution: Any, step: Any) -> Axis:
+    if has_endless_sum(distribution):
+        raise ValueError(
+            f"The distribution of {name!r} has so heavy a tail that its quantiles take minutes to "
+            "find. Give one that ends, such as scipy.stats.zipfian, or a list of levels."
+        )
     try:
         median = inverse_cdf(distribution, 0.5)
     except TypeError:  # it was never given its parameters
@@ -165,7 +176,7 @@ def _distribution(name: Hashable, distribution: Any, step: Any) -> Axis:
             f"The distribution of {name!r} needs one valid value for each of its parameters, as in "
             "scipy.stats.loguniform(0.001, 1)."
         )
-    if hasattr(distribution, "pmf") and distribution.pmf(median) > 0:
+    if is_discrete(distribution):
         is_listed = hasattr(getattr(distribution, "dist", distribution), "xk")
         if is_listed or median % 1 or step is not None:
             raise ValueError(

@@ -37,12 +37,18 @@ class SearchSpace:
         The most parts of each mixture that may be above zero.
     where : callable, optional
         Takes a DataFrame of rows, already on their steps, and returns True for each that can be
-        made. The space can be pickled if this can.
+        made. It may be one that few rows meet, such as a sum of many parts, or a loading of 0
+        where there is no catalyst. The space can be pickled if this can.
 
     Raises
     ------
     TypeError, ValueError
-        If the description is unclear, no recipe meets a mixture, or next to no row passes `where`.
+        If the description is unclear, no recipe meets a mixture, or no row passes `where`.
+
+    Warns
+    -----
+    EmcmWarning
+        If no row with some level passes `where`.
 
     Examples
     --------
@@ -72,7 +78,7 @@ class SearchSpace:
         axes = read_axes(columns, steps)
         self._region = Region(axes, read_mixtures(mixtures, max_parts, axes), where)
         if mixtures or where is not None:
-            sampling.refuse_if_nearly_empty(self._region)
+            sampling.check_rule(self._region)
         shown = ", ".join(f"{name!r}: {_shown(columns[name], axes[name])}" for name in axes)
         options = {"steps": steps, "mixtures": mixtures, "max_parts": max_parts}
         self._arguments = [f"{{{shown}}}"]

@@ -7,7 +7,7 @@ import numpy as np
 
 from emcm_plugin.space.axes import Axis, Grid, Interval, Levels
 from emcm_plugin.space.categories import Categories
-from emcm_plugin.space.distributions import Distributed, inverse_cdf
+from emcm_plugin.space.distributions import Distributed, is_discrete
 from emcm_plugin.space.region import Region
 
 
@@ -38,9 +38,7 @@ def _values_and_step(axis: Axis) -> tuple[Any, Any]:
             return range(int(axis.start), int(last) + 1, int(axis.step)), None
         return (axis.start, last), axis.step
     if isinstance(axis, Distributed):
-        source = axis.distribution
-        is_discrete = hasattr(source, "pmf") and source.pmf(inverse_cdf(source, 0.5)) > 0
-        step = None if is_discrete or axis.step is None else axis.step
-        return source, int(step) if step and is_whole else step
+        step = None if is_discrete(axis.distribution) else axis.step
+        return axis.distribution, int(step) if step and is_whole else step
     assert isinstance(axis, Levels | Categories)
     return list(axis.levels), None

@@ -18,6 +18,7 @@ from emcm_plugin.tables.containers import (
     to_floats,
     to_pandas,
 )
+from emcm_plugin.tables.names import Names
 from emcm_plugin.tables.objects import ObjectColumn, from_text, object_columns
 from emcm_plugin.tables.polars_frames import like_polars, to_polars
 
@@ -60,7 +61,9 @@ class Schema:
             X = X.toarray()
         if is_polars(like):
             X = X if is_polars(X) else to_polars(_like_frame(X, to_pandas(like), name))
-            return like_polars(X, like, name)
+            return like_polars(
+                X.rename(dict(zip(X.columns, like.columns, strict=True))), like, name
+            )
         if self.objects and is_frame(X):
             X = from_text(to_pandas(X), self.objects, name)
         if isinstance(like, pd.DataFrame):
@@ -89,28 +92,27 @@ def check_width(X: Table, expected: tuple[int, ...], name: str) -> None:
 
 def match_columns(X: Table, names: Any, name: str) -> Table:
     """Put a frame's columns in the order of `names`."""
-    have, want = [_spelling(column) for column in X.columns], [_spelling(n) for n in names]
-    if have == want and len(set(have)) == len(have) or list(X.columns) == list(names):
+    have = list(X.columns)
+    if have == list(names):
         return X
-    if sorted(have) != sorted(want):
-        missing = [str(n) for n in names if _spelling(n) not in have]
-        unexpected = [str(column) for column in X.columns if _spelling(column) not in want]
-        raise ValueError(
-            f"The columns of {name} do not match the training features: missing {missing[:10]}, "
-            f"unexpected {unexpected[:10]}. Select or rename its columns to match."
-        )
-    if len(set(have)) < len(have):
+    columns = Names(have)
+    found = [columns.places(wanted) for wanted in names]
+    order = [places[0] for places in found if places]
+    if len(order) == len(found) == len(have) and max(map(len, found)) > 1:
         raise ValueError(
             f"{name} repeats a column name, so its columns cannot be matched by name. "
             "Rename them, or put them in the training order."
         )
-    order = [have.index(column) for column in want]
+    if not len(set(order)) == len(found) == len(have):
+        missing = [str(n) for n, places in zip(names, found, strict=True) if not places]
+        unexpected = [str(have[at]) for at in sorted(set(range(len(have))) - set(order))]
+        raise ValueError(
+            f"The columns of {name} do not match the training features: missing {missing[:10]}, "
+            f"unexpected {unexpected[:10]}. Select or rename its columns to match."
+        )
+    if order == sorted(order):
+        return X
     return X[:, order] if is_polars(X) else X.iloc[:, order]
-
-
-def _spelling(column: Any) -> str:
-    # Boosters store every name as text, and LightGBM turns spaces into underscores.
-    return str(column).replace(" ", "_")
 
 
 def _like_array(X: Table, like: Table, name: str) -> Table:

@@ -11,6 +11,11 @@ from numpy.typing import NDArray
 
 from emcm_plugin.aliases import Positions, Table
 
+# What pandas.read_csv reads as missing, in this case only. Polars reads them as text.
+MISSING_WORDS = frozenset(
+    "NA N/A n/a #N/A #NA <NA> NaN nan -NaN -nan NULL null None "
+    "1.#IND -1.#IND 1.#QNAN -1.#QNAN".split()
+) | {"#N/A N/A"}
 _KINDS_OF_TIME = {"date": "M", "datetime": "M", "datetime64": "M", "timedelta": "m"}
 
 
