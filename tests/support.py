@@ -150,7 +150,7 @@ class Offer:
 
 def fitter_of(model, X, y, pool, fit_params=None):
     """Fit a model, and return the surrogates that a query on it would have."""
-    query = Query(model.fit(X, y), pool, 1, X, y, random_state=0)
+    query = Query.read(model.fit(X, y), pool, 1, X, y, random_state=0)
     return Fitter.beside(query, pool, Readings(), fit_params, None, 5)
 
 

@@ -108,3 +108,10 @@ def test_intervals_hold_for_new_patients():
         found = emcm.review_campaign(KNeighborsRegressor(3), rows.assign(y=y[:90]), "y", **told)
         held.append(y.between(found.predictions["low"], found.predictions["high"])[90:].mean())
     assert 0.84 < np.mean(held) < 0.98
+
+
+def test_a_long_barcode_beside_a_float_names_a_group_of_its_own():
+    plates = pd.DataFrame({"barcode": 2**60 + np.arange(80) % 8, "celsius": 20.5})
+    rows = np.random.default_rng(0).random((80, 2))
+    chosen = emcm.emcm_batch_sampling(None, rows, 5, groups=plates, random_state=0)[0]
+    assert plates["barcode"][chosen].nunique() == 1

@@ -16,8 +16,8 @@ from sklearn.svm import SVR
 from support import make_rows, peak_memory, picks
 
 import emcm_plugin as emcm
+from emcm_plugin import limits
 from emcm_plugin.batch import greedy, prescreening, rule, shortlist
-from emcm_plugin.query import limits
 from emcm_plugin.tables.sentinels import find_sentinels
 
 pytestmark = pytest.mark.statistical
@@ -129,7 +129,7 @@ def test_the_scanned_shortlist_favours_error_yet_represents_the_pool(monkeypatch
     known, pool = rng.random((200, 3)), rng.random((50_000, 3))
     y = known[:, 1] + (known[:, 0] > 0.9) * rng.normal(0, 1, 200)
     picks(batch, clone(TREES).fit(known, y), pool, known, y)
-    is_rough, counts = seen[0].rows[:, 0] > 0.9, seen[0].weights
+    is_rough, counts = seen[0].pool.take(seen[0].positions)[:, 0] > 0.9, seen[0].weights
     assert is_rough.mean() > 0.4  # of the pool, 0.1
     assert counts[is_rough].sum() == pytest.approx(5000, rel=0.2)
     assert counts.sum() == pytest.approx(50_000, rel=0.05)

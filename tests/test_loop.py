@@ -32,7 +32,7 @@ class Fixed:
 def filled(gains, n, budget=None, **attributes):
     """Fill a batch from distinct rows, whose tiers, costs, chances or quotas are given."""
     size = len(gains.values)
-    query = Query(Ridge(), np.arange(size)[:, None], n, random_state=0)
+    query = Query.read(Ridge(), np.arange(size)[:, None], n, random_state=0)
     batch = Batch(Problem.read(query, Conditions(n, budget=budget), None, ()), None)
     vars(batch).update(attributes)
     extend(batch, Scoring(np.arange(size), gains), n)

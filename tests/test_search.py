@@ -11,6 +11,7 @@ from support import small_trees
 import emcm_plugin as emcm
 from emcm_plugin.goals.front import reference_point
 from emcm_plugin.space.candidates import draw
+from emcm_plugin.space.search_space import region_of
 
 pytestmark = pytest.mark.statistical
 SQUARE, LINE = emcm.SearchSpace({"a": (0, 1), "b": (0, 1)}), emcm.SearchSpace({"x": (0, 1)})
@@ -104,7 +105,7 @@ def test_the_reference_point_leaves_a_margin_so_that_a_fronts_ends_count():
 
 def test_a_plates_part_of_a_mixture_is_held():
     space = emcm.SearchSpace(dict.fromkeys("abc", (0, 1)), mixtures={tuple("abc"): 1})
-    rows = draw(space, 50, np.random.default_rng(0), {"a": 0.25})
+    rows = draw(region_of(space), 50, np.random.default_rng(0), {"a": 0.25})
     assert len(rows) == 50 and (rows["a"] == 0.25).all() and np.allclose(rows.sum(axis=1), 1)
     order = plan(None, 6, space=space, group="a")
     assert len(order) == 6 and order["a"].nunique() == 1 and np.allclose(order.eval("a + b + c"), 1)

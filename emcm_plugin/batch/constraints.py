@@ -35,17 +35,17 @@ class Batch:
     """
 
     def __init__(self, problem: Problem, hot_spot: HotSpot | None) -> None:
-        conditions, at = problem.conditions, problem.candidates
-        self.n, self.budget, self.spent = conditions.n, conditions.budget, 0.0
+        conditions, pool, at = problem.conditions, problem.query.pool, problem.candidates
+        self.n, self.budget, self.spent = problem.n, conditions.budget, 0.0
         self.keys, self.tiers = problem.rows.keys[at], _tiers(problem)
         self.quotas = _quotas(problem, hot_spot)
-        costs = conditions.costs
+        costs = pool.costs
         self.costs = np.ones(len(at)) if costs is None else costs[problem.shortlist.positions]
         self.log_prices = np.log(relative_prices(self.costs))
-        feasibility, ratio = problem.chances
-        self.log_chances = np.log(feasibility[at] * ratio[at])
+        feasibility, propensity = problem.chances
+        self.log_chances = np.log(feasibility[at] * propensity[at])
         # Where a batch may fall short, money is better kept than spent on repeats.
-        self.may_fall_short = conditions.budget is not None or conditions.groups is not None
+        self.may_fall_short = conditions.budget is not None or pool.groups is not None
         self.last_tier = COPY
         if self.may_fall_short:
             self.last_tier = NEW if (self.tiers == NEW).any() else FAILED
@@ -86,7 +86,7 @@ def _tiers(problem: Problem) -> Positions:
     kinds = {
         BARRED: are_among(keys[at], keys[problem.pending]),
         FAILED: are_among(keys[at], problem.failed),
-        LABELLED: are_among(keys[at], keys[problem.labelled]),
+        LABELLED: are_among(keys[at], keys[problem.finished]),
         LONE_OUTLIER: problem.outliers.is_lone[at] & (not problem.conditions.is_search),
     }
     return np.select(list(kinds.values()), list(kinds), NEW)
@@ -94,7 +94,7 @@ def _tiers(problem: Problem) -> Positions:
 
 def _quotas(problem: Problem, hot_spot: HotSpot | None) -> list[Quota]:
     """Give their share to rows whose gains cannot be trusted, and so would get none or all."""
-    n, at, outliers = problem.conditions.n, problem.candidates, problem.outliers
+    n, at, outliers = problem.n, problem.candidates, problem.outliers
     known = np.append(problem.labelled, problem.pending)
 
     def owed(members: Mask, share: float) -> int:

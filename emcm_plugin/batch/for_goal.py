@@ -25,6 +25,9 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
     fitted = {at: found for at in targets if (found := fitter.of_target(at))}
     if not fitted:
         return design(problem, fitter, "no two labels differ yet")
+    if len(goal.objectives) and not set(goal.objectives) & set(fitted):
+        if np.isnan(fitter.labels[:, goal.objectives]).all():
+            return design(problem, fitter, "what is to be improved has no labels yet")
     # With no labels, the model's predictions are what there is to improve on.
     has_labels = any(len(part.known) for part in fitted.values())
     labels = fitter.labels if has_labels else fitter.others.predictions
@@ -44,12 +47,12 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
     if goal.is_threshold:
         parts = [Threshold(part, goal.threshold[at]) for at, part in fitted.items()]
         return Sum(parts, np.ones(len(parts)))
-    in_space = conditions.in_space if has_labels else None
-    is_inside = in_space is not None and bool((is_good & in_space).any())
-    if in_space is not None and is_inside:
-        is_good &= in_space
+    competes = conditions.competes if has_labels else None
+    is_inside = competes is not None and bool((is_good & competes).any())
+    if competes is not None and is_inside:
+        is_good &= competes
     # A space has endless near copies of a good row, so only the very best counts there.
-    wants_one, incumbent = in_space is not None and bool(goal.sign.any()), np.nan
+    wants_one, incumbent = problem.query.pool.is_described and bool(goal.sign.any()), np.nan
     if (
         len(goal.objectives) == 1
         and wants_one
@@ -60,11 +63,11 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
     elif len(goal.objectives) == 1 and is_good.any():
         chances = log_feasible(goal, posteriors)
         likely = goal.utilities(expected)[chances >= chances.max() - np.log(2), 0]
-        reachable = np.sort(likely)[-conditions.n :][0]  # by a whole batch
+        reachable = np.sort(likely)[-problem.n :][0]  # by a whole batch
         incumbent = float(
             min(np.quantile(utilities[is_good], _INCUMBENT, method="lower"), reachable)
         )
-    return Improvement(goal, fitted, utilities[is_good], incumbent, wants_one, conditions.n)
+    return Improvement(goal, fitted, utilities[is_good], incumbent, wants_one, problem.n)
 
 
 def _best_measured(goal: Goal, surrogate: Surrogate, is_good: Mask) -> float:

@@ -6,8 +6,7 @@ from emcm_plugin.batch.constraints import Batch
 from emcm_plugin.batch.outliers import warn_of_sentinels
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.committee.formulas import Extent
-from emcm_plugin.encoding.experiments import are_among
-from emcm_plugin.query.diagnostics import warn_all_labelled, warn_if_constant, warn_if_uninformative
+from emcm_plugin.query.diagnostics import warn_if_constant, warn_if_uninformative
 from emcm_plugin.warning import warn
 
 
@@ -22,22 +21,20 @@ def is_uninformative(problem: Problem) -> bool:
 
 def check_batch(problem: Problem, batch: Batch) -> None:
     """Refuse a batch that is empty or, with no reason, short. Warn of one that is doubtful."""
-    conditions, size, keys = problem.conditions, len(batch.picks), problem.rows.keys
+    conditions, size = problem.conditions, len(batch.picks)
     if conditions.budget is not None and not size:
         raise ValueError(
             f"budget is {conditions.budget:g}, which buys nothing new: the rows that it covers are "
             "labelled, in X_pending or X_failed, or far outside the rest. Raise it."
         )
-    if size < (1 if batch.may_fall_short else conditions.n):
+    if size < (1 if batch.may_fall_short else problem.n):
         raise ValueError(
-            f"n_instances is {conditions.n}, but only {size} of the pool's rows are not in "
+            f"n_instances is {problem.n}, but only {size} of the pool's rows are not in "
             "X_pending. Ask for fewer."
         )
     warn_of_sentinels(problem.sentinels)
-    if are_among(keys[problem.candidates], keys[problem.labelled]).all():
-        warn_all_labelled()
     budget = conditions.budget
-    if budget is not None and size == conditions.n and batch.spent < budget / 2 < np.inf:
+    if budget is not None and size == problem.n and batch.spent < budget / 2 < np.inf:
         if batch.eligible(np.arange(len(batch.keys))).any():
             warn(
                 f"n_instances is {size}, which stopped the batch with {batch.spent:g} of a budget "

@@ -63,7 +63,9 @@ def find_outliers(
     return Outliers(is_outlier, is_lone, has_sentinel)
 
 
-def unexpected_sentinels(rows: Table, models: list[Model]) -> list[Sentinel]:
+def unexpected_sentinels(
+    rows: Table, used: Positions | None, models: list[Model]
+) -> list[Sentinel]:
     """Return the likely sentinel values that no imputer or booster of the model was told of."""
     expected = [
         getattr(part, name, None)
@@ -74,7 +76,7 @@ def unexpected_sentinels(rows: Table, models: list[Model]) -> list[Sentinel]:
     numbers = [value for value in expected if isinstance(value, int | float | np.number)]
     return [
         sentinel
-        for sentinel in find_sentinels(rows)
+        for sentinel in find_sentinels(rows, used)
         if not np.isclose(sentinel.value, numbers).any()
     ]
 

@@ -1,5 +1,6 @@
 """Scan a large pool for the rows that a uniform sample would miss."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ def prescreen(problem: Problem, screen: Screen | None, hot_spot: HotSpot | None)
     logs = scanner.logs(problem.rows[problem.candidates])
     if screen or problem.deployment_propensity:
         shortlist, logs = _scanned(problem, scanner, logs)
-    if problem.conditions.groups is not None:
+    if problem.query.pool.groups is not None:
         shortlist = _with_whole_groups(problem, shortlist, logs)
     return problem if shortlist is problem.shortlist else problem.on(shortlist)
 
@@ -68,8 +69,8 @@ def _scanned(problem: Problem, scanner: "_Scanner", logs: Floats) -> tuple[Short
 
 def _with_whole_groups(problem: Problem, shortlist: Shortlist, logs: Floats) -> Shortlist:
     """Add the other rows of the groups that look best, which a sample holds only a part of."""
-    conditions, rng = problem.conditions, problem.query.rng
-    groups, size = conditions.groups, -(-conditions.n // conditions.n_groups)
+    conditions, pool, rng = problem.conditions, problem.query.pool, problem.query.rng
+    groups, size = pool.groups, -(-problem.n // conditions.n_groups)
     assert groups is not None
     # A row that was not seen counts as a typical one, so that large groups are preferred.
     unseen = np.minimum(np.bincount(groups), size)
@@ -90,39 +91,42 @@ class _Scanner:
 
     def __init__(self, problem: Problem, screen: Screen | None, hot_spot: HotSpot | None) -> None:
         conditions, needs = problem.conditions, screen.needs if screen else frozenset[str]()
+        pool = problem.query.pool
         self.screen, self.hot_spot, self.seed = screen, hot_spot, problem.query.tie_seed
         self.is_sampled = screen is None or screen.is_sampled
         self.width = screen.width if screen else 1
         self.propensities = problem.feasibility, problem.deployment_propensity
-        self.reader = problem.reader.only(needs)
-        self.n_kept = KEPT + 1 if self.is_sampled else max(KEPT, 2 * conditions.n)
+        self.reader = problem.reader.only(
+            needs if self.is_sampled else needs | {"keys", "overshoot"}
+        )
+        self.results = pool.results
+        self.n_kept = KEPT + 1 if self.is_sampled else max(KEPT, 2 * problem.n)
         self.known, self.groups, self.log_prices = problem.known_keys, None, None
         if not self.is_sampled:
-            self.groups = conditions.groups
-        if not self.is_sampled and (costs := conditions.costs) is not None:
+            self.groups = pool.groups
+        if not self.is_sampled and (costs := pool.costs) is not None:
             prices = np.log(relative_prices(costs))
             self.log_prices = np.where(fits(costs, conditions.budget), prices, np.inf)
 
     def logs(self, rows: Rows) -> Floats:
-        feasibility, ratio = chances_at(rows.points, *self.propensities)
-        logs = np.log(feasibility * ratio**2)
+        feasibility, propensity = chances_at(rows.points, *self.propensities)
+        logs = np.log(feasibility * propensity**2)
         # Rounded, since BLAS lets the last bits depend on a row's place in its block.
         return np.round(logs + self.screen.logs(rows) if self.screen else logs, 7)
 
     def visit(self, block: Table, offset: int) -> _Finds:
-        reader, positions = self.reader, offset + np.arange(block.shape[0])
-        inputs = reader.inputs(block)
-        points, overshoot = reader.coordinates.with_overshoot(inputs, not self.is_sampled)
-        logs = self.logs(reader(block, (inputs, points)))
+        rows, positions = self.reader(block), offset + np.arange(block.shape[0])
+        if self.results is not None:
+            rows = replace(rows, results=self.results[positions])
+        logs, keys = self.logs(rows), rows.keys
         if self.is_sampled:
-            is_hot = self.hot_spot.holds(points.smooth) if self.hot_spot else positions < 0
+            is_hot = self.hot_spot.holds(rows.points.smooth) if self.hot_spot else positions < 0
             ranks = logs + np.log(priorities(np.ones(len(logs)), positions, self.seed))
             return self.merge([_Finds(positions, ranks, logs, positions.astype(np.uint64), is_hot)])
-        keys = reader.inputs.experiments.keys(block)
         ranks = logs if self.log_prices is None else logs - self.log_prices[positions]
         is_new = ~are_among(keys, self.known) & (ranks > -np.inf)
         keys = keys if self.groups is None else keys + self.groups[positions].astype(np.uint64)
-        finds = _Finds(positions, ranks, logs, keys, row_norms(overshoot) > 0)
+        finds = _Finds(positions, ranks, logs, keys, row_norms(rows.overshoot) > 0)
         return self.merge([finds.take(is_new)])
 
     def merge(self, parts: list[_Finds]) -> _Finds:

@@ -15,12 +15,13 @@ from emcm_plugin.batch.shortlist import Shortlist
 from emcm_plugin.encoding.coordinates import Points
 from emcm_plugin.encoding.reader import Reader
 from emcm_plugin.encoding.rows import Rows
+from emcm_plugin.fitting.first_rows import inputs_of, read_first_rows
 from emcm_plugin.fitting.structure import Structure
 from emcm_plugin.models.model import Model
-from emcm_plugin.pool.base import stored_width
 from emcm_plugin.query.conditions import Conditions
+from emcm_plugin.query.costs import most_affordable
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.query.limits import check_size
+from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.hashing import Hashes
 from emcm_plugin.tables.sentinels import Sentinel
 from emcm_plugin.tables.stacking import stack_rows
@@ -30,28 +31,30 @@ _LEAST_STAND_INS = 16  # a round number: pool rows that stand in for successes
 
 @dataclass(frozen=True)
 class Problem:
-    """The labelled, pending, candidate and target rows, in one table.
+    """The labelled, pending, candidate and deployment rows, in one table.
 
     Attributes
     ----------
+    table, rows : table and Rows
+        Those rows as the model takes them, and encoded.
     labelled, pending, candidates, deployment : array of int
-        Positions in `rows`. The candidates are the shortlist's rows.
+        Positions in both. The candidates are the shortlist's rows.
     failed : array
         The keys of the failed rows.
     feasibility, deployment_propensity : Propensity or None
-        The chance that a row gives a label, and how much it is like the targets.
+        The chance that a row gives a label, and that it is a deployment row and no candidate.
     """
 
     query: Query
     conditions: Conditions
     shortlist: Shortlist
     reader: Reader
+    table: Table
     rows: Rows
     labelled: Positions
     pending: Positions
     candidates: Positions
     deployment: Positions
-    outliers: Outliers
     sentinels: list[Sentinel]
     failed: Hashes
     feasibility: Propensity | None = None
@@ -66,68 +69,94 @@ class Problem:
         members: Sequence[Model],
     ) -> "Problem":
         """Draw a shortlist, and learn from it how to encode rows."""
-        shortlist = Shortlist.draw(query.pool, conditions, query.rng)
-        table = _stacked(query, conditions, shortlist)[0]
-        check_size(table.shape[0], stored_width(table), "columns")
-        sentinels = unexpected_sentinels(table, query.models)
+        pool, budget = query.pool, conditions.budget
+        shortlist = Shortlist.draw(
+            pool, most_affordable(pool, budget, conditions.n), budget, query.rng
+        )
+        parts = [query.X, conditions.pending, pool.take(shortlist.positions), conditions.deployment]
+        ends = np.cumsum([0 if part is None else part.shape[0] for part in parts])
+        labelled, pending, candidates, deployment = np.split(np.arange(ends[-1]), ends[:-1])
+        table = stack_rows([part for part in parts if part is not None])
         with query.naming_rows(members):
-            reader = Reader.of(
-                query, table, structure, members, ~sentinel_rows(sentinels, table), conditions.place
-            )
-        problem = cls._encoded(query, conditions, shortlist, reader, sentinels)._with_propensities()
-        if shortlist.is_whole_pool or len(problem.fresh_keys) >= conditions.n:
+            inputs = inputs_of(query, table, conditions.place)
+            sentinels = unexpected_sentinels(table, inputs.experiments.columns, query.models)
+            typical = ~sentinel_rows(sentinels, table)
+            reader, rows = read_first_rows(query, inputs, table, structure, members, typical)
+        if pool.results is not None:
+            rows = replace(rows, results=np.full((len(rows), pool.results.shape[1]), np.nan))
+            rows.results[candidates] = pool.results[shortlist.positions]
+            rows.results[pending] = conditions.pending_results
+        roles = labelled, pending, candidates, deployment
+        problem = cls(
+            query, conditions, shortlist, reader, table, rows, *roles, sentinels, rows.keys[:0]
+        )
+        problem = problem._with_propensities()
+        if shortlist.is_whole_pool or len(problem.fresh_keys) >= problem.n:
             return problem
-        limit = conditions.n + len(problem.known_keys)
-        return problem.on(shortlist.with_distinct(reader.inputs.experiments, limit))
+        limit = problem.n + len(problem.known_keys)
+        return problem.on(shortlist.with_distinct(inputs.experiments, limit))
 
-    def on(self, shortlist: Shortlist, conditions: Conditions | None = None) -> "Problem":
-        """Return the problem with other candidates, which are encoded in the same way."""
-        problem = self._encoded(self.query, conditions or self.conditions, shortlist, self.reader)
+    def on(self, shortlist: Shortlist) -> "Problem":
+        """Return the problem on a longer shortlist. Only the new rows are encoded."""
+        query, new = self.query, shortlist.positions[len(self.candidates) :]
+        if not len(new):
+            return replace(self, shortlist=shortlist)
+        more = query.pool.take(new)
+        with query.naming_rows(self.reader.members):
+            rows = self.reader(more)
+        if query.pool.results is not None:
+            rows = replace(rows, results=query.pool.results[new])
+        table, used = stack_rows([self.table, more]), self.reader.inputs.experiments.columns
         return replace(
-            problem, feasibility=self.feasibility, deployment_propensity=self.deployment_propensity
+            self,
+            shortlist=shortlist,
+            table=table,
+            rows=self.rows.followed_by(rows),
+            candidates=np.append(self.candidates, len(self.rows) + np.arange(len(new))),
+            sentinels=unexpected_sentinels(table, used, query.models),
         )
 
-    @classmethod
-    def _encoded(
-        cls,
-        query: Query,
-        conditions: Conditions,
-        shortlist: Shortlist,
-        reader: Reader,
-        sentinels: list[Sentinel] | None = None,
-    ) -> "Problem":
-        table, roles = _stacked(query, conditions, shortlist)
-        sentinels = unexpected_sentinels(table, query.models) if sentinels is None else sentinels
-        with query.naming_rows(reader.members):
-            inputs = reader.inputs(table)
-            points, overshoot = reader.coordinates.with_overshoot(inputs)
-            rows = reader(table, (inputs, points), n_labelled=len(roles[0]))
-        keys = reader.inputs.experiments.keys
-        evidence = np.append(roles[0], roles[3])
-        outliers = find_outliers(
-            points.smooth, overshoot, sentinel_rows(sentinels, table), evidence
-        )
-        rows = replace(rows, keys=keys(table))
-        failed = rows.keys[:0] if conditions.failed is None else keys(conditions.failed)
-        return cls(query, conditions, shortlist, reader, rows, *roles, outliers, sentinels, failed)  # type: ignore[arg-type, call-arg]
+    def refined(self, centres: Positions) -> "Problem":
+        """Return the problem with what further rows its pool has near some of its own."""
+        new = self.query.pool.refine(take_rows(self.table, centres))
+        return self.on(self.shortlist.extended(new))
 
     def _with_propensities(self) -> "Problem":
         points, rng, problem = self.rows.points, self.query.rng, self
         if self.conditions.failed is not None:
-            failures = self.reader.points(self.conditions.failed)
+            failures = self.reader.only(frozenset(["keys"]))(self.conditions.failed)
             # With no successes yet, failures still show where they are commoner than in the pool.
             stand_ins = self.candidates[: max(len(failures), _LEAST_STAND_INS)]
-            others = self.labelled if len(self.labelled) > 1 else stand_ins
-            problem = replace(problem, feasibility=Propensity(points[others], failures, rng))
+            others = self.finished if len(self.finished) > 1 else stand_ins
+            feasibility = Propensity(points[others], failures.points, rng)
+            problem = replace(problem, failed=failures.keys, feasibility=feasibility)
         if len(self.deployment):
-            ratio = Propensity(points[self.deployment], points[self.candidates], rng)
-            problem = replace(problem, deployment_propensity=ratio)
+            found = Propensity(points[self.deployment], points[self.candidates], rng)
+            problem = replace(problem, deployment_propensity=found)
         return problem
+
+    @cached_property
+    def n(self) -> int:
+        """The size of the batch or, with a budget or groups, a bound on it."""
+        return most_affordable(self.query.pool, self.conditions.budget, self.conditions.n)
+
+    @property
+    def finished(self) -> Positions:
+        """The labelled rows that have nothing left to measure."""
+        is_finished = self.conditions.is_finished
+        return self.labelled if is_finished is None else self.labelled[is_finished]
+
+    @cached_property
+    def outliers(self) -> Outliers:
+        """The rows that lie far from all that have a label or are known to matter."""
+        has_sentinel = sentinel_rows(self.sentinels, self.table)
+        evidence = np.append(self.labelled, self.deployment)
+        return find_outliers(self.rows.points.smooth, self.rows.overshoot, has_sentinel, evidence)
 
     @property
     def known_keys(self) -> Hashes:
-        """Those of the labelled, pending and failed rows."""
-        return np.append(self.rows.keys[np.append(self.labelled, self.pending)], self.failed)
+        """Those of the finished, pending and failed rows."""
+        return np.append(self.rows.keys[np.append(self.finished, self.pending)], self.failed)
 
     @property
     def fresh_keys(self) -> Hashes:
@@ -136,23 +165,23 @@ class Problem:
 
     @cached_property
     def chances(self) -> tuple[Floats, Floats]:
-        """For every row, its feasibility and its density ratio."""
+        """For every row, its feasibility and its propensity to be a deployment row."""
         return chances_at(self.rows.points, self.feasibility, self.deployment_propensity)
 
     @cached_property
     def shares(self) -> Floats:
         """For every row, how much of the error counts there, outliers included."""
-        feasibility, ratio = self.chances
+        feasibility, propensity = self.chances
         shares = np.zeros(len(self.rows))
         shares[self.candidates] = self.shortlist.weights
-        shares *= feasibility * ratio**2
-        # A few targets leave gaps, so the rows that are like them get as much weight again.
+        shares *= feasibility * propensity**2
+        # A few deployment rows leave gaps, so the rows that are like them get as much weight again.
         shares[self.deployment] = shares.sum() / max(len(self.deployment), 1)
         return shares / shares.sum()
 
     @cached_property
     def population(self) -> Population:
-        """The candidates and targets. Outliers have no mass, unless there is nothing else."""
+        """The candidates and deployment rows. Outliers have no mass, unless they are all."""
         at = np.append(self.candidates, self.deployment)
         copies = pd.factorize(self.rows.keys[at])[0]
         firsts = np.unique(copies, return_index=True)[1]
@@ -167,19 +196,10 @@ class Problem:
 def chances_at(
     points: Points, feasibility: Propensity | None, deployment_propensity: Propensity | None
 ) -> tuple[Floats, Floats]:
-    """Return how far each row's label can be counted on to come, and to bear on the targets."""
+    """Return how far each row's label can be counted on to come, and to bear on deployment."""
     ones = np.ones(len(points))
     # Squared, since a failure also wastes the place of another row.
     return (
         feasibility(points) ** 2 if feasibility else ones,
         deployment_propensity(points) if deployment_propensity else ones,
     )
-
-
-def _stacked(
-    query: Query, conditions: Conditions, shortlist: Shortlist
-) -> tuple[Table, list[Positions]]:
-    parts = [query.X, conditions.pending, shortlist.rows, conditions.deployment]
-    ends = np.cumsum([0 if part is None else part.shape[0] for part in parts])
-    table = stack_rows([part for part in parts if part is not None])
-    return table, np.split(np.arange(ends[-1]), ends[:-1])

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,23 +20,40 @@ from emcm_plugin.batch.hot_spot import HotSpot, find_hot_spot
 from emcm_plugin.batch.outcome import check_batch, is_uninformative
 from emcm_plugin.batch.prescreening import prescreen
 from emcm_plugin.batch.problem import Problem
+from emcm_plugin.encoding.experiments import are_among
 from emcm_plugin.fitting.fitter import STACKING_FOLDS, Fitter
 from emcm_plugin.fitting.structure import Structure
+from emcm_plugin.limits import check_size
 from emcm_plugin.models.model import Model
 from emcm_plugin.query.conditions import Conditions
+from emcm_plugin.query.diagnostics import warn_all_labelled
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.query.limits import check_size
 from emcm_plugin.selection.ranking import descending
 
 logger = logging.getLogger(__name__)
 
 
+_REFINEMENTS, _BEST_LABELS = 2, 3
+
+
 class Choice(NamedTuple):
-    """A batch, best first, with each pick's gain for the money, and its share of the gain."""
+    """A batch, best first.
+
+    Attributes
+    ----------
+    positions, rows : array of int
+        The picks' places in the pool, and among the problem's rows.
+    scores, shares : array
+        Each one's gain for the money, and its share of the gain.
+    has_nothing_new : bool
+        Whether every candidate is a copy of a labelled row.
+    """
 
     positions: Positions
+    rows: Positions
     scores: Floats
     shares: Floats
+    has_nothing_new: bool
 
 
 @dataclass(frozen=True)
@@ -102,15 +119,28 @@ class Rule:
             problem = prescreen(problem, acquisition.screen(problem.population), hot_spot)
         scorer = acquisition.over(problem.population)
         for_exploring = exploring.over(problem.population) if exploring else None
-        return cls(problem, fitter, acquisition, scorer, for_exploring, hot_spot)
+        rule = cls(problem, fitter, acquisition, scorer, for_exploring, hot_spot)
+        # A first order needs no refinement: it only has to be spread.
+        for _ in range(_REFINEMENTS if query.pool.is_described and not has_no_labels else 0):
+            rule = replace(rule, problem=rule.problem.refined(rule._centres()))
+        return rule
+
+    def _centres(self) -> Positions:
+        """Return a trial batch and the best labels, as positions among the problem's rows."""
+        problem, conditions = self.problem, self.problem.conditions
+        picks, goal = problem.candidates[self.fill().picks], conditions.goal
+        if goal is None or not len(goal.objectives):
+            return picks
+        best = goal.best(self.fitter.labels, conditions.readings.censored, conditions.competes)
+        return np.append(picks, problem.labelled[best[:_BEST_LABELS]])
 
     def fill(self) -> Batch:
         """Pick a batch among the problem's candidates."""
-        problem, conditions = self.problem, self.problem.conditions
+        problem, conditions, pool = self.problem, self.problem.conditions, self.problem.query.pool
         batch = Batch(problem, self.hot_spot)
         among: Positions = np.arange(len(problem.candidates))
-        if conditions.groups is not None and conditions.n_groups < conditions.n:
-            groups = conditions.groups[problem.shortlist.positions]
+        if pool.groups is not None and conditions.n_groups < problem.n:
+            groups = pool.groups[problem.shortlist.positions]
             among = best_groups(batch, self._score(batch, among), groups, conditions.n_groups)
         fill(batch, self._score, among)
         # Under a budget, the first picks have also decided what was left for the rest.
@@ -128,8 +158,14 @@ class Rule:
             order = np.argsort(-logs, kind="stable")
             picks, gains, logs = picks[order], gains[order], logs[order]
         shares = np.exp(gains - gains.max())
-        positions = self.problem.shortlist.positions[picks]
-        return Choice(positions, descending(np.exp(logs)), shares / shares.sum())
+        problem, keys = self.problem, self.problem.rows.keys
+        return Choice(
+            problem.shortlist.positions[picks],
+            problem.candidates[picks],
+            descending(np.exp(logs)),
+            shares / shares.sum(),
+            bool(are_among(keys[problem.candidates], keys[problem.finished]).all()),
+        )
 
     def _score(self, batch: Batch, among: Positions) -> Scoring:
         problem, goal = self.problem, self.problem.conditions.goal
@@ -148,4 +184,7 @@ def spread(query: Query) -> Picks:
     rows = problem.rows[problem.labelled], problem.population.rows
     fitter = Fitter(query, Structure(), problem.reader, *rows, problem.conditions.readings, {})
     acquisition = design(problem, fitter, "the strategy tells no rows apart")
-    return Rule(problem, fitter, acquisition, acquisition.over(problem.population)).choose()[:2]
+    choice = Rule(problem, fitter, acquisition, acquisition.over(problem.population)).choose()
+    if choice.has_nothing_new:
+        warn_all_labelled()
+    return choice.positions, choice.scores

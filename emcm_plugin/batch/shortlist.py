@@ -1,17 +1,15 @@
 """Draw the rows of the pool that a batch is chosen from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from emcm_plugin.aliases import Floats, Positions, Table
 from emcm_plugin.encoding.experiments import Experiments
 from emcm_plugin.pool.base import Pool, Scan
-from emcm_plugin.query.conditions import Conditions
 from emcm_plugin.query.costs import fits, relative_prices
 from emcm_plugin.selection.ranking import priorities
 from emcm_plugin.tables.hashing import Hashes
-from emcm_plugin.tables.stacking import stack_rows
 
 SHORTLIST_ROWS = 4096  # a query on this many takes about a third of a second
 
@@ -22,8 +20,7 @@ class Shortlist:
 
     Attributes
     ----------
-    positions, rows : array and table
-    weights : array
+    positions, weights : array
         How many pool rows each stands for.
     n_uniform : int
         The first this many were drawn uniformly.
@@ -31,19 +28,20 @@ class Shortlist:
 
     pool: Pool
     positions: Positions
-    rows: Table
     weights: Floats
     n_uniform: int
 
     @classmethod
-    def draw(cls, pool: Pool, conditions: Conditions, rng: np.random.Generator) -> "Shortlist":
+    def draw(
+        cls, pool: Pool, n: int, budget: float | None, rng: np.random.Generator
+    ) -> "Shortlist":
         """Draw uniformly, and add affordable rows, of which such a sample may hold none."""
-        size, costs = min(pool.n_rows, max(SHORTLIST_ROWS, 2 * conditions.n)), conditions.costs
+        size, costs = min(pool.n_rows, max(SHORTLIST_ROWS, 2 * n)), pool.costs
         positions = rng.choice(pool.n_rows, size, replace=False)
-        drawn = cls(pool, positions, pool.take(positions), np.full(size, pool.n_rows / size), size)
+        drawn = cls(pool, positions, np.full(size, pool.n_rows / size), size)
         if drawn.is_whole_pool or costs is None or not np.ptp(costs):
             return drawn
-        cheap = np.flatnonzero(fits(costs, conditions.budget))
+        cheap = np.flatnonzero(fits(costs, budget))
         if len(cheap) > size // 2:
             keys = priorities(1 / relative_prices(costs[cheap]), cheap, int(positions[0]))
             cheap = np.sort(cheap[np.argpartition(-keys, size // 2)[: size // 2]])
@@ -57,13 +55,8 @@ class Shortlist:
     def extended(self, positions: Positions) -> "Shortlist":
         """Add rows that stand only for themselves."""
         new = positions[~np.isin(positions, self.positions)]
-        return self.beside(new, self.pool.take(new)) if len(new) else self
-
-    def beside(self, new: Positions, rows: Table) -> "Shortlist":
-        """Add rows that are at hand, and need not be the pool's."""
-        rows = stack_rows([self.rows, rows])
         weights = np.append(self.weights, np.ones(len(new)))
-        return Shortlist(self.pool, np.append(self.positions, new), rows, weights, self.n_uniform)
+        return replace(self, positions=np.append(self.positions, new), weights=weights)
 
     def merged(self, positions: Positions, chances: Floats, own_chances: Floats) -> "Shortlist":
         """Add a second, independent sample, given its rows' and our rows' chance of being in it."""
@@ -71,8 +64,7 @@ class Shortlist:
         both = self.extended(positions)
         is_drawn = (np.arange(len(chances)) < self.n_uniform) | np.isin(both.positions, positions)
         in_either = 1 - (1 - self.n_uniform / self.pool.n_rows) * (1 - chances)
-        weights = np.where(is_drawn, 1 / in_either, 1)
-        return Shortlist(self.pool, both.positions, both.rows, weights, self.n_uniform)
+        return replace(both, weights=np.where(is_drawn, 1 / in_either, 1))
 
     def with_distinct(self, experiments: Experiments, limit: int) -> "Shortlist":
         """Add the pool's first distinct rows, for when copies crowd them out of a sample."""

@@ -1,28 +1,31 @@
 """Read the arguments that `plan_batch` and `review_campaign` share."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Estimator, Mask, Placing, Positions, Table
-from emcm_plugin.encoding.experiments import Experiments
+from emcm_plugin.aliases import Estimator, Floats, Mask, Placing, Positions, Table
+from emcm_plugin.encoding.groups import group_codes
 from emcm_plugin.goals.forms import read_ranges
 from emcm_plugin.goals.goal import Goal, read_goal
+from emcm_plugin.limits import check_columns
 from emcm_plugin.models.learners import models_of
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.settings import words_in_settings
-from emcm_plugin.query.limits import check_columns
+from emcm_plugin.query.conditions import read_output_weights
 from emcm_plugin.query.readings import Readings
-from emcm_plugin.sheet.columns import Columns, match_name
+from emcm_plugin.sheet.cells import Column
+from emcm_plugin.sheet.columns import Columns
 from emcm_plugin.sheet.orders import FOR_EACH_ROW, prediction_columns
-from emcm_plugin.sheet.sheet import Sheet, read_sheet
+from emcm_plugin.sheet.sheet import Parts, Sheet, read_sheet
 from emcm_plugin.space.placing import contains, coordinates, has_distributions
-from emcm_plugin.space.search_space import SearchSpace
+from emcm_plugin.space.region import Region
+from emcm_plugin.space.search_space import SearchSpace, region_of
 from emcm_plugin.tables.containers import is_frame, is_polars
+from emcm_plugin.tables.names import Names
 
 
 @dataclass(frozen=True)
@@ -33,24 +36,23 @@ class Campaign:
     ----------
     table : DataFrame
         The user's, or an empty one with the space's columns.
-    spelling : dict
-        The sheet's name for each of the space's columns.
-    status, group : list
-        The columns that those arguments name.
+    space, region : SearchSpace and Region, or None
+        The user's, and the same under the sheet's headings.
+    group : list
+        The columns that this argument names.
     ranges : list of (low, high)
         What each target can be.
     """
 
     model: Model
     table: Table
-    columns: Columns
     sheet: Sheet
+    parts: Parts
     goal: Goal | None
     space: SearchSpace | None
-    spelling: dict[Any, Any]
-    status: list[Any]
+    region: Region | None
     group: list[Any]
-    output_weights: Any
+    output_weights: Floats | None
     ranges: list[tuple[float, float]]
 
     @classmethod
@@ -74,53 +76,34 @@ class Campaign:
         model, *others = models_of(estimator)
         if others:
             raise TypeError("A sheet is fitted by one estimator, not a committee. Pass one.")
-        levels = words_in_settings(model.estimator)
         if space is not None:
             table = _or_blank(table, space, target, status)
-        if is_frame(table) and space is None:
+        elif is_frame(table):
             n_columns = table.shape[1] - np.size(target) if features is None else np.size(features)
             check_columns(0, len(table), int(n_columns))
-        columns = Columns(table, "the table", levels)
+        columns = Columns(table, "the table", words_in_settings(model.estimator))
         targets = columns.find(target, "target")
         goal = read_goal(*aim, targets, has_X_target=has_X_target)
         ranges = read_ranges(target_range, targets)
-        output_weights, counting = _weights_by_target(output_weights, targets)
-        spelling = {} if space is None else _spelling(columns, space, features)
+        weights = read_output_weights(output_weights, targets, goal)
+        named, group, region = (
+            columns.find(features, "features"),
+            columns.find(group, "group"),
+            None,
+        )
+        costs = [] if callable(cost) else columns.find(cost, "cost")
+        if space is not None:
+            headings = columns.find(space.columns, "space")
+            region = region_of(space).renamed(dict(zip(space.columns, headings, strict=True)))
+            _check_against_space(headings, named, group, costs)
+            columns.axes, named = dict(region.axes), named or _in_fitted_order(model, headings)
+        parts = Parts(targets, named, columns.find(status, "status"), costs)
+        counting = np.ones(len(targets), dtype=bool) if weights is None else weights > 0
+        added = [*prediction_columns(targets, bool(goal)), *FOR_EACH_ROW]
         sheet = read_sheet(
-            columns,
-            model,
-            targets,
-            features=list(spelling.values()) or features,
-            status=status,
-            cost=None if callable(cost) else cost,
-            ranges=ranges,
-            counting=goal.counts if goal else counting,
-            added=[*prediction_columns(targets), *FOR_EACH_ROW, *["chance"] * bool(goal)],
+            columns, model, parts, goal, goal.counts if goal else counting, ranges, added
         )
-        status, group = columns.find(status, "status"), columns.find(group, "group")
-        for argument, names in (
-            ("group", group),
-            ("cost", [] if callable(cost) else columns.find(cost, "cost")),
-        ):
-            if spelling and not set(names) <= set(spelling.values()):
-                advice = ", or give a function of rows" * (argument == "cost")
-                raise ValueError(
-                    f"{argument} names {names}, but new rows have only the space's columns, "
-                    f"{list(spelling)}. Name one of those{advice}."
-                )
-        return cls(
-            model,
-            table,
-            columns,
-            sheet,
-            goal,
-            space,
-            spelling,
-            status,
-            group,
-            output_weights,
-            ranges,
-        )
+        return cls(model, table, sheet, parts, goal, space, region, group, weights, ranges)
 
     @property
     def readings(self) -> Readings:
@@ -128,50 +111,41 @@ class Campaign:
         return Readings(self.sheet.censored, self.ranges, self.sheet.scatter)
 
     @cached_property
-    def in_space(self) -> Mask | None:
-        """With a space, a mask of the distinct measured rows that lie in it."""
-        return (
-            None
-            if self.space is None
-            else contains(self.space, self.in_space_terms(self.sheet.measured))
-        )
+    def competes(self) -> Mask | None:
+        """A mask of the distinct measured rows that may count as best, unless all may."""
+        return None if self.region is None else contains(self.region, self.sheet.measured)
 
     @cached_property
     def best(self) -> Positions:
-        """The distinct measured rows that best meet the goal, among those in any space."""
-        sheet = self.sheet
+        """The distinct measured rows that best meet the goal."""
         if self.goal is None:
             return np.arange(0)
-        at = (
-            np.arange(len(sheet.labels)) if self.in_space is None else np.flatnonzero(self.in_space)
-        )
-        return at[self.goal.best(sheet.labels[at], sheet.censored[at])]
+        return self.goal.best(self.sheet.labels, self.sheet.censored, self.competes)
 
     @property
     def place(self) -> Placing:
         """What shows the surrogate a distribution's column as its quantiles, if there is one."""
-        space = self.space
-        if space is None or not has_distributions(space):
+        if self.region is None or not has_distributions(self.region):
             return None
-        return lambda rows: coordinates(space, self.in_space_terms(rows))
-
-    def in_space_terms(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Return rows with their columns spelt as the space spells them."""
-        return rows.rename(columns={spelt: name for name, spelt in self.spelling.items()})
+        return partial(coordinates, self.region)
 
     def groups_of(self, *parts: pd.DataFrame) -> list[Positions]:
-        """Return group codes for rows of the sheet, by their index, and for new ones."""
-        cells = [self._group_cells(rows) for rows in parts]
-        everyone = pd.concat([part for part in cells if len(part)] or cells)
-        codes = pd.factorize(Experiments(everyone).keys(everyone))[0]
-        return np.split(codes, np.cumsum([len(part) for part in cells])[:-1])
+        """Return group codes for some rows. Those that lack the columns are the sheet's own."""
+        codes = group_codes(joined(*map(self._group_cells, parts)))
+        return np.split(codes, np.cumsum([len(part) for part in parts])[:-1])
 
     def _group_cells(self, rows: pd.DataFrame) -> pd.DataFrame:
-        at = rows.index.to_numpy(int)
-        for name in self.group:
-            column = self.columns.read(name, at[at < len(self.columns.frame)])
-            column.refuse(column.cells.isna().to_numpy(), "Give every row a group.")
-        return rows[self.group] if self.space else self.columns.features(self.group, at)
+        columns = self.sheet.columns
+        is_own = set(self.group) <= set(self.sheet.features.inputs)
+        cells = rows[self.group] if is_own else columns.features(self.group, rows.index.to_numpy())
+        for _, column in cells.items():
+            Column(column, columns.name_row).refuse(column.isna(), "Give every row a group.")
+        return cells
+
+
+def joined(*parts: pd.DataFrame) -> pd.DataFrame:
+    """Stack rows. A part that has none has no say in the dtypes."""
+    return pd.concat([part for part in parts if len(part)] or parts[:1])
 
 
 def _or_blank(table: Table, space: Any, target: Any, status: Any) -> Table:
@@ -183,36 +157,33 @@ def _or_blank(table: Table, space: Any, target: Any, status: Any) -> Table:
         )
     if table is not None and not (is_frame(table) and not len(table)):
         return table
-    own = [] if table is None else list(table.columns)
+    own = Names([] if table is None else table.columns)
     named = [*space.columns, *(target if isinstance(target, list | tuple) else [target]), status]
-    names = own + [n for n in named if n is not None and match_name(n, own) is None]
+    names = own.names + [name for name in named if name is not None and not own.places(name)]
     if is_polars(table):
         return type(table)({name: [] for name in names})
     return pd.DataFrame({name: np.empty(0) for name in names})
 
 
-def _spelling(columns: Columns, space: SearchSpace, features: Any) -> dict[Any, Any]:
-    found = dict(zip(space.columns, columns.find(space.columns, "space"), strict=True))
-    if differ := set(columns.find(features, "features") or found.values()) ^ set(found.values()):
+def _check_against_space(
+    headings: list[Any], features: list[Any], group: list[Any], cost: list[Any]
+) -> None:
+    if differ := set(features or headings) ^ set(headings):
         raise ValueError(
             f"features and the space differ in {sorted(differ, key=str)}. The space's columns are "
             "the model's inputs: add that column to it, or leave out features."
         )
-    return found
+    for argument, names, other in (
+        ("group", group, ""),
+        ("cost", cost, ", or give a function of rows"),
+    ):
+        if not set(names) <= set(headings):
+            raise ValueError(
+                f"{argument} names {names}, but new rows have only the space's columns, "
+                f"{headings}. Name one of those{other}."
+            )
 
 
-def _weights_by_target(weights: Any, targets: list[Any]) -> tuple[Any, Mask | None]:
-    """Spell the weights' names as the targets are spelt, and tell which targets count.
-
-    Weights that make no sense are passed on, for `read_conditions` to refuse.
-    """
-    values = weights
-    if isinstance(weights, Mapping | pd.Series):
-        by_target = {match_name(name, targets): value for name, value in weights.items()}
-        values = list(dict(weights).values())
-        if len(weights) == len(targets) and set(by_target) == set(targets):
-            weights, values = by_target, [by_target[name] for name in targets]
-    if not np.iterable(values) or len(values := list(values)) != len(targets):
-        return weights, None
-    counting = np.array([not (np.ndim(value) == 0 and value == 0) for value in values])
-    return weights, counting if counting.any() else None
+def _in_fitted_order(model: Model, headings: list[Any]) -> list[Any]:
+    found = list(map(Names(headings).find, model.names or []))
+    return found if len(found) == len(headings) and set(found) == set(headings) else headings

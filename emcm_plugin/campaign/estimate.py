@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emcm_plugin.aliases import Estimator, FitParams, Floats, Positions, Seed, Table
-from emcm_plugin.evaluation.splits import group_codes
 from emcm_plugin.fitting.fitter import Fitter
+from emcm_plugin.limits import check_columns
 from emcm_plugin.model_error.cross_validation import FOLDS, MIN_GROUPS, MIN_LABELS, CrossValidation
 from emcm_plugin.model_error.interval import ESTIMATED_ROWS, error_interval
 from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.pool.base import stored_width
+from emcm_plugin.query.by_row import read_labelled_groups
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.query.limits import check_columns
 from emcm_plugin.query.readings import Readings
 from emcm_plugin.surrogate.process import sample_of
 
@@ -98,7 +98,7 @@ def estimate_error(
     query = _open(regressor, X, X_training, y_training, random_state)
     n_labelled = len(query.require_labels()[1])
     check_columns(n_labelled, query.pool.n_rows, stored_width(query.probe))
-    codes = None if groups is None else group_codes(groups, n_labelled)
+    codes = None if groups is None else read_labelled_groups(groups, n_labelled)
     rows = query.pool.take(sample_of(query.pool.n_rows, ESTIMATED_ROWS))
     query.predict(rows, "X")  # refuses bad rows by name, before the steps fail on them
     fitter = Fitter.beside(query, rows, Readings(), fit_params, n_jobs, FOLDS)
@@ -106,7 +106,7 @@ def estimate_error(
         raise ValueError(_too_few("Fewer than that have a sample_weight above 0"))
     _check_enough(fitter.experiments, codes)
     validation = CrossValidation(fitter, codes)
-    return as_estimate(error_interval(validation, rows, power, level, n_more))
+    return as_estimate(error_interval(validation, rows, fitter.others, power, level, n_more))
 
 
 def as_estimate(figures: tuple[Floats, Floats, Floats]) -> Estimate:
@@ -131,7 +131,7 @@ def _check_options(metric: Any, n_more: Any, level: Any) -> int:
 
 def _open(regressor: Estimator, X: Table, X_training: Any, y_training: Any, seed: Seed) -> Query:
     try:
-        query = Query(regressor, X, 1, X_training, y_training, seed, with_gaps=True)
+        query = Query.read(regressor, X, 1, X_training, y_training, seed, with_gaps=True)
     except (TypeError, ValueError) as error:
         error.args = (str(error).replace("X_pool", "X"),)
         raise

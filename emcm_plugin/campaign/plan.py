@@ -4,16 +4,16 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from emcm_plugin.aliases import Estimator, Positions, Seed, Table
 from emcm_plugin.arguments import check_count
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.estimate import check_level
-from emcm_plugin.campaign.ordering import Ordering
+from emcm_plugin.campaign.ordering import fit_rule
 from emcm_plugin.campaign.predictions import Predictor
 from emcm_plugin.encoding.experiments import are_among
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.selection.distances import nearest
 from emcm_plugin.sheet.orders import with_columns, with_new_rows
@@ -55,8 +55,8 @@ def plan_batch(
     Parameters
     ----------
     estimator : regressor
-        Fitted or not. With several targets, it is copied for each if it needs to be. Text levels
-        are one-hot encoded for a model that cannot take them.
+        Fitted or not. With several targets, it is copied for each if it needs to be. It gets the
+        sheet's columns as they are, and text is encoded only if it refuses them.
     table : pandas or Polars DataFrame, or None
         A row for each candidate, measured or not. With a `space`, only what was measured, ordered
         or failed, if anything.
@@ -66,6 +66,8 @@ def plan_batch(
         The number of rows to order. With a `budget` or a `group`, the most to order.
     goal : "max", "min", float, tuple, list, mapping or None, default=None
         What to look for, as in `emcm_batch_sampling`. By default, the order cuts the error.
+        A row stays open while a target of the goal is blank, unless its other results already
+        break a bound. Those that are known, such as a price, are used as they are.
     threshold : float, list, mapping or None, default=None
         Learn on which side of this value each row's label lies.
     explore : float, default=0.0
@@ -93,8 +95,8 @@ def plan_batch(
     X_target : table or None, default=None
         Unlabelled rows like those the model will be used on. By default, the open rows.
     output_weights : sequence, mapping or None, default=None
-        How much each target counts, in their order or by name. By default, equally. A row stays
-        open until it has a result for a target that counts, here or in the goal.
+        How much each target counts, in their order or by name. By default, equally. With no
+        goal, a row stays open until it has a result for a target that counts.
     target_range : tuple, mapping or None, default=None
         The least and the most that a label can be, such as `(0, 100)` or `(0, None)`, or a mapping
         of those by target. Intervals stay within it, and a result at an end counts as censored.
@@ -146,47 +148,44 @@ def plan_batch(
         cost=cost,
         output_weights=output_weights,
     )
-    told: dict[str, Any] = {
-        "n_groups": n_groups,
-        "cost": cost,
-        "budget": budget,
-        "X_target": X_target,
-    }
-    ordering = Ordering.fit(campaign, n, random_state, n_jobs, **told)
-    choice = ordering.rule.choose()
-    rows, fitter = ordering.candidates.iloc[choice.positions], ordering.rule.fitter
-    _warn_of_repeats(campaign, rows)
-    predictor = Predictor(campaign, fitter, level)
-    _warn_if_exhausted(predictor, ordering.rule.problem, rows)
-    numbers = predictor.columns(rows) | {"gain_share": choice.shares}
-    pointers = {"nearest_measured": _nearest_measured(predictor, rows)}
-    table, picks = with_new_rows(campaign.table, rows)
-    marks = dict.fromkeys(campaign.status if space else (), "pending")
-    return with_columns(table, picks, numbers, pointers, marks)
+    rule = fit_rule(
+        campaign,
+        n,
+        random_state,
+        n_jobs,
+        n_groups=n_groups,
+        cost=cost,
+        budget=budget,
+        X_target=X_target,
+    )
+    problem, picks = rule.problem, (choice := rule.choose()).rows
+    rows, encoded = problem.table.iloc[picks], problem.rows[picks]
+    _warn_of_repeats(campaign, problem, encoded)
+    _warn_if_exhausted(campaign, problem, encoded)
+    numbers = Predictor(campaign, rule.fitter, level).columns(rows, encoded)
+    pointers = {"nearest_measured": _nearest_measured(problem, encoded)}
+    table, positions = with_new_rows(campaign.table, problem.query.pool.take(choice.positions))
+    marks = dict.fromkeys(campaign.parts.status if space else (), "pending")
+    return with_columns(table, positions, numbers | {"gain_share": choice.shares}, pointers, marks)
 
 
-def _warn_of_repeats(campaign: Campaign, rows: pd.DataFrame) -> None:
-    sheet, name_row = campaign.sheet, campaign.columns.name_row
-    tried = np.concatenate([sheet.rows[status] for status in ("measured", "pending", "failed")])
-    if not len(tried):
-        return
-    keys = sheet.experiments.keys(pd.concat([sheet.X.loc[tried], rows]))
-    known, keys = keys[: len(tried)], keys[len(tried) :]
-    if len(repeats := np.flatnonzero(are_among(keys, known))):
-        twin = tried[known == keys[repeats[0]]][0]
+def _warn_of_repeats(campaign: Campaign, problem: Problem, picks: Rows) -> None:
+    known = problem.known_keys
+    if len(repeats := np.flatnonzero(are_among(picks.keys, known))):
+        tried = problem.table.index[np.append(problem.finished, problem.pending)]
+        twin = np.append(tried, campaign.sheet.rows["failed"])[known == picks.keys[repeats[0]]][0]
         warn(
-            f"For want of new conditions, {len(repeats)} of the {len(rows)} ordered rows repeat "
-            f"ones that are already measured, pending or failed, such as {name_row(twin)}. Ask "
-            "for fewer, or add candidates."
+            f"For want of new conditions, {len(repeats)} of the {len(picks)} ordered rows repeat "
+            "ones that are already measured, pending or failed, such as "
+            f"{campaign.sheet.columns.name_row(twin)}. Ask for fewer, or add candidates."
         )
 
 
-def _warn_if_exhausted(predictor: Predictor, problem: Problem, rows: pd.DataFrame) -> None:
-    campaign, known = predictor.campaign, np.append(problem.labelled, problem.pending)
+def _warn_if_exhausted(campaign: Campaign, problem: Problem, picks: Rows) -> None:
+    known = np.append(problem.labelled, problem.pending)
     if campaign.space is None or not (campaign.goal and campaign.goal.sign.any() and len(known)):
         return
-    points = problem.reader.points(predictor.queried(rows))
-    squares = nearest([points.joined], [problem.rows.points[known].joined])[1]
+    squares = nearest([picks.points.joined], [problem.rows.points[known].joined])[1]
     if ((squares > 0) & (squares < _SAME_SETTING**2)).all():
         warn(
             "The ordered rows are all near copies of measured or pending ones, since little is "
@@ -195,10 +194,8 @@ def _warn_if_exhausted(predictor: Predictor, problem: Problem, rows: pd.DataFram
         )
 
 
-def _nearest_measured(predictor: Predictor, rows: pd.DataFrame) -> Positions | None:
-    measured = predictor.fitter.rows.points
-    if not len(measured):
+def _nearest_measured(problem: Problem, picks: Rows) -> Positions | None:
+    if not len(measured := problem.finished):
         return None
-    points = predictor.fitter.reader.points(predictor.queried(rows))
-    at = nearest([points.joined], [measured.joined])[0]
-    return np.asarray(predictor.campaign.sheet.measured.index[at])
+    at = nearest([picks.points.joined], [problem.rows.points[measured].joined])[0]
+    return np.asarray(problem.table.index[measured[at]])

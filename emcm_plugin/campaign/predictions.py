@@ -10,7 +10,6 @@ import pandas as pd
 from emcm_plugin.aliases import Floats, Mask, Positions
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.chances import chances
-from emcm_plugin.campaign.fitting import as_pool_rows
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.fitting.fitter import Fitter, varies
 from emcm_plugin.model_error.cross_validation import MIN_GROUPS, MIN_LABELS
@@ -23,10 +22,19 @@ _ROWS_AT_ONCE = 2048  # a round bound on memory
 
 
 class Predictor:
-    """Predicts rows that have the columns of the sheet's features."""
+    """Predicts rows that have the columns of the sheet's features.
 
-    def __init__(self, campaign: Campaign, fitter: Fitter, level: float) -> None:
-        self.campaign, self.fitter, self.level = campaign, fitter, level
+    `at_hand` has the index of any rows that are encoded already, and those rows.
+    """
+
+    def __init__(
+        self,
+        campaign: Campaign,
+        fitter: Fitter,
+        level: float,
+        at_hand: tuple[pd.Index, Rows] | None = None,
+    ) -> None:
+        self.campaign, self.fitter, self.level, self.at_hand = campaign, fitter, level, at_hand
         self.query, sheet = fitter.query, campaign.sheet
         n_outputs = fitter.labels.shape[1]
         if self.query.is_fitted and n_outputs != len(sheet.targets):
@@ -77,48 +85,66 @@ class Predictor:
         known, groups = self.campaign.groups_of(self.campaign.sheet.measured, rows)
         return ~np.isin(groups, known)
 
-    def queried(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Return rows in the form that the fitted model takes."""
-        return as_pool_rows(self.query, rows)
+    def encoded(self, rows: pd.DataFrame) -> Rows:
+        """Encode rows that are the sheet's or the space's, unless that was done for the fit."""
+        index, known = self.at_hand or (pd.Index([]), None)
+        at = index.get_indexer(rows.index)
+        if known is None or (at < 0).all():
+            return self.fitter.reader(rows)
+        if (at >= 0).all():
+            return known[at]
+        both = known[at[at >= 0]].followed_by(self.fitter.reader(rows[at < 0]))
+        return both[np.argsort(np.argsort(at < 0, kind="stable"))]
 
     def posteriors(
-        self, rows: pd.DataFrame, in_new_groups: bool
-    ) -> tuple[Rows, Iterator[tuple[int, Posterior]]]:
-        """Return some rows encoded, and each target's posterior there in turn."""
-        read = self.fitter.reader(self.queried(rows))
+        self, rows: pd.DataFrame, read: Rows, in_new_groups: bool
+    ) -> Iterator[tuple[int, Posterior]]:
+        """Yield each target's posterior at some rows, which come as given and encoded."""
+        read = replace(read, results=self.campaign.sheet.known_of(rows))
         if in_new_groups and self.groups is None:
             read = replace(read, is_unseen=np.ones(len(rows), dtype=bool))
         surrogates = self._for_new_groups if in_new_groups else self.surrogates
-        return read, ((at, part.posterior(read)) for at, part in surrogates.items())
+        return ((at, part.posterior(read)) for at, part in surrogates.items())
 
-    def columns(self, rows: pd.DataFrame, labelled: Positions | None = None) -> dict[str, Floats]:
-        """Return the columns by name. `labelled` has each row's place among the measured, or -1."""
+    def columns(self, rows: pd.DataFrame, read: Rows | None = None) -> dict[str, Floats]:
+        """Return the columns by name, for rows that may have been `read` already."""
         campaign, n_targets = self.campaign, len(self.campaign.sheet.targets)
         figures = np.full((3 * n_targets + 1, len(rows)), np.nan)
-        labelled = np.full(len(rows), -1) if labelled is None else labelled
         is_new = self.in_new_groups(rows)
         for kind in (False, True) if self.query.is_fitted else ():
             some = np.flatnonzero(is_new == kind)
             for start in range(0, len(some), _ROWS_AT_ONCE):
                 at = some[start : start + _ROWS_AT_ONCE]
-                figures[:, at] = self._figures(rows.iloc[at], labelled[at], kind)
-        names = prediction_columns(campaign.sheet.targets) + ["chance"] * bool(campaign.goal)
+                own = self.encoded(rows.iloc[at]) if read is None else read[at]
+                figures[:, at] = self._figures(rows.iloc[at], own, kind)
+        names = prediction_columns(campaign.sheet.targets, bool(campaign.goal))
         return dict(zip(names, figures, strict=False))
 
-    def _figures(self, rows: pd.DataFrame, labelled: Positions, is_new: bool) -> Floats:
-        sheet, goal, is_own = self.campaign.sheet, self.goal, labelled >= 0
-        read, posteriors = self.posteriors(rows, is_new)
+    def _figures(self, rows: pd.DataFrame, read: Rows, is_new: bool) -> Floats:
+        sheet, goal = self.campaign.sheet, self.goal
         predictions = read.predictions.copy()
+        if (is_skipped := np.isnan(predictions).any(axis=1)).any():  # as labelled rows are at first
+            predictions[is_skipped] = self.query.predict(rows[is_skipped], "the measured rows")
+        known, places = (
+            sheet.known_of(rows),
+            np.append(sheet.places, -1)[sheet.X.index.get_indexer(rows.index)],
+        )
+        # A row's own label is left out of its prediction.
+        is_own = (places >= 0)[:, None] & ~np.isnan(sheet.labels[places]) & np.isnan(known)
+        read = replace(read, predictions=predictions.copy())
         if is_own.any():
-            predictions[is_own] = self._held_out()[labelled[is_own]]
+            predictions[is_own] = self._held_out()[places][is_own]
+        predictions[:, (~np.isnan(sheet.labels)).sum(axis=0) < 2] = np.nan
         figures, counting = np.full((3 * len(sheet.targets) + 1, len(rows)), np.nan), {}
         figures[:-1:3] = predictions.T
-        for at, posterior in posteriors:
-            if is_own.any():
-                posterior = self.surrogates[at].without_own_labels(posterior, labelled)
+        for at, posterior in self.posteriors(rows, read, is_new):
+            if is_own[:, at].any():
+                own = np.where(is_own[:, at], places, -1)
+                posterior = self.surrogates[at].without_own_labels(posterior, own)
             figures[3 * at + 1 : 3 * at + 3] = self._interval(posterior, predictions[:, at])
             if goal is not None and goal.counts[at]:
                 counting[at] = posterior
+        figures[:-1] = np.where(np.isnan(each := known.T.repeat(3, axis=0)), figures[:-1], each)
         if goal is not None and len(counting) == goal.counts.sum():
             best = goal.assured_utilities(sheet.labels, sheet.censored)[self.campaign.best]
             figures[-1] = chances(goal, best, counting)

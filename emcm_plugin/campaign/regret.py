@@ -5,7 +5,7 @@ import pandas as pd
 
 from emcm_plugin.acquisition.chances import log_feasible
 from emcm_plugin.aliases import Floats, Positions
-from emcm_plugin.campaign.fitting import joined
+from emcm_plugin.campaign.campaign import joined
 from emcm_plugin.campaign.predictions import Predictor
 from emcm_plugin.surrogate.posterior import Posterior
 
@@ -21,20 +21,20 @@ def regret(predictor: Predictor, rows: pd.DataFrame) -> tuple[float, float, floa
         return None
     if not set(np.flatnonzero(goal.counts)) <= set(predictor.surrogates):
         return None
-    best, in_space = campaign.best[:1], campaign.in_space
-    if in_space is not None:  # without noise, another measured row may be the better one
-        rows = joined(sheet.measured[in_space], rows)
+    best, in_space = campaign.best[:1], campaign.region is not None
+    if in_space:  # without noise, another measured row may be the better one
+        rows = joined(sheet.measured[campaign.competes], rows)
     is_new = bool(len(rows)) and predictor.in_new_groups(rows).mean() >= 0.5
     rows = joined(sheet.measured.iloc[best], rows.iloc[_hopeful(predictor, rows, is_new)])
     labels = np.zeros((_DRAWS, len(rows), len(sheet.targets)))
     for at, posterior in _counting(predictor, rows, is_new).items():
-        labels[..., at] = posterior.sample(_DRAWS, predictor.query.rng, with_noise=in_space is None)
+        labels[..., at] = posterior.sample(_DRAWS, predictor.query.rng, with_noise=not in_space)
     flat = labels.reshape(-1, labels.shape[2])
     utilities = goal.utilities(flat).reshape(_DRAWS, -1)
     reached = np.where(goal.within(flat).reshape(_DRAWS, -1), utilities, -np.inf)[:, 1:]
     measured = goal.assured_utilities(sheet.labels, sheet.censored)[best].item()
     baseline: Floats | float = utilities[:, 0]
-    if in_space is None:  # the label stands, unless it is only a limit
+    if not in_space:  # the label stands, unless it is only a limit
         is_limit = sheet.censored[best, goal.objectives].item()
         baseline = np.maximum(baseline, measured) if is_limit else measured
     gains = np.maximum(reached.max(axis=1, initial=-np.inf) - baseline, 0)
@@ -44,7 +44,7 @@ def regret(predictor: Predictor, rows: pd.DataFrame) -> tuple[float, float, floa
 
 def _counting(predictor: Predictor, rows: pd.DataFrame, is_new: bool) -> dict[int, Posterior]:
     assert predictor.goal is not None
-    posteriors = predictor.posteriors(rows, is_new)[1]
+    posteriors = predictor.posteriors(rows, predictor.encoded(rows), is_new)
     return {at: part for at, part in posteriors if predictor.goal.counts[at]}
 
 

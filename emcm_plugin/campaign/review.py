@@ -1,6 +1,7 @@
 """Say where a campaign stands, from its sheet alone."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,11 @@ import pandas as pd
 
 from emcm_plugin.aliases import Estimator, Floats, Positions, Seed, Table
 from emcm_plugin.arguments import as_generator
-from emcm_plugin.campaign.campaign import Campaign
+from emcm_plugin.campaign.campaign import Campaign, joined
+from emcm_plugin.campaign.candidates import across_space
 from emcm_plugin.campaign.estimate import Estimate, as_estimate, check_level
-from emcm_plugin.campaign.fitting import joined, open_query
-from emcm_plugin.campaign.new_rows import NewRows
-from emcm_plugin.campaign.ordering import Ordering
+from emcm_plugin.campaign.fitting import open_query
+from emcm_plugin.campaign.ordering import fit_rule
 from emcm_plugin.campaign.predictions import Predictor
 from emcm_plugin.campaign.regret import regret
 from emcm_plugin.campaign.report import Review
@@ -23,6 +24,7 @@ from emcm_plugin.model_error.cross_validation import FOLDS, MIN_LABELS, CrossVal
 from emcm_plugin.model_error.interval import ESTIMATED_ROWS, error_interval
 from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.pool import open_pool
+from emcm_plugin.pool.memory_pool import MemoryPool
 from emcm_plugin.sheet.orders import prediction_columns, with_columns, with_new_rows
 from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.surrogate.process import sample_of
@@ -103,20 +105,22 @@ def review_campaign(
         target_range=target_range,
     )
     sheet, wanted = campaign.sheet, campaign.goal
-    names = prediction_columns(sheet.targets) + ["chance"] * bool(wanted)
+    names = prediction_columns(sheet.targets, bool(wanted))
     numbers = {name: np.full(len(campaign.table), np.nan) for name in names}
     error, prospects = as_estimate((np.full(len(sheet.targets), np.nan),) * 3), Prospects()
-    if (~np.isnan(sheet.labels)).sum(axis=0).min() > 1:
+    if (~np.isnan(sheet.labels)).sum(axis=0).max() > 1:
         usage = _usage(campaign, X_target, random_state)
-        predictor, settings = _fit(campaign, usage, level, random_state, n_jobs)
-        for name, values in predictor.columns(sheet.X, _places(campaign)).items():
+        predictor, settings = _fit(
+            campaign, usage if X_target is None else None, level, random_state, n_jobs
+        )
+        for name, values in predictor.columns(sheet.X).items():
             numbers[name][sheet.X.index] = values
-        error = _error(predictor, usage) or error
+        error = _error(predictor, usage, X_target is None) or error
         if wanted is not None and not wanted.is_threshold:
             prospects = _prospects(predictor, numbers, settings, usage)
     predictions = with_columns(campaign.table, np.arange(len(campaign.table)), numbers)
     best = _best(campaign)
-    measured = sheet.results[sheet.X.index.get_indexer(sheet.rows["measured"])]
+    measured = sheet.results.values[sheet.X.index.get_indexer(sheet.rows["measured"])]
     figures = np.array([numbers[name][sheet.rows["measured"]] for name in names])
     return Review(
         predictions,
@@ -142,56 +146,59 @@ def _usage(campaign: Campaign, X_target: Table | None, random_state: Seed) -> Ta
             raise ValueError("X_target is empty. Give it at least one row, or leave it out.")
         return pool.take(sample_of(pool.n_rows, ESTIMATED_ROWS))
     if campaign.space is not None:
-        return NewRows(campaign, 1, 1, as_generator(random_state)).spread(in_groups=False)
-    rows = joined(sheet.candidates, sheet.pending)
+        return across_space(campaign, as_generator(random_state))
+    rows = joined(sheet.table_of("open"), sheet.table_of("pending"))
     rows = rows if len(rows) else sheet.measured
     return rows.iloc[sample_of(len(rows), ESTIMATED_ROWS)]
 
 
 def _fit(
-    campaign: Campaign, usage: Table, level: float, random_state: Seed, n_jobs: int | None
+    campaign: Campaign, usage: Table | None, level: float, random_state: Seed, n_jobs: int | None
 ) -> tuple[Predictor, pd.DataFrame | None]:
     """Return the predictor and, from a space that is searched, candidate settings."""
     goal, sheet = campaign.goal, campaign.sheet
     if campaign.space is not None and goal is not None and not goal.is_threshold:
-        ordering = Ordering.fit(campaign, _PROMISING, random_state, n_jobs, n_folds=FOLDS)
-        rule = ordering.rule
-        problem = rule.problem
-        is_new = are_among(problem.rows.keys[problem.candidates], problem.fresh_keys)
-        keys = pd.Series(problem.rows.keys[problem.candidates])
-        settings = ordering.candidates.iloc[
-            problem.shortlist.positions[is_new & ~keys.duplicated()]
-        ]
-        return Predictor(campaign, rule.fitter, level), settings
+        rule = fit_rule(campaign, _PROMISING, random_state, n_jobs, n_folds=FOLDS)
+        problem, keys = rule.problem, rule.problem.rows.keys[rule.problem.candidates]
+        is_new = are_among(keys, problem.fresh_keys) & ~pd.Index(keys).duplicated()
+        settings = problem.query.pool.take(problem.shortlist.positions[is_new])
+        once = np.flatnonzero(~problem.table.index.duplicated())
+        at_hand = problem.table.index[once], replace(problem.rows[once], results=None)
+        return Predictor(campaign, rule.fitter, level, at_hand), settings
     others = sheet.X.drop(sheet.measured.index)
-    pool = (
-        joined(others, usage)
-        if campaign.space is not None and isinstance(usage, pd.DataFrame)
-        else others
+    if campaign.space is not None:
+        others = joined(
+            others, across_space(campaign, as_generator(random_state)) if usage is None else usage
+        )
+    query = open_query(
+        campaign, MemoryPool(others if len(others) else sheet.measured, False), random_state
     )
-    query = open_query(campaign.model, sheet, pool if len(pool) else sheet.measured, random_state)
     rows = query.pool.take(sample_of(query.pool.n_rows, ESTIMATED_ROWS))
     fitter = Fitter.beside(query, rows, campaign.readings, None, n_jobs, FOLDS, campaign.place)
-    return Predictor(campaign, fitter, level), None
+    at_hand = sheet.measured.index, fitter.rows
+    if len(others):
+        at_hand = sheet.measured.index.append(rows.index), fitter.rows.followed_by(fitter.others)
+    return Predictor(campaign, fitter, level, at_hand), None
 
 
-def _places(campaign: Campaign) -> Positions:
-    """Return the place of each of the sheet's measured rows among the distinct ones, else -1."""
-    sheet = campaign.sheet
-    keys = pd.Series(sheet.experiments.keys(sheet.X), sheet.X.index)
-    places = pd.Index(keys[sheet.measured.index]).get_indexer(keys)
-    return np.where(sheet.X.index.isin(sheet.rows["measured"]), places, -1)
-
-
-def _error(predictor: Predictor, usage: Table) -> Estimate | None:
-    is_own = isinstance(usage, pd.DataFrame) and set(predictor.campaign.group) <= set(usage)
-    is_new = predictor.campaign.group and (
-        not is_own or predictor.in_new_groups(usage).mean() >= 0.5
-    )
-    if (~np.isnan(predictor.fitter.labels)).sum(axis=0).min() < MIN_LABELS:
+def _error(predictor: Predictor, usage: Table, is_own: bool) -> Estimate | None:
+    """Return the error on some rows, which are the campaign's own or else `X_target`."""
+    campaign, fitter = predictor.campaign, predictor.fitter
+    has_enough = (~np.isnan(fitter.labels)).sum(axis=0) >= MIN_LABELS
+    if not has_enough.any():
         return None
-    validation = CrossValidation(predictor.fitter, predictor.groups if is_new else None)
-    return as_estimate(error_interval(validation, predictor.queried(usage), 2, predictor.level))
+    usage = usage if is_own else predictor.query.schema.conform(usage, "X_target")
+    has_groups = is_own or set(campaign.group) <= set(campaign.sheet.features.inputs)
+    is_new = campaign.group and (not has_groups or predictor.in_new_groups(usage).mean() >= 0.5)
+    validation = CrossValidation(fitter, predictor.groups if is_new else None)
+    rows = predictor.encoded(usage) if is_own else fitter.reader(usage)
+    if np.isnan(rows.predictions).any():  # labelled rows are not predicted at first
+        rows = replace(rows, predictions=predictor.query.predict(usage))
+    figures = np.full((3, len(has_enough)), np.nan)
+    figures[:, sorted(validation.outputs)] = error_interval(
+        validation, usage, rows, 2, predictor.level
+    )
+    return as_estimate((figures[0], figures[1], figures[2]))
 
 
 def _prospects(
@@ -200,12 +207,12 @@ def _prospects(
     """Return what the open rows, or some settings of the space, may still bring."""
     campaign, sheet = predictor.campaign, predictor.campaign.sheet
     if settings is None:
-        rows = sheet.candidates
+        rows = sheet.table_of("open")
         numbers = {name: values[rows.index] for name, values in numbers.items()}
     else:
         rows, numbers = settings, predictor.columns(settings)
     chance = numbers["chance"]
-    room = regret(predictor, joined(rows, sheet.pending))
+    room = regret(predictor, joined(rows, sheet.table_of("pending")))
     if not len(rows) or np.isnan(chance).any():
         return Prospects(regret=room)
     top = np.argsort(-chance, kind="stable")[:_PROMISING]
@@ -222,6 +229,6 @@ def _best(campaign: Campaign) -> Positions:
     sheet, goal = campaign.sheet, campaign.goal
     if goal is None:
         return np.arange(0)
-    is_best = np.isin(_places(campaign), campaign.best)
-    breaks = ~goal.within(sheet.results, sheet.sides)
+    is_best = np.isin(sheet.places, campaign.best)
+    breaks = goal.breaks(*sheet.results)
     return np.asarray(sheet.X.index[is_best & ~breaks])

@@ -45,16 +45,16 @@ def describe(
     if goal is None or goal.is_threshold:
         return "\n".join(lines)
     n_objectives = len(goal.objectives)
-    if campaign.in_space is not None and (n_outside := (~campaign.in_space).sum()):
+    if campaign.competes is not None and (n_outside := (~campaign.competes).sum()):
         lines.append(f"Measured outside the space, so not counted as best: {_rows(n_outside)}")
     if not len(best):
         inside = "" if campaign.space is None else " of the space"
         lines.append(f"Best: no measured row{inside} meets the goal yet")
     else:
         kind = ["within the bounds, such as", "", "on the front, such as"][min(n_objectives, 2)]
-        count = f"{_rows(len(best))} {kind} " * bool(kind)
+        count = f"{_rows(len(best))} {kind} " if kind else ""
         cells = to_pandas(take_rows(campaign.table, best[:1]))
-        where = campaign.columns.name_row(best[0]).removesuffix(" of the table")
+        where = sheet.columns.name_row(best[0]).removesuffix(" of the table")
         lines.append(f"Best: {count}{where}, with {_cells(campaign, cells, sheet.targets)}")
     return "\n".join([*lines, *_outlook(campaign, bool(len(best)), prospects, level)])
 
@@ -101,5 +101,5 @@ def _percent(chance: float) -> str:
 
 
 def _listed(names: list[Any]) -> str:
-    more = [f"and {len(names) - _LISTED} more"] * (len(names) > _LISTED)
+    more = [f"and {len(names) - _LISTED} more"] if len(names) > _LISTED else []
     return ", ".join([*map(str, names[:_LISTED]), *more])

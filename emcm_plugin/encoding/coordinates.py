@@ -7,6 +7,7 @@ from scipy import sparse
 
 from emcm_plugin.aliases import Floats, Mask, Matrix, Positions, Table
 from emcm_plugin.encoding.encoder import Encoder
+from emcm_plugin.selection.distances import stack_points
 from emcm_plugin.selection.ranking import tie_keys
 from emcm_plugin.tables.scaling import Scaler, column_extremes, stored_cells
 from emcm_plugin.tables.stacking import side_by_side
@@ -37,6 +38,11 @@ class Points:
     def __getitem__(self, rows: Positions | slice) -> "Points":
         return Points(self.smooth[rows], None if self.bits is None else self.bits[rows])
 
+    def followed_by(self, others: "Points") -> "Points":
+        """Return these points and then the others."""
+        bits = None if self.bits is None else stack_points([self.bits, others.bits])
+        return Points(stack_points([self.smooth, others.smooth]), bits)
+
     @property
     def joined(self) -> Matrix:
         """All the columns in one matrix."""
@@ -44,11 +50,18 @@ class Points:
 
 
 class Coordinates:
-    """An encoder and a scaler, fitted once to reference rows, of which the `typical` set scales."""
+    """An encoder and a scaler, fitted once to the cells of reference rows.
 
-    def __init__(self, reference: Table, typical: Mask | None = None) -> None:
-        self.encoder = Encoder(reference)
-        cells = self.encoder(reference)
+    The `typical` ones set the scales.
+
+    Attributes
+    ----------
+    sources, bit_sources : array of int
+        For each smooth coordinate and each bit, the position of the column that it came from.
+    """
+
+    def __init__(self, encoder: Encoder, cells: Matrix, typical: Mask | None = None) -> None:
+        self.encoder = encoder
         low, high = column_extremes(cells, 0)
         varies = np.flatnonzero(low < high)
         is_bit = _are_bits(_columns(cells, varies), high[varies])
@@ -57,17 +70,26 @@ class Coordinates:
         self.scaler = Scaler(others if typical is None else others[np.flatnonzero(typical)])
         self.order = _canonical_order(self.scaler(others).clipped)
         self.bits = self.bits[_canonical_order(cells[:, self.bits])]
+        smooth = encoder.sources[self.others[self.scaler.varies]]
+        self.sources = smooth[self.order] if len(smooth) else smooth
+        self.bit_sources = encoder.sources[self.bits]
+
+    @classmethod
+    def fit(cls, reference: Table, typical: Mask | None = None) -> tuple["Coordinates", Matrix]:
+        """Return the coordinates of some rows, and those rows' cells."""
+        encoder = Encoder(reference)
+        cells = encoder(reference)
+        return cls(encoder, cells, typical), cells
 
     def __call__(self, rows: Table) -> Points:
         """Return one point for each row."""
-        return self.with_overshoot(rows, measure=False)[0]
+        return self.of_cells(self.encoder(rows))[0]
 
-    def with_overshoot(self, rows: Table, measure: bool = True) -> tuple[Points, Matrix]:
-        """Return the points, and how far each smooth cell was moved in."""
-        cells = self.encoder(rows)
+    def of_cells(self, cells: Matrix, with_overshoot: bool = False) -> tuple[Points, Matrix]:
+        """Return the points of encoded cells, and how far each smooth cell was moved in."""
         scaled = self.scaler(self._others(cells))
         bits = abs(sparse.csr_matrix(cells)[:, self.bits]).sqrt() if len(self.bits) else None
-        overshoot = scaled.points - scaled.clipped if measure else None
+        overshoot = scaled.points - scaled.clipped if with_overshoot else None
         return Points(scaled.clipped[:, self.order], bits), overshoot
 
     def _others(self, cells: Matrix) -> Matrix:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from emcm_plugin.aliases import Floats, Matrix, Table
+from emcm_plugin.aliases import Floats, Matrix, Positions, Table
 from emcm_plugin.tables.containers import is_numeric, to_floats, to_pandas
 from emcm_plugin.tables.scaling import column_extremes, stored_cells
 from emcm_plugin.tables.stacking import side_by_side
@@ -23,6 +23,11 @@ class Encoder:
     Numbers keep their units, dates become days, arrays in cells are unpacked, and other columns
     are one-hot encoded. A missing number becomes the reference mean, and an infinite one the
     reference extreme on its side.
+
+    Attributes
+    ----------
+    sources : array of int
+        For each coordinate, the position of the column that it came from.
     """
 
     def __init__(self, reference: Table) -> None:
@@ -30,12 +35,17 @@ class Encoder:
         self.widths: dict[int, int] = {}
         if not is_numeric(reference):
             for position, (_, column) in enumerate(to_pandas(reference).items()):
-                numbers = _as_numbers(column)
-                if numbers is None:
+                values = _as_numbers(column)
+                if values is None:
                     self.levels[position] = pd.Index(np.unique(as_text(column)), dtype=object)
-                elif numbers.ndim > 1:
-                    self.widths[position] = numbers.shape[1]
+                elif values.ndim > 1:
+                    self.widths[position] = values.shape[1]
         self.means, self.lows, self.highs = _finite_summary(self._numbers(reference))
+        self.sources: Positions = np.arange(len(self.means))
+        if self.levels or self.widths:
+            numbers = [at for at in range(to_pandas(reference).shape[1]) if at not in self.levels]
+            counts = [*(self.widths.get(at, 1) for at in numbers), *map(len, self.levels.values())]
+            self.sources = np.repeat([*numbers, *self.levels], counts)
 
     def __call__(self, X: Table) -> Matrix:
         """Return one point for each row."""

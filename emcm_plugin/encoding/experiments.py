@@ -117,10 +117,12 @@ class Experiments:
 
 
 class RowSet:
-    """Rows that others are looked up in, by the `columns` that count."""
+    """Rows that others are looked up in, by the `columns` that count, and like any `reference`."""
 
-    def __init__(self, rows: Table, columns: Positions | None = None) -> None:
-        self.experiments = Experiments(rows, columns)
+    def __init__(
+        self, rows: Table, columns: Positions | None = None, reference: Table = None
+    ) -> None:
+        self.experiments = Experiments(rows if reference is None else reference, columns)
         self.keys = np.unique(self.experiments.keys(rows))
 
     def holds(self, rows: Table) -> NDArray[np.bool_]:

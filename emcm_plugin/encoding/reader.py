@@ -7,24 +7,17 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
-from emcm_plugin.aliases import Floats, Mask, Placing, Table
+from emcm_plugin.aliases import Floats, Matrix, Placing, Positions, Table
 from emcm_plugin.encoding.coordinates import Coordinates, Points
 from emcm_plugin.encoding.encoder import needs_featurising
 from emcm_plugin.encoding.experiments import Experiments
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.encoding.unseen import LabelledLevels
-from emcm_plugin.fitting.structure import Structure
 from emcm_plugin.models.learners import predict_mean, transformed
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import seed_in_place
 from emcm_plugin.models.quiet import quietly
-from emcm_plugin.models.used_columns import input_columns
-from emcm_plugin.pool.base import stored_width
-from emcm_plugin.query.inputs import Query
-from emcm_plugin.query.limits import check_size
 from emcm_plugin.tables.containers import copy_of, take_rows
-
-_PREDICTED_AT_ONCE = 2**23  # rows times labelled rows, for which a kernel model holds 64 MB
 
 
 class Inputs:
@@ -36,10 +29,15 @@ class Inputs:
     """
 
     def __init__(
-        self, model: Model | None, is_fitted: bool, reference: Table, place: Placing = None
+        self,
+        model: Model | None,
+        is_fitted: bool,
+        reference: Table,
+        used: Positions | None,
+        place: Placing,
     ) -> None:
         self.place = place
-        self.experiments = Experiments(reference, input_columns(model, reference))
+        self.experiments = Experiments(reference, used)
         self.featurisers: list[Model] = []
         if model and model.steps and needs_featurising(self.experiments.inputs(reference)):
             found = model if is_fitted else _fitted_without_labels(model, reference)
@@ -92,75 +90,38 @@ class Reader:
     chunk: int
     seen: LabelledLevels | None
 
-    @classmethod
-    def of(
-        cls,
-        query: Query,
-        reference: Table,
-        structure: Structure | None,
-        members: Sequence[Model] = (),
-        typical: Mask | None = None,
-        place: Placing = None,
-    ) -> "Reader":
-        """Learn the encoding from reference rows, which start with any labelled ones.
-
-        With no `structure`, the model is not asked.
-        """
-        n_rows = reference.shape[0]
-        check_size(n_rows, stored_width(reference), "columns")
-        inputs = Inputs(
-            query.models[0] if query.models else None, query.is_fitted, reference, place
-        )
-        cells = inputs(reference)
-        check_size(n_rows, max(stored_width(cells), query.feature_width), "columns")
-        check_size(n_rows, query.n_targets * max(len(members), 1), "targets")
-        wanted: dict[str, object] = {
-            "predictions": structure is not None,
-            "features": structure,
-            "guesses": members,
-        }
-        coordinates, seen = Coordinates(cells, typical), None
-        if structure is not None and query.X is not None:
-            labelled = take_rows(cells, slice(query.X.shape[0]))
-            wanted["is_unseen"] = seen = LabelledLevels(labelled, coordinates(labelled))
-        return cls(
-            inputs,
-            coordinates,
-            [] if structure is None else query.models,
-            members,
-            frozenset(name for name, is_wanted in wanted.items() if is_wanted),
-            bool(structure and structure.design),
-            max(1, _PREDICTED_AT_ONCE // (1 if query.X is None else query.X.shape[0])),
-            seen,
-        )
-
     def only(self, needs: frozenset[str]) -> "Reader":
         """Return a reader that does less, and holds no model that it does not use."""
-        models = self.models if needs - {"guesses"} else []
+        models = self.models if needs & {"features", "predictions"} else []
         return replace(
             self, needs=needs, models=models, members=self.members if "guesses" in needs else []
         )
 
-    def points(self, rows: Table) -> Points:
-        """Return only the rows' points."""
-        return self.coordinates(self.inputs(rows))
+    def __call__(self, rows: Table) -> Rows:
+        """Encode raw rows."""
+        inputs = self.inputs(rows)
+        cells = self.coordinates.encoder(inputs)
+        return self.completed(
+            rows, inputs, *self.coordinates.of_cells(cells, "overshoot" in self.needs)
+        )
 
-    def __call__(
-        self, rows: Table, placed: tuple[Table, Points] | None = None, n_labelled: int = 0
+    def completed(
+        self, rows: Table, inputs: Table, points: Points, overshoot: Matrix, n_labelled: int = 0
     ) -> Rows:
-        """Encode raw rows, the first of them labelled. `placed` has any inputs and points."""
-        inputs, points = placed or (own := self.inputs(rows), self.coordinates(own))
-        read, start = Rows(points), n_labelled
+        """Add all that is needed to the points of raw rows, the first of them labelled."""
+        read = Rows(points, overshoot=overshoot)
+        if "keys" in self.needs:
+            read = replace(read, keys=self.inputs.experiments.keys(rows))
         if self.seen and "is_unseen" in self.needs:
             read = replace(read, is_unseen=self.seen.lacks(inputs, points))
         if "features" in self.needs:
             with self.models[0].reading("the pool"):
                 read = replace(read, features=self.models[0].features(rows))
         if "predictions" in self.needs:
-            predictions = self._predict(self.models, rows, 0 if self.is_linear else start)
+            predictions = self._predict(self.models, rows, 0 if self.is_linear else n_labelled)
             read = replace(read, predictions=predictions)
         if "guesses" in self.needs:
-            guesses = [self._predict([member], rows, start) for member in self.members]
+            guesses = [self._predict([member], rows, n_labelled) for member in self.members]
             read = replace(read, guesses=np.stack(guesses, axis=1))
         return read
 

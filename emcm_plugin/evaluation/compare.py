@@ -14,9 +14,10 @@ from emcm_plugin.arguments import as_generator, check_count
 from emcm_plugin.evaluation.measures import GOAL_COLUMNS, KEYS, Measures
 from emcm_plugin.evaluation.replay import Replay
 from emcm_plugin.evaluation.result import Comparison
-from emcm_plugin.evaluation.splits import Sizes, count_rows, draw_split, group_codes
+from emcm_plugin.evaluation.splits import Sizes, count_rows, draw_split
 from emcm_plugin.goals.goal import Goal, read_goal
 from emcm_plugin.models.quiet import keeping_filters
+from emcm_plugin.query.by_row import read_labelled_groups
 from emcm_plugin.tables.containers import as_labels, as_table, is_frame, take_rows
 from emcm_plugin.tables.schema import Schema, match_columns
 from emcm_plugin.warning import warn
@@ -120,7 +121,7 @@ def compare_strategies(
         check_count(n_rounds, "n_rounds"),
         count_rows(batch_size, n_rows, "batch_size"),
     )
-    codes = None if groups is None else group_codes(groups, n_rows)
+    codes = None if groups is None else read_labelled_groups(groups, n_rows)
     targets = list(y.columns if is_frame(y) else range(labels[0].size))
     if getattr(y, "name", None) is not None and not is_frame(y):
         targets = [y.name]

@@ -4,11 +4,9 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from emcm_plugin.aliases import Positions
 from emcm_plugin.arguments import SEED_LIMIT, check_count
-from emcm_plugin.tables.containers import as_table, to_pandas
 
 
 class Split(NamedTuple):
@@ -42,22 +40,6 @@ def count_rows(size: Any, n_rows: int, name: str, *, may_be_zero: bool = False) 
             f"{name} must be a positive integer or a fraction between 0 and 1, got {size!r}."
         )
     return max(1, round(float(size) * n_rows))
-
-
-def group_codes(groups: Any, n_rows: int) -> Positions:
-    """Number the rows' groups from 0, in order of appearance, whatever names them."""
-    table = to_pandas(as_table(groups, "groups"))
-    if table.shape != (n_rows, 1):
-        raise ValueError(
-            f"groups has shape {np.shape(groups)}, but there are {n_rows} labelled rows. "
-            "Give one name or number for each."
-        )
-    codes: Positions = pd.factorize(table.iloc[:, 0])[0]
-    if codes.min() < 0:
-        raise ValueError(
-            f"groups is missing at position {codes.argmin()}. Give that row a group of its own."
-        )
-    return codes
 
 
 def draw_split(

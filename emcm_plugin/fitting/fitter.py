@@ -11,6 +11,7 @@ from emcm_plugin.aliases import FitParams, Floats, Placing, Positions, Table
 from emcm_plugin.arguments import SEED_LIMIT
 from emcm_plugin.encoding.reader import Reader
 from emcm_plugin.encoding.rows import Rows
+from emcm_plugin.fitting.first_rows import inputs_of, read_first_rows
 from emcm_plugin.fitting.own_kernel import in_own_kernel
 from emcm_plugin.fitting.structure import OwnKernel, Structure
 from emcm_plugin.fitting.target_scale import target_curve
@@ -97,8 +98,7 @@ class Fitter:
         """Return the fitter of a fitted model, for rows like these."""
         X, structure = query.require_labels()[0], Structure.of(query)
         both, n = stack_rows([X, rows]), X.shape[0]
-        reader = Reader.of(query, both, structure, place=place)
-        read = replace(reader(both, n_labelled=n), keys=reader.inputs.experiments.keys(both))
+        reader, read = read_first_rows(query, inputs_of(query, both, place), both, structure)
         return cls(
             query, structure, reader, read[:n], read[n:], readings, fit_params, n_jobs, n_folds
         )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin.aliases import Floats, Mask, Positions
 from emcm_plugin.goals.forms import TargetGoal, read_explore, read_target_goals
 from emcm_plugin.goals.front import non_dominated
 
@@ -82,13 +82,24 @@ class Goal:
         )
         return np.asarray(meets[:, self.bounded].all(axis=1))
 
-    def best(self, labels: ArrayLike, censored: ArrayLike | None = None) -> Positions:
-        """Return the rows that best meet the goal, among those within its bounds.
+    def breaks(self, labels: ArrayLike, censored: ArrayLike | None = None) -> NDArray[np.bool_]:
+        """Mark the rows that are known to break some bound, whatever their other labels are."""
+        least, most = self._spans(labels, censored)
+        is_below = (most < self.low) & ~_is_rounded(most, self.low)
+        is_above = (least > self.high) & ~_is_rounded(least, self.high)
+        return np.asarray((is_below | is_above).any(axis=1))
+
+    def best(
+        self, labels: ArrayLike, censored: ArrayLike | None = None, among: Mask | None = None
+    ) -> Positions:
+        """Return the rows that best meet the goal, `among` some or all that are within its bounds.
 
         They are the best row and its ties, the Pareto front, or with bounds alone every row
         within them. A threshold has no best rows.
         """
-        rows = np.flatnonzero(self.within(labels, censored) & (not self.is_threshold))
+        if self.is_threshold:
+            return np.arange(0)
+        rows = np.flatnonzero(self.within(labels, censored) & (True if among is None else among))
         if len(self.objectives) == 0:
             return rows
         return rows[non_dominated(self.assured_utilities(labels, censored)[rows])]

@@ -9,7 +9,9 @@ from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.fitting.fitter import Fitter
 from emcm_plugin.model_error.errors import TargetErrors
 from emcm_plugin.model_error.smoother import Kriging, Smoother
+from emcm_plugin.models.cloning import blank_copy, thaw
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
+from emcm_plugin.warning import warn
 
 MIN_LABELS = 10  # one for each fold; nine residuals are also the fewest that bound 90% of labels
 MIN_GROUPS = 3  # a fold must leave at least two to learn from
@@ -40,6 +42,12 @@ class CrossValidation:
         self.fitter, self.seen = fitter, fitter.reader.seen
         self.groups, labels = fitter.experiments if groups is None else groups, fitter.labels
         folds, self.held_out = fitter.cross_validate(groups)
+        if frozen := [name for m in fitter.query.models for name in thaw(blank_copy(m.estimator))]:
+            warn(
+                f"The model's frozen {frozen[0]} may have seen the labelled rows, so it is "
+                "refitted to each fold. If it learnt from other rows, the true error may be lower "
+                "than the estimate: give its output to the model as a column instead."
+            )
         self.outputs: dict[int, TargetErrors] = {}
         for outputs in sharing_rows(labels):
             if len(outputs.measured) < MIN_LABELS:
@@ -54,9 +62,8 @@ class CrossValidation:
                     smoother, own, labels[:, at], self.held_out[:, at], self.groups
                 )
 
-    def encode(self, table: Table) -> Unlabelled:
-        """Encode any rows, in the form of the labelled ones."""
-        rows = self.fitter.reader(table)
+    def at(self, table: Table, rows: Rows) -> Unlabelled:
+        """Return how the labels bear on any rows, which come as given and encoded."""
         unseen = rows.is_unseen * self.seen.variance(self.groups)
         smoothers = dict.fromkeys(errors.smoother for errors in self.outputs.values())
         krigings = {smoother: smoother.kriging(rows, unseen) for smoother in smoothers}

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import stats
 
 from emcm_plugin.aliases import Floats, Table
+from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.model_error.cross_validation import CrossValidation, Unlabelled
 from emcm_plugin.model_error.extrapolation import FAR_SHARE, far_rows
 from emcm_plugin.model_error.forecast import doublings, fall_at_double
@@ -21,10 +22,10 @@ _UNSEEN_SHARE = 0.02  # of the rows, beyond what cross-validation allows for
 
 
 def error_interval(
-    validation: CrossValidation, table: Table, power: int, level: float, n_more: int = 0
+    validation: CrossValidation, table: Table, rows: Rows, power: int, level: float, n_more: int = 0
 ) -> tuple[Floats, Floats, Floats]:
     """Return each output's MAE (power 1) or RMSE (power 2) on these rows, and its limits."""
-    unlabelled, outputs = validation.encode(table), dict(sorted(validation.outputs.items()))
+    unlabelled, outputs = validation.at(table, rows), dict(sorted(validation.outputs.items()))
     predictions = unlabelled.rows.predictions
     means = [
         part.mean(unlabelled.krigings[at], predictions[:, at], power)

@@ -6,14 +6,19 @@ from typing import Any
 from sklearn import get_config
 from sklearn.base import BaseEstimator, clone
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.ensemble import GradientBoostingRegressor, HistGradientBoostingRegressor
+from sklearn.ensemble import (
+    GradientBoostingRegressor,
+    HistGradientBoostingRegressor,
+    StackingRegressor,
+)
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import PredefinedSplit
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from emcm_plugin.aliases import Estimator
-from emcm_plugin.models.kept_steps import forget_labels
+from emcm_plugin.models.kept_steps import forget_labels, has_seen_labels
 from emcm_plugin.models.libraries import is_lightgbm, quirks_of
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of, with_own_generators
@@ -41,6 +46,9 @@ def blank_copy(estimator: Estimator, keep_steps: bool = False) -> Estimator:
         return _multi_output_copy(estimator, keep_steps)
     if (rebuilt := quirks_of(estimator).rebuilt(estimator)) is not None:
         return rebuilt
+    if isinstance(estimator, StackingRegressor) and _is_prefit(estimator):
+        estimator = copy.copy(estimator)  # a clone would unfit the members that it takes as fitted
+        estimator.estimators = [(name, _frozen(part)) for name, part in estimator.estimators]
     blank = _silent_clone(estimator)
     if settings := _size_settings(estimator):
         blank.set_params(**settings)
@@ -54,6 +62,43 @@ def copy_without_labels(estimator: Estimator, *, keep_columns: bool) -> Estimato
     blank = blank_copy(estimator, keep_steps=True)
     forget_labels(blank, _KeptStep, keep_columns=keep_columns)
     return blank
+
+
+def thaw(blank: Estimator) -> list[str]:
+    """Unfit, in place, a copy's frozen parts that learn from labels, and return their names.
+
+    They may have seen the very rows that are to be held out.
+    """
+    names = []
+    for holder in parts_of(blank):
+        for key, part in holder.get_params().items() if isinstance(holder, BaseEstimator) else ():
+            if type(part) is FrozenEstimator and has_seen_labels([part.estimator]):
+                holder.set_params(**{key: blank_copy(part.estimator)})
+                names.append(type(part.estimator).__name__)
+        if _is_prefit(holder):
+            holder.cv = None
+    return names
+
+
+def fixed_splits_advice(estimator: Estimator) -> str:
+    """Return a sentence on any `cv` that holds for only one set of rows, or else nothing."""
+    for part in parts_of(estimator):
+        if _is_prefit(part) or isinstance(
+            getattr(part, "cv", None), PredefinedSplit | list | tuple
+        ):
+            return (
+                f" The cv of its {type(part).__name__} is tied to one set of rows. Give a number "
+                "of folds, or a splitter such as KFold."
+            )
+    return ""
+
+
+def _is_prefit(part: Estimator) -> bool:
+    return isinstance(cv := getattr(part, "cv", None), str) and cv == "prefit"
+
+
+def _frozen(member: Estimator) -> Estimator:
+    return member if isinstance(member, str | FrozenEstimator) else FrozenEstimator(member)
 
 
 def refuse_precomputed(model: Model) -> None:

@@ -18,8 +18,10 @@ from emcm_plugin.aliases import Estimator, FitParams, Floats, Positions, Table
 from emcm_plugin.models.cloning import (
     blank_copy,
     copy_without_labels,
+    fixed_splits_advice,
     limit_threads_in_place,
     refuse_precomputed,
+    thaw,
 )
 from emcm_plugin.models.feeding import widened
 from emcm_plugin.models.fit_params import (
@@ -191,6 +193,7 @@ class Copier:
                 blank = copy_without_labels(self._fitted, keep_columns=self.layout is not None)
             else:
                 blank = self.blank()
+            thaw(blank)
             resample_settings(blank, trial.like, len(self.y))
             if self.in_parallel:
                 limit_threads_in_place(blank)
@@ -201,7 +204,8 @@ class Copier:
                 failure = error
         raise ValueError(
             f"{Model(self.estimator).name} cannot be fitted again to {len(trial.y)} rows, which "
-            f"estimating its error needs: {failure} (Label more rows, or if its fit needs more "
+            f"estimating its error needs.{fixed_splits_advice(self.estimator)} It said: {failure} "
+            "(Label more rows, or if its fit needs more "
             "arguments, pass them in fit_params.)"
         ) from failure
 

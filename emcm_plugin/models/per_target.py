@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.dummy import DummyRegressor
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.utils import get_tags
 
@@ -37,6 +38,9 @@ class EachTarget(MultiOutputRegressor):  # type: ignore[misc]
         for shell, labels in zip(self.shells, np.asarray(y).T, strict=True):
             model = Model(copy.copy(shell) if isinstance(shell, MultiOutputRegressor) else shell)
             rows = np.flatnonzero(~np.isnan(labels))
+            if len(rows) < 2:  # the other targets need not wait for this one
+                self.estimators_.append(DummyRegressor().fit(np.zeros((1, 1)), [np.nansum(labels)]))
+                continue
             needs_column = isinstance(model.core, BaseEstimator) and (
                 not get_tags(model.core).target_tags.single_output
             )
@@ -47,8 +51,12 @@ class EachTarget(MultiOutputRegressor):  # type: ignore[misc]
             )
             self.estimators_.append(model.estimator)
         if isinstance(self.shells[0], MultiOutputRegressor):
-            self.whole_ = self.estimators_[0]
-            self.whole_.estimators_ = [shell.estimators_[0] for shell in self.estimators_]
+            inners = [getattr(shell, "estimators_", [shell])[0] for shell in self.estimators_]
+            self.whole_ = next(
+                (shell for shell in self.estimators_ if hasattr(shell, "estimators_")),
+                copy.copy(self.shells[0]),
+            )
+            self.whole_.estimators_ = inners
             self.__dict__.update({n: v for n, v in vars(self.whole_).items() if n.endswith("_")})
         return self
 

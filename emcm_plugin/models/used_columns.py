@@ -48,6 +48,9 @@ def input_columns(model: Model | None, rows: Table) -> Positions | None:
             is_read |= _changes_output(_without_selectors(steps), trial, fit=True)
         except Exception:  # each library has error classes of its own
             return None
+        some = take_rows(trial, slice(4 * _N_DONORS))
+        for column in np.flatnonzero(~is_read).tolist():
+            is_read[column] = not _is_never_looked_at(steps, some, column)
     return np.flatnonzero(is_read) if 0 < is_read.sum() < len(is_read) else None
 
 
@@ -60,10 +63,29 @@ def steps_of(model: Model) -> list[Estimator]:
     return model.steps if inner is None else [*model.steps, *steps_of(Model(inner))]
 
 
-def output_of_steps(model: Model, rows: Table) -> Hashes | None:
+def _is_never_looked_at(steps: list[Estimator], rows: Table, column: int) -> bool:
+    """Tell whether the steps make the same of the rows without a column, or with junk in it.
+
+    A step may also read a column and make nothing of it yet, as an encoder does of rare levels.
+    """
+    if not isinstance(rows, pd.DataFrame | np.ndarray):
+        rows = to_pandas(rows)
+    junk = np.fromiter(({} for _ in range(len(rows))), object)
+    if isinstance(rows, np.ndarray):
+        spoilt, without = rows.astype(object), np.delete(rows, column, axis=1)
+        spoilt[:, column] = junk
+    else:
+        spoilt, without = rows.copy(), rows.iloc[:, np.arange(rows.shape[1]) != column]
+        spoilt.isetitem(column, junk)
+    outputs = (_output(steps, table) for table in (rows, spoilt, without))
+    usual = next(outputs)
+    return usual is None or any(o is not None and np.array_equal(o, usual) for o in outputs)
+
+
+def _output(steps: list[Estimator], rows: Table) -> Hashes | None:
     """Return hashes of what new copies of the steps make of `rows`, or None if they refuse them."""
-    with quietly(), suppress(Exception):  # each library has error classes of its own
-        *_, output = _stages(_without_selectors(steps_of(model)), rows, fit=True)
+    with suppress(Exception):  # each library has error classes of its own
+        *_, output = _stages(_without_selectors(steps), rows, fit=True)
         return output
     return None
 

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import joblib
+import numpy as np
 import sklearn
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from emcm_plugin.aliases import Positions, Table
+from emcm_plugin.aliases import Floats, Positions, Table
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.schema import Schema
 
@@ -48,10 +49,22 @@ class Scan(Generic[Result]):
 
 
 class Pool(ABC):
-    """Candidate rows. Once `schema` is set, every row handed out conforms to it."""
+    """Candidate rows. Once `schema` is set, every row handed out conforms to it.
+
+    Attributes
+    ----------
+    costs, groups, results : array or None
+        For each row: its price, a code from 0 for its group, and the results that are known in
+        advance, with NaN for the rest.
+    is_described : bool
+        Whether its rows are drawn from a space, and can be refined.
+    """
 
     n_rows: int
-    is_remote = False
+    is_remote = is_described = False
+    costs: Floats | None = None
+    groups: Positions | None = None
+    results: Floats | None = None
     schema: Schema | None = None
 
     @abstractmethod
@@ -61,6 +74,10 @@ class Pool(ABC):
     @abstractmethod
     def scan(self, scan: Scan[Result]) -> Result:
         """Visit every block, and return the merged result."""
+
+    def refine(self, centres: Table) -> Positions:
+        """Add rows near some that look good, and return their positions. A list has no more."""
+        return np.arange(0)
 
 
 def conformed(rows: Table, schema: Schema | None) -> Table:

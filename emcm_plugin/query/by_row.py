@@ -6,43 +6,39 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from emcm_plugin.aliases import Positions, Table
 from emcm_plugin.arguments import check_count
+from emcm_plugin.encoding.groups import group_codes
 from emcm_plugin.pool import open_pool
 from emcm_plugin.pool.base import Scan
-from emcm_plugin.tables.containers import as_table, copy_of, is_dask
+from emcm_plugin.tables.containers import as_table, copy_of, is_dask, to_pandas
 
 
-def read_by_row(values: Any, name: str, X_pool: Any, n_rows: int) -> NDArray[Any]:
-    """Return an array with a row of values for each pool row."""
+def read_by_row(values: Any, name: str, X_pool: Any, n_rows: int) -> pd.DataFrame:
+    """Return a row of values for each pool row."""
     if callable(values):
         # A pool of its own, so that the function sees rows as the user holds them.
-        return np.asarray(open_pool(X_pool).scan(Scan(_Call(values, name), np.concatenate)))
+        return open_pool(X_pool).scan(Scan(_Call(values, name), pd.concat))
     return _checked(values.compute() if is_dask(values) else values, name, X_pool, n_rows)
 
 
-def read_groups(
-    groups: Any, n_groups: Any, X_pool: Any, n_rows: int
-) -> tuple[Positions | None, int]:
-    """Return a code from 0 for each pool row, and how many groups a batch may come from."""
-    if groups is None:
-        if n_groups is not None:
-            raise ValueError("n_groups was given without groups. Say which group each row is in.")
-        return None, 1
-    count = 1 if n_groups is None else check_count(n_groups, "n_groups")
-    labels = pd.DataFrame(read_by_row(groups, "groups", X_pool, n_rows))
-    codes = np.zeros(n_rows, dtype=np.intp)
-    for _, column in labels.items():
-        own, levels = pd.factorize(column)
-        blanks = [-1, *(at for at, x in enumerate(levels) if isinstance(x, str) and not x.strip())]
-        if (is_blank := np.isin(own, blanks)).any():
-            raise ValueError(
-                f"groups is blank at position {is_blank.argmax()}. Give every pool row a group."
-            )
-        codes = pd.factorize(codes * len(levels) + own)[0]
-    return codes, count
+def read_n_groups(n_groups: Any, has_groups: bool, argument: str) -> int:
+    """Return how many groups a batch may come from. `argument` is the one that gives them."""
+    if n_groups is not None and not has_groups:
+        raise ValueError(f"n_groups was given without {argument}. Say which group each row is in.")
+    return 1 if n_groups is None else check_count(n_groups, "n_groups")
+
+
+def read_labelled_groups(groups: Any, n_rows: int) -> Positions:
+    """Return a code from 0 for each labelled row, to which its group is paired by position."""
+    table = as_table(groups, "groups")
+    if table.shape[0] != n_rows:
+        raise ValueError(
+            f"groups has shape {table.shape}, but there are {n_rows} labelled rows. "
+            "Give one name or number for each."
+        )
+    return group_codes(table)
 
 
 @dataclass
@@ -50,7 +46,7 @@ class _Call:
     function: Callable[[Table], Any]
     name: str
 
-    def __call__(self, block: Table, offset: int) -> NDArray[Any]:
+    def __call__(self, block: Table, offset: int) -> pd.DataFrame:
         try:
             values = self.function(copy_of(block))
         except Exception as error:
@@ -64,15 +60,15 @@ class _Call:
         return _checked(values, self.name, block, block.shape[0])
 
 
-def _checked(values: Any, name: str, rows: Any, n_rows: int) -> NDArray[Any]:
+def _checked(values: Any, name: str, rows: Any, n_rows: int) -> pd.DataFrame:
     remedy = f"Give one value for each pool row, or a function from rows to their {name}."
     if np.isscalar(values) or isinstance(values, Mapping):
         raise ValueError(f"{name} is a single {type(values).__name__}. {remedy}")
     try:
-        cells = np.asarray(as_table(list(values) if type(values) is range else values, name))
+        cells = as_table(list(values) if type(values) is range else values, name)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} cannot be read ({error}). {remedy}") from error
-    if cells.ndim not in (1, 2) or len(cells) != n_rows:
+    if len(cells.shape) > 2 or cells.shape[0] != n_rows:
         raise ValueError(
             f"{name} has shape {cells.shape}, but its length must be {n_rows}. {remedy}"
         )
@@ -81,7 +77,7 @@ def _checked(values: Any, name: str, rows: Any, n_rows: int) -> NDArray[Any]:
             f"The index of {name} is not the pool's. Pass {name}.loc[X_pool.index] to match them "
             f"by label, or {name}.to_numpy() to match them by position."
         )
-    return cells.reshape(n_rows, -1)
+    return to_pandas(cells)
 
 
 def _is_aligned(index: pd.Index, rows: Any) -> bool:

@@ -1,11 +1,13 @@
 """Check what the pool's rows cost, and what may be spent."""
 
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats
+from emcm_plugin.aliases import Floats, Mask
+from emcm_plugin.pool import Pool
 from emcm_plugin.query.by_row import read_by_row
 from emcm_plugin.tables.containers import to_floats
 
@@ -24,19 +26,25 @@ def read_costs(costs: Any, X_pool: Any, n_rows: int) -> Floats | None:
     if values.shape[1] != 1:
         raise ValueError(f"costs has shape {values.shape}. Give one number for each pool row.")
     values = values.ravel()
-    refused = np.flatnonzero(~(np.isfinite(values) & (values >= 0)))
-    if len(refused):
+    return checked_costs(
+        values, lambda marks: f"The row at position {marks.argmax()} costs {values[marks][0]}"
+    )
+
+
+def checked_costs(costs: Floats, describe: Callable[[Mask], str]) -> Floats:
+    """Return costs that are all prices. `describe` says where the first of some marked ones is."""
+    if (is_refused := ~(np.isfinite(costs) & (costs >= 0))).any():
         raise ValueError(
-            f"costs must be finite and not negative, but position {refused[0]} costs "
-            f"{values[refused[0]]}. Give that row a price, or take it out of the pool."
+            f"costs must be finite and not negative. {describe(is_refused)}. Give that row a "
+            "price, or take it out."
         )
-    return values
+    return costs
 
 
-def read_budget(budget: Any, costs: Floats | None) -> float:
+def read_budget(budget: Any, costs: Floats | None) -> float | None:
     """Return a budget that buys at least one row. Without costs, each row costs 1."""
     if budget is None:
-        return np.inf
+        return None
     if isinstance(budget, bool) or not isinstance(budget, Real):
         raise TypeError(f"budget must be a number, got {budget!r}.")
     cheapest = 1.0 if costs is None else float(costs.min())
@@ -48,8 +56,11 @@ def read_budget(budget: Any, costs: Floats | None) -> float:
     return float(budget)
 
 
-def most_affordable(costs: Floats | None, budget: float, n: int) -> int:
-    """Return a bound on how many of `n` rows the budget can buy."""
+def most_affordable(pool: Pool, budget: float | None, n: int) -> int:
+    """Return a bound on how many of the pool's rows the budget can buy, up to `n`."""
+    n, costs = min(n, pool.n_rows), pool.costs
+    if budget is None:
+        return n
     cheapest = np.ones(n) if costs is None else np.sort(np.partition(costs, n - 1)[:n])
     return int(fits(np.cumsum(cheapest), budget).sum())
 

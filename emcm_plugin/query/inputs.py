@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from emcm_plugin.aliases import Estimator, Floats, Seed, Table
+from emcm_plugin.aliases import Estimator, Floats, Positions, Seed, Table
 from emcm_plugin.arguments import SEED_LIMIT, as_generator, check_count
 from emcm_plugin.models.cloning import limit_threads_in_place
 from emcm_plugin.models.learners import (
@@ -22,7 +23,7 @@ from emcm_plugin.models.learners import (
 )
 from emcm_plugin.models.libraries import is_booster
 from emcm_plugin.models.model import Model, RefusedRows
-from emcm_plugin.pool import open_pool
+from emcm_plugin.pool import Pool, open_pool
 from emcm_plugin.pool.base import Result, Scan, stored_width
 from emcm_plugin.query.culprits import FindCulprits, listed
 from emcm_plugin.query.misread_pools import (
@@ -43,6 +44,7 @@ _PROBE_ROWS = 16  # a round number, not tuned: these rows only try the model out
 _POOL = "the pool"
 
 
+@dataclass
 class Query:
     """The checked inputs of one call.
 
@@ -52,12 +54,26 @@ class Query:
         One, or a CommitteeRegressor's learners. None at all if `regressor` is None.
     X, y : table and array, or None
         The labelled rows, in the form that the pool's rows are also given.
-    probe : table
-        The pool's first few rows.
+    schema, probe : Schema and table
+        That form, and the pool's first few rows.
+    used_columns : array of int or None
+        The columns that the model reads, if that is known already.
     """
 
-    def __init__(
-        self,
+    models: list[Model]
+    X: Table | None
+    y: Floats | None
+    pool: Pool
+    schema: Schema
+    probe: Table
+    is_fitted: bool
+    rng: np.random.Generator
+    n: int = 1
+    used_columns: Positions | None = None
+
+    @classmethod
+    def read(
+        cls,
         regressor: Estimator,
         X_pool: Any,
         n_instances: int = 1,
@@ -67,50 +83,33 @@ class Query:
         progress: bool = False,
         *,
         with_gaps: bool = False,
-    ) -> None:
-        self.n = check_count(n_instances, "n_instances")
-        self.rng = as_generator(random_state)
-        self.regressor = regressor
-        self.models = [] if regressor is None else models_of(regressor)
-        self.X, self.y = labelled_rows(regressor, X_training, y_training, with_gaps)
+    ) -> "Query":
+        """Check a strategy's arguments."""
+        n, rng = check_count(n_instances, "n_instances"), as_generator(random_state)
+        models = [] if regressor is None else models_of(regressor)
+        X, y = labelled_rows(regressor, X_training, y_training, with_gaps)
         if X_training is None:
             warn_of_unstored_rows(regressor)
         with explaining_ranges(X_pool):
-            self.pool = open_pool(X_pool, progress)
-            if not self.pool.n_rows:
+            pool = open_pool(X_pool, progress)
+            if not pool.n_rows:
                 raise ValueError("X_pool is empty. Give it at least one row.")
-            if self.n > self.pool.n_rows:
+            if n > pool.n_rows:
                 raise ValueError(
-                    f"n_instances is {self.n}, which exceeds the {self.pool.n_rows} rows in the "
-                    "pool. Ask for fewer."
+                    f"n_instances is {n}, which exceeds the {pool.n_rows} rows in the pool. Ask "
+                    "for fewer."
                 )
-            head = self.pool.take(np.arange(min(_PROBE_ROWS, self.pool.n_rows)))
-            self.pool.schema = self._schema(head if self.X is None else self.X)
-            self.probe = self.pool.schema.conform(head)
-        if self.X is not None:
-            self.X = self.pool.schema.conform(self.X, "X_training")
-        self.is_fitted = bool(self.models) and all(m.is_fitted(self.probe) for m in self.models)
-        if self.is_fitted and self.X is None:
-            refuse_text_for_objects(self.models[0], self.probe)
-        knows_width = self.is_fitted or self.X is not None
-        warn_if_ranges(X_pool, stored_width(self.probe) if knows_width else None)
-
-    def _schema(self, like: Table) -> Schema:
-        """Take the form from the labelled rows, and the column order from the model."""
-        name = "X_pool" if self.X is None else "X_training"
-        if not self.models:
-            return Schema.of(like)
-        model = self.models[0]
-        names, n_columns = model.names, model.n_columns
-        if names is not None and is_frame(like):
-            return Schema.of(match_columns(like, names, name))
-        # Models disagree on what to count as the columns of an image or a sequence.
-        if n_columns is not None and len(like.shape) <= 2:
-            check_width(like, (n_columns,), name)
-        if names is not None and not sparse.issparse(like):
-            if model.steps or not is_booster(model.core):
-                return Schema.of(to_pandas(like).set_axis(pd.Index(names), axis=1))
-        return Schema.of(like, names)
+            head = first_rows(pool)
+            like, name = (head, "X_pool") if X is None else (X, "X_training")
+            pool.schema = schema = _schema(models, like, name)
+            probe = schema.conform(head)
+        if X is not None:
+            X = schema.conform(X, "X_training")
+        is_fitted = bool(models) and all(model.is_fitted(probe) for model in models)
+        if is_fitted and X is None:
+            refuse_text_for_objects(models[0], probe)
+        warn_if_ranges(X_pool, stored_width(probe) if is_fitted or X is not None else None)
+        return cls(models, X, y, pool, schema, probe, is_fitted, rng, n)
 
     @cached_property
     def tie_seed(self) -> int:
@@ -209,3 +208,25 @@ class Query:
                     limit_threads_in_place([*model.steps, model.core])
         with self.naming_rows(members):
             return self.pool.scan(scan)
+
+
+def first_rows(pool: Pool) -> Table:
+    """Return a few rows on which to try a model."""
+    return pool.take(np.arange(min(_PROBE_ROWS, pool.n_rows)))
+
+
+def _schema(models: list[Model], like: Table, name: str) -> Schema:
+    """Take the form from the labelled rows, and the column order from the model."""
+    if not models:
+        return Schema.of(like)
+    model = models[0]
+    names, n_columns = model.names, model.n_columns
+    if names is not None and is_frame(like):
+        return Schema.of(match_columns(like, names, name))
+    # Models disagree on what to count as the columns of an image or a sequence.
+    if n_columns is not None and len(like.shape) <= 2:
+        check_width(like, (n_columns,), name)
+    if names is not None and not sparse.issparse(like):
+        if model.steps or not is_booster(model.core):
+            return Schema.of(to_pandas(like).set_axis(pd.Index(names), axis=1))
+    return Schema.of(like, names)

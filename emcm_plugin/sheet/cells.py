@@ -129,35 +129,43 @@ class Column:
         self.refuse(~np.isin(words, [*known, ""]), f"Write {', '.join(known)}, or leave it blank.")
         return words
 
-    def feature(self, dtype: Any) -> pd.Series:
-        """Return the cells in one dtype for what they mean, given the `dtype` that they had."""
-        if isinstance(dtype, pd.CategoricalDtype):
-            levels = tidy(dtype.categories.to_series()).dropna().unique().tolist()
-            return self.cells.astype(pd.CategoricalDtype(levels, dtype.ordered))
-        if self.cells.dtype.kind in "mM":
-            return self.cells
-        if self.cells.dtype.kind == "b":
-            return self.cells.astype(float if self.cells.hasnans else bool)
-        if self.cells.dtype.kind == "O" and self.cells.notna().any():
-            filled = self.cells[~self.is_blank()]
-            if not all(isinstance(cell, str | Number | np.bool_) for cell in filled):
-                return self.cells  # dates, arrays or molecules, for the pipeline to read
-            texts = filled.map(str)
-            if len(texts) and texts.str.casefold().isin(["true", "false"]).all():
-                flags = (texts.str.casefold() == "true").reindex(self.cells.index)
-                return flags.astype(float if flags.hasnans else bool)
-            counts = texts.value_counts()
-            is_number = [
-                not np.isnan(_number(t)) or _NUMBER_LIKE.fullmatch(t) for t in counts.index
-            ]
-            # Only among numbers do words such as "Na" and "none" stand for a blank.
-            if not len(texts) or counts[list(map(bool, is_number))].sum() < len(texts) / 2:
-                return self.cells.map(str, na_action="ignore")
-        values = self.numbers(
-            "give the column the category dtype if it holds levels, or leave it out with features="
-        )
-        # Blank rows turn whole numbers into floats, which CatBoost refuses as categories.
+    def as_input(self, own: pd.Series) -> pd.Series:
+        """Return the user's `own` cells, of which these are tidied, changed only as they need.
+
+        Numbers and flags that are held as text are read, and text loses the spaces around it.
+        """
+        if own.dtype == "category":
+            levels = tidy(own.dtype.categories.to_series()).dropna().unique().tolist()
+            is_tidy = levels == own.dtype.categories.tolist()
+            return (
+                own
+                if is_tidy
+                else self.cells.astype(pd.CategoricalDtype(levels, own.dtype.ordered))
+            )
+        filled = self.cells[~self.is_blank()]
+        if not all(isinstance(cell, str | Number | np.bool_) for cell in filled):
+            return own  # dates, arrays or molecules, for the pipeline to read
+        counts = filled.map(str).value_counts()
+        words = [text.casefold() for text in counts.index]
+        if words and set(words) <= {"true", "false"}:
+            flags = (filled.map(str).str.casefold() == "true").reindex(self.cells.index)
+            return flags.astype(float if flags.hasnans else bool)
+        is_number = [bool(not np.isnan(_number(w)) or _NUMBER_LIKE.fullmatch(w)) for w in words]
+        # Only among numbers do words such as "Na" and "none" stand for a blank.
+        if self.cells.isna().all() or words and counts[is_number].sum() >= len(filled) / 2:
+            return self.as_numbers(
+                "give the column the category dtype if it holds levels, or leave it out with "
+                "features="
+            )
+        is_changed = own.notna() & (own.astype(object).where(own.notna(), "") != self.cells)
+        return own.mask(is_changed, self.cells) if is_changed.any() else own
+
+    def as_numbers(self, advice: str) -> pd.Series:
+        """Return the cells as pandas would have read them, had they been typed as numbers."""
+        values = self.numbers(advice)
         is_whole = ((values % 1 == 0) & (abs(values) < 2**53)).all()
+        is_whole &= not self.says(lambda text: "." in text).any()
+        is_whole &= not any(isinstance(cell, float) for cell in self.cells)
         return pd.Series(values, self.cells.index, np.int64 if is_whole else float)
 
 

@@ -8,9 +8,12 @@ import pandas as pd
 
 from emcm_plugin.aliases import Positions, Table
 from emcm_plugin.sheet.cells import Column, tidy
+from emcm_plugin.sheet.levels import as_levels
+from emcm_plugin.space.axes import Axis
+from emcm_plugin.space.categories import Categories
 from emcm_plugin.tables.containers import is_frame, is_polars, to_pandas
-from emcm_plugin.tables.names import plain
-from emcm_plugin.tables.values import MISSING_WORDS
+from emcm_plugin.tables.names import Names
+from emcm_plugin.tables.values import MISSING_WORDS, as_native, holds_levels
 
 
 class Columns:
@@ -21,7 +24,14 @@ class Columns:
     name : str
         What messages call the frame.
     levels : collection of str
-        Words that are known to be levels, though pandas would read them as missing.
+        Words that are known to be levels, though pandas would read them as missing or as numbers.
+
+    Attributes
+    ----------
+    own, cells : dict
+        Each column as the user holds it, and tidied. Both are indexed by position.
+    axes : dict
+        A space's axes, which say how their columns are read.
     """
 
     def __init__(self, table: Table, name: str, levels: Collection[str] = ()) -> None:
@@ -37,10 +47,16 @@ class Columns:
         if self.frame.columns.has_duplicates:
             repeated = self.frame.columns[self.frame.columns.duplicated()][0]
             raise ValueError(f"{name} has two columns named {repeated!r}. Rename one.")
+        self.levels, self.axes = levels, dict[Any, Axis]()
+        self.own = {key: column.reset_index(drop=True) for key, column in self.frame.items()}
+        # pandas' own reader would have made these words blank, and Polars' does not.
         missing = MISSING_WORDS.difference(levels) if is_polars(table) else frozenset()
-        native = {key: _native(column, missing) for key, column in self.frame.items()}
-        self.dtypes = {key: column.dtype for key, column in native.items()}
-        self.cells = {key: tidy(column) for key, column in native.items()}
+        self.unblanked = dict(self.own)
+        for key, column in self.own.items() if missing else ():
+            if column.dtype != "category" and pd.api.types.infer_dtype(column) == "string":
+                self.own[key] = column.mask(column.isin(missing))
+        self.cells = {key: tidy(_unwrapped(column)) for key, column in self.own.items()}
+        self._names = Names(self.cells)
 
     def find(self, wanted: Any, argument: str) -> list[Any]:
         """Return the columns that an argument names, allowing for their case and stray spaces."""
@@ -54,9 +70,7 @@ class Columns:
         return found
 
     def _find(self, name: Any, argument: str) -> Any:
-        if isinstance(name, str) and name in self.cells:
-            return name
-        found = match_name(name, self.cells)
+        found = self._names.find(name)
         if found is None:
             raise ValueError(
                 f"{argument} names {name!r}, which is not a column of {self.name}. "
@@ -78,41 +92,41 @@ class Columns:
         return Column(cells if rows is None else cells.iloc[rows], self.name_row)
 
     def features(self, names: list[Any], rows: Positions, unread: Collection[Any] = ()) -> Table:
-        """Return these rows and columns, each column in a dtype that suits its cells.
+        """Return these rows and columns, untouched unless they must be read to be of use.
 
         The `unread` columns may hold anything.
         """
         found = {}
         for name in names:
-            column = self.read(name, rows)
             try:
-                found[name] = column.feature(self.dtypes[name])
+                found[name] = self._feature(name, rows)
             except ValueError:
                 if name not in unread:
                     raise
-                found[name] = column.cells.map(str, na_action="ignore")
+                found[name] = self.own[name].iloc[rows]
         return pd.DataFrame(found)
+
+    def _feature(self, name: Any, rows: Positions) -> pd.Series:
+        own, axis = self.own[name], self.axes.get(name)
+        if isinstance(axis, Categories):
+            return as_levels(self.read(name, rows), self.unblanked[name].iloc[rows], axis)
+        if not holds_levels(own):
+            return own.iloc[rows]
+        column = self.read(name, rows)
+        if axis is not None:
+            return column.as_numbers("give the space that level")
+        if self.levels and own.dropna().isin(self.levels).all():  # the model spells them so
+            return own.iloc[rows]
+        return column.as_input(own.iloc[rows])
 
     def name_row(self, position: int) -> str:
         """Say which row a position is, as the user would."""
+        if not 0 <= position < len(self.frame):
+            return "a row of the space"
         label = self.frame.index[position : position + 1].tolist()[0]
         where = "" if self.frame.index.is_unique else f" (position {position})"
         return f"row {label!r}{where} of {self.name}"
 
 
-def match_name(name: Any, names: Iterable[Any]) -> Any:
-    """Return the one of `names` that `name` means, whatever its case and spaces, or None."""
-    alike = [key for key in names if plain(key) == plain(name)]
-    if name in alike:
-        return name
-    return alike[0] if len(alike) == 1 else None
-
-
-def _native(column: pd.Series, missing: frozenset[str]) -> pd.Series:
-    """Return a column as pandas' own reader would have made it, indexed by position."""
-    column = column.reset_index(drop=True)
-    if isinstance(column.dtype, pd.ArrowDtype):
-        return column.array.__arrow_array__().to_pandas(date_as_object=False).rename(column.name)
-    if missing and column.dtype != "category" and pd.api.types.infer_dtype(column) == "string":
-        return column.mask(column.isin(missing))
-    return column
+def _unwrapped(column: pd.Series) -> pd.Series:
+    return as_native(column) if isinstance(column.dtype, pd.ArrowDtype) else column

@@ -1,7 +1,6 @@
 """Notice cells and rows that can be read, but probably not as they were meant."""
 
 import re
-import unicodedata
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,8 @@ import pandas as pd
 from emcm_plugin.aliases import Floats, Mask, Positions
 from emcm_plugin.sheet.cells import Column
 from emcm_plugin.sheet.columns import Columns
-from emcm_plugin.tables.names import plain
+from emcm_plugin.sheet.progress import Results
+from emcm_plugin.tables.names import loose_spelling, plain
 from emcm_plugin.tables.sentinels import find_sentinels
 from emcm_plugin.warning import warn
 
@@ -59,7 +59,26 @@ def _label(text: str) -> str:
     return plain(text).rstrip(":. ")
 
 
-def check_totals(columns: Columns, X: pd.DataFrame, targets: list[Any], labels: Floats) -> None:
+def check_cells(
+    columns: Columns,
+    X: pd.DataFrame,
+    inputs: list[Any],
+    targets: list[Any],
+    results: Results,
+    is_open: Mask,
+) -> None:
+    """Object to all that is doubtful in the rows of `X`, which have these results."""
+    rows = X.index.to_numpy()
+    _check_totals(columns, X[inputs], targets, results.values)
+    _warn_if_ranges(columns, X, is_open)
+    for name in inputs:
+        if columns.cells[name].dtype.kind == "O" and name not in columns.axes:
+            _warn_of_odd_text(columns.read(name, rows), X[name])
+    for name, values, sides in zip(targets, results.values.T, results.sides.T, strict=True):
+        _warn_of_failure_codes(columns.read(name, rows), np.where(sides, np.nan, values))
+
+
+def _check_totals(columns: Columns, X: pd.DataFrame, targets: list[Any], labels: Floats) -> None:
     """Object to a row of sums or means that no cell announces. It would pass for a measurement."""
     rows = X.index.to_numpy()
     is_named = np.zeros(len(rows), dtype=bool)
@@ -92,12 +111,12 @@ def _sums_up(X: pd.DataFrame, values: Floats, at: int) -> bool:
     return bool(is_sum.all() and abs(values[at]) > abs(above).max())
 
 
-def warn_of_sentinels(column: Column, labels: Floats) -> None:
+def _warn_of_failure_codes(column: Column, labels: Floats) -> None:
     """Warn of results such as -999 and 1e10, which programs write when a run fails."""
     known = labels[np.isfinite(labels)]
     if not len(known):
         return
-    suspects = [code.value for code in find_sentinels(known[:, None])]
+    suspects = [found.value for found in find_sentinels(known[:, None])]
     values = np.unique(known)
     if len(values) > _LEAST_VARIED and values[0] == -1 and values[1] >= 0:
         if (known == -1).sum() > 1:
@@ -118,7 +137,7 @@ def warn_of_sentinels(column: Column, labels: Floats) -> None:
     )
 
 
-def warn_of_odd_text(column: Column, feature: pd.Series) -> None:
+def _warn_of_odd_text(column: Column, feature: pd.Series) -> None:
     """Warn of text in an input that would be misread, given the `feature` that it was read as."""
     if column.cells.dtype.kind != "O":
         return
@@ -145,12 +164,12 @@ def warn_of_odd_text(column: Column, feature: pd.Series) -> None:
             )
     # In names, such as SMILES, case tells things apart.
     if len(counts) <= max(_MOST_LEVELS, counts.sum() / 2):
-        keys = counts.index.map(_spelling)
+        keys = counts.index.map(loose_spelling)
         if keys.has_duplicates:
             rare = counts.index[keys.duplicated()]
-            usual = counts.index[keys == _spelling(column.cells[column.cells.isin(rare)].iloc[0])][
-                0
-            ]
+            usual = counts.index[
+                keys == loose_spelling(column.cells[column.cells.isin(rare)].iloc[0])
+            ][0]
             column.warn(
                 column.cells.isin(rare),
                 f"It differs from {usual!r} only in case, spaces or the like, but is read as "
@@ -178,7 +197,7 @@ def warn_if_shifted(columns: Columns, target: Any) -> None:
         )
 
 
-def warn_if_ranges(columns: Columns, X: pd.DataFrame, is_open: Mask) -> None:
+def _warn_if_ranges(columns: Columns, X: pd.DataFrame, is_open: Mask) -> None:
     """Warn of a frame that holds the two ends of each range, and not rows to order."""
     if len(X) != 2 or not is_open.all():
         return
@@ -190,7 +209,3 @@ def warn_if_ranges(columns: Columns, X: pd.DataFrame, is_open: Mask) -> None:
             f"The two rows of {columns.name} look like the ends of ranges, but each row is read "
             "as one experiment. Describe ranges with a SearchSpace, and pass it as space=."
         )
-
-
-def _spelling(text: str) -> str:
-    return plain(unicodedata.normalize("NFKC", text)).rstrip(".")

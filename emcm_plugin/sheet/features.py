@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin.aliases import Positions
+from emcm_plugin.models.cloning import blank_copy
+from emcm_plugin.models.cross_fitting import fit_copy
 from emcm_plugin.models.model import Model
-from emcm_plugin.models.settings import may_use_positions, words_in_settings
-from emcm_plugin.models.used_columns import input_columns, output_of_steps, steps_of
+from emcm_plugin.models.quiet import quietly
+from emcm_plugin.models.settings import words_in_settings
+from emcm_plugin.models.used_columns import input_columns, steps_of
 from emcm_plugin.sheet.cells import Column
 from emcm_plugin.sheet.columns import Columns
-from emcm_plugin.tables.names import plain
+from emcm_plugin.tables.names import Names, plain
 from emcm_plugin.warning import warn
 
 _CLOSING_WORDS = {"pending", "failed", "skip", "skipped", "ordered", "running", "in progress"}
@@ -22,7 +25,7 @@ _PLACEHOLDER = re.compile(r"[-–—?.]+|#.+[!?]|tb[ad]|pending", re.IGNORECASE)
 # Round numbers, not tuned.
 _STRAY_SHARE = 0.05  # of the open rows, which may have a date or an operator already
 _NAME_SHARE = 0.9  # of a column's cells, which differ if it holds names or notes
-_SAMPLE_ROWS = 1000
+_SAMPLE_ROWS, _TRIAL_ROWS = 1000, 64
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,11 @@ class Features:
     inputs: list[Any]
     listed: list[Any]
     ignored: dict[Any, str]
+
+    @property
+    def used(self) -> Positions:
+        """The positions of the inputs among the `names`."""
+        return np.flatnonzero([name not in self.ignored for name in self.names])
 
 
 def choose_features(
@@ -69,8 +77,12 @@ def choose_features(
     unmeasured = np.intersect1d(unmeasured, columns.filled(listed))
     later = unmeasured[:: max(1, len(unmeasured) // _SAMPLE_ROWS)]
     rows = np.append(measured[:_SAMPLE_ROWS], later)
-    sample = columns.features(listed, rows, unread=set(listed)) if steps_of(model) else None
-    read = None if sample is None else input_columns(model, sample)
+
+    def sample() -> pd.DataFrame:
+        with quietly():  # its cells are warned of when all are read
+            return columns.features(listed, rows, unread=set(listed))
+
+    read = input_columns(model, sample()) if steps_of(model) else None
     inputs = listed if read is None else [listed[at] for at in read]
     ignored |= {name: "dropped by the pipeline" for name in listed if name not in inputs}
 
@@ -83,15 +95,16 @@ def choose_features(
             doubts[name] = "status words"
         elif name in inputs and _follows_results(column, measured, unmeasured):
             doubts[name] = "known only once a row is measured"
-        elif is_default and len(inputs) > 1 and _holds_names(column, model):
+        elif is_default and len(inputs) > 1 and _holds_names(column):
             doubts[name] = "names or notes"
     unwanted = [] if given else [name for name in doubts if name in inputs]
-    names = _without(model, sample, listed, inputs, unwanted)
+    needed = _needed(model, sample(), unwanted) if unwanted else []
+    names = [name for name in listed if name in needed or name not in unwanted]
+    # The model reads such text itself, as a vectoriser does.
+    doubts = {n: why for n, why in doubts.items() if not (n in needed and why == "names or notes")}
     for name, why in doubts.items():
         _warn(name, why, is_kept=name in names and name in inputs)
     ignored |= {name: why for name, why in doubts.items() if name not in names}
-    if not given and not may_use_positions(model):
-        names = sorted(names, key=_natural_order)  # a model's random choices follow the order
     inputs = [name for name in names if name not in ignored]
     if not inputs:
         raise ValueError("The table has no features filled in. Add what describes each row.")
@@ -101,10 +114,7 @@ def choose_features(
 def _fitted_names(columns: Columns, model: Model, allowed: list[Any]) -> list[Any]:
     """Return the columns that the model was fitted with, if the sheet has them all."""
     wanted = model.names or []
-    # Boosters store every name as text, and LightGBM turns spaces into underscores.
-    spelt = {plain(name).replace(" ", "_"): name for name in allowed}
-    spelt |= {str(name).replace(" ", "_"): name for name in allowed} | {n: n for n in allowed}
-    found = [spelt.get(name, spelt.get(plain(name).replace(" ", "_"))) for name in wanted]
+    found = list(map(Names(allowed).find, wanted))
     missing = [name for name, column in zip(wanted, found, strict=True) if column is None]
     if missing:
         warn(
@@ -118,7 +128,9 @@ def _holds_nothing(columns: Columns, name: Any) -> str:
     cells = columns.cells[name]
     if not cells.notna().any():
         return "empty"
-    if plain(name) and not str(name).startswith("Unnamed: "):
+    if str(name).startswith("__index_level_"):  # as Parquet files call it
+        return "a saved index"
+    if plain(name) and not str(name).startswith(("Unnamed: ", "__UNNAMED__")):
         return ""
     cells = cells.dropna()
     # Once rows are appended, a saved index repeats. No setting has as many distinct whole values.
@@ -152,7 +164,7 @@ def _follows_results(column: Column, measured: Positions, unmeasured: Positions)
     return bool(is_rare and len(measured) > 1 and is_known[measured].mean() >= 1 - _STRAY_SHARE)
 
 
-def _holds_names(column: Column, model: Model) -> bool:
+def _holds_names(column: Column) -> bool:
     """Tell whether text hardly repeats, so that a model that takes it as levels learns nothing."""
     if column.cells.dtype.kind != "O" or pd.api.types.infer_dtype(column.cells) != "string":
         return False
@@ -160,26 +172,29 @@ def _holds_names(column: Column, model: Model) -> bool:
     if len(texts) < 10 or texts.nunique() < _NAME_SHARE * len(texts):
         return False
     starts_as_number = texts.str.match(r"[^\w]*\d").mean() > 0.5
-    is_for_pipeline = column.cells.name in words_in_settings(model.estimator)
-    return not (starts_as_number or is_for_pipeline or may_use_positions(model))
+    return not starts_as_number
 
 
-def _without(
-    model: Model, sample: Any, listed: list[Any], inputs: list[Any], unwanted: list[Any]
-) -> list[Any]:
-    """Take away the `unwanted` columns and those that are no inputs, unless the steps need them."""
-    wanted = [name for name in listed if name not in unwanted]
-    if sample is None or (not unwanted and inputs == listed):
-        return wanted
-    output = output_of_steps(model, sample[wanted])
-    if output is None and unwanted and (output := output_of_steps(model, sample)) is not None:
-        wanted = listed
-    fewer = [name for name in wanted if name in inputs]
-    if output is None or fewer == wanted:
-        return wanted
-    # Steps that pick columns by position would now get others.
-    after = output_of_steps(model, sample[fewer])
-    return fewer if after is not None and np.array_equal(output, after) else wanted
+def _needed(model: Model, sample: pd.DataFrame, doubtful: list[Any]) -> list[Any]:
+    """Return the doubtful columns that the model names, or takes and cannot do without."""
+    named, rows = words_in_settings(model.estimator), sample[:_TRIAL_ROWS]
+
+    def takes(left_out: list[Any]) -> bool:
+        y = 2 + np.sin(np.arange(len(rows)))
+        try:
+            fit_copy(
+                blank_copy(model.estimator), rows[[n for n in rows if n not in left_out]], y, 0
+            )
+        except Exception:  # each library has error classes of its own
+            return False
+        return True
+
+    unnamed = [name for name in doubtful if name not in named]
+    if unnamed and not takes(unnamed):
+        for kept in [*([name] for name in unnamed), unnamed]:
+            if takes([name for name in unnamed if name not in kept]):
+                return [name for name in doubtful if name in kept or name in named]
+    return [name for name in doubtful if name in named]
 
 
 def _warn(name: Any, why: str, is_kept: bool) -> None:
@@ -199,9 +214,3 @@ def _warn(name: Any, why: str, is_kept: bool) -> None:
             f"Column {name!r} is left out of the model's inputs ({why}). Name the inputs in "
             "features= to settle this, or add the column to target if it is a result."
         )
-
-
-def _natural_order(name: Any) -> list[Any]:
-    """Sort x2 before x10."""
-    parts = re.split(r"(\d+)", plain(name))
-    return [[int(part) if at % 2 else part for at, part in enumerate(parts)], str(name)]

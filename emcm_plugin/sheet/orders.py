@@ -16,32 +16,51 @@ FOR_EACH_TARGET = ("predicted", "low", "high")
 FOR_EACH_ROW = ("gain_share", "nearest_measured")
 
 
-def prediction_columns(targets: Sequence[Any]) -> list[str]:
-    """Return the names of each target's prediction and interval."""
+def prediction_columns(targets: Sequence[Any], has_goal: bool) -> list[str]:
+    """Return the names of each target's prediction and interval, and then of any chance."""
     suffixes = [""] if len(targets) == 1 else [f"_{str(name).strip()}" for name in targets]
-    return [f"{name}{suffix}" for suffix in suffixes for name in FOR_EACH_TARGET]
+    names = [f"{name}{suffix}" for suffix in suffixes for name in FOR_EACH_TARGET]
+    return [*names, "chance"] if has_goal else names
 
 
-def earlier_order_columns(columns: Columns, added: Sequence[str], named: list[Any]) -> list[str]:
+def earlier_order_columns(columns: Columns, added: Sequence[str], named: list[Any]) -> list[Any]:
     """Return the columns that earlier orders left, for any targets.
 
     Refuse to write the `added` columns over the user's own, which include all that are `named`.
     """
-    names = [name for name in columns.cells if isinstance(name, str)]
-    found = [name for name in names if name in FOR_EACH_ROW]
+    headed = {heading: name for name in columns.cells if (heading := _heading(name))}
+    found = [heading for heading in headed if heading in FOR_EACH_ROW]
     if len(found) == len(FOR_EACH_ROW):
-        found += [name for name in names if name in added and name != "chance"]
-    for suffix in (name.removeprefix("predicted") for name in names if name[:9] == "predicted"):
+        found += [heading for heading in headed if heading in added and heading != "chance"]
+    for suffix in (h.removeprefix("predicted") for h in headed if h.startswith("predicted")):
         three = [f"{name}{suffix}" for name in FOR_EACH_TARGET]
-        found += three if all(name in columns.cells for name in three) else []
+        found += three if all(heading in headed for heading in three) else []
     # The user's own column of that name would also be filled in rows that were never ordered.
-    if found and "chance" in names:
-        if np.isin(columns.filled(["chance"]), columns.filled(found)).all():
+    if found and "chance" in headed:
+        ordered = columns.filled(headed[heading] for heading in found)
+        if np.isin(columns.filled([headed["chance"]]), ordered).all():
             found.append("chance")
-    for name in added:
-        if name in columns.cells and (name not in found or name in named):
-            raise ValueError(f"The order adds a column {name!r}, which the table has. Rename it.")
-    return [name for name in dict.fromkeys(found) if name not in named]
+    for heading in added:
+        if heading in headed and (heading not in found or headed[heading] in named):
+            raise ValueError(
+                f"The order adds a column {heading!r}, which the table has. Rename it."
+            )
+    return [headed[heading] for heading in dict.fromkeys(found) if headed[heading] not in named]
+
+
+def _heading(name: Any) -> str:
+    """Return a column's text. Under several header rows, ours have only the first filled in."""
+    if isinstance(name, tuple) and all(not p or str(p).startswith("Unnamed: ") for p in name[1:]):
+        name = name[0]
+    return name if isinstance(name, str) else ""
+
+
+def _full_name(name: Any, columns: pd.Index) -> Any:
+    """Return the name of one of our columns, with a part for each header row."""
+    if columns.nlevels == 1 or isinstance(name, tuple):
+        return name
+    blanks = ("",) * (columns.nlevels - 1)
+    return next((own for own in columns if _heading(own) == name), (name, *blanks))
 
 
 def with_new_rows(table: Table, rows: pd.DataFrame) -> tuple[Table, Positions]:
@@ -53,7 +72,9 @@ def with_new_rows(table: Table, rows: pd.DataFrame) -> tuple[Table, Positions]:
     positions[is_new] = len(table) + np.arange(len(new))
     if is_polars(table):
         polars = sys.modules["polars"]
-        cells = polars.DataFrame({name: column.tolist() for name, column in new.items()})
+        cells = polars.DataFrame(
+            {name: column.tolist() for name, column in new.items()}, strict=False
+        )
         return polars.concat([table, cells], how="diagonal_relaxed"), positions
     numbers = pd.to_numeric(pd.Series(table.index.to_flat_index(), dtype=object), errors="coerce")
     start = len(table) if numbers.isna().all() else int(numbers.max()) + 1
@@ -84,7 +105,7 @@ def with_columns(
         found = table.iloc[rows].copy()
         with warnings.catch_warnings(action="ignore", category=pd.errors.PerformanceWarning):
             for name, cells in {**(marks or {}), **numbers, **labels}.items():
-                found[name] = cells
+                found[_full_name(name, table.columns)] = cells
         return found.copy()  # in one block again
     polars = sys.modules["polars"]
     return table[rows].with_columns(

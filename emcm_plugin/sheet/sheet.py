@@ -8,16 +8,46 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from emcm_plugin.aliases import Floats, Mask, Positions, Table
+from emcm_plugin.aliases import Floats, Mask, Positions, Sides, Table
 from emcm_plugin.encoding.experiments import Experiments
+from emcm_plugin.goals.goal import Goal
 from emcm_plugin.models.model import Model
 from emcm_plugin.sheet import doubts
 from emcm_plugin.sheet.columns import Columns
 from emcm_plugin.sheet.features import Features, choose_features
 from emcm_plugin.sheet.orders import earlier_order_columns
+from emcm_plugin.sheet.progress import (
+    STATES,
+    STATUSES,
+    Results,
+    known_in_advance,
+    merged,
+    states_of,
+)
+from emcm_plugin.space.categories import Categories
 from emcm_plugin.tables.containers import is_frame
 
-STATUSES = ("pending", "failed", "done", "skip")
+
+@dataclass(frozen=True)
+class Parts:
+    """The columns that the arguments name, as the sheet spells them."""
+
+    targets: list[Any]
+    features: list[Any]
+    status: list[Any]
+    cost: list[Any]
+
+    def __post_init__(self) -> None:
+        if len(self.status) > 1 or len(self.cost) > 1:
+            raise ValueError("status and cost each name one column, not a list of them.")
+        # A price may well describe a row too, or be bounded.
+        costs = [name for name in self.cost if name not in (*self.targets, *self.features)]
+        named = pd.Index([*self.targets, *self.status, *costs, *self.features], tupleize_cols=False)
+        if named.has_duplicates:
+            raise ValueError(
+                f"Column {named[named.duplicated()][0]!r} is named twice among target, features, "
+                "status and cost. Give it one part."
+            )
 
 
 @dataclass(frozen=True)
@@ -26,68 +56,71 @@ class Sheet:
 
     Attributes
     ----------
-    targets, features, ignored
-        Each column's part. `ignored` says why each of the other columns is no input.
+    features, ignored
+        The model's columns, and why each of the others is no input.
     rows : dict
-        The positions of the rows that are "measured", "pending", "failed", "open" and "skipped".
-        Empty rows are in none.
-    X, results, sides : DataFrame, and arrays of shape (len(X), n_targets)
-        The features and results of every row that is not skipped, and which are limits.
-    experiments : Experiments
-        Tells which of those rows are the same experiment.
+        The positions of the rows in each of STATES. Empty rows are in none.
+    X, results : DataFrame and Results
+        The model's columns and the results of every row that is not skipped.
+    known : array like the results
+        What a goal needs of a row that is not measured, and need not wait for. The rest is NaN.
     measured, labels : DataFrame, and array of shape (n_measured, n_targets)
-        The distinct measured rows, and the mean of each one's measurements.
+        The distinct rows that are learnt from, and the mean of each one's results.
+    places : array of int
+        Each row of `X` among those, or -1.
     censored : array like `labels`
         -1 where the truth is below the label, as for `<0.1`, +1 where it is above, or else 0.
     scatter : array of shape (n_targets,)
         The variance that a single measurement has, beyond that of those means.
-    costs : array or None
-        For each open row.
     """
 
+    columns: Columns
     targets: list[Any]
     features: Features
     ignored: dict[Any, str]
     rows: dict[str, Positions]
     X: pd.DataFrame
-    results: Floats
-    sides: NDArray[np.int8]
-    experiments: Experiments
+    results: Results
+    known: Floats
     measured: pd.DataFrame
+    places: Positions
     labels: Floats
-    censored: NDArray[np.int8]
+    censored: Sides
     scatter: Floats
-    costs: Floats | None
+
+    def table_of(self, state: str) -> pd.DataFrame:
+        """Return the rows in one of STATES, other than the skipped ones."""
+        return self.X.loc[self.rows[state]]
+
+    def known_of(self, rows: pd.DataFrame) -> Floats:
+        """Return what is known in advance of some rows, by their index. New rows have nothing."""
+        unknown = np.full((1, len(self.targets)), np.nan)
+        return np.vstack([self.known, unknown])[self.X.index.get_indexer(rows.index)]
 
     @property
-    def candidates(self) -> pd.DataFrame:
-        """The open rows."""
-        return self.X.loc[self.rows["open"]]
-
-    @property
-    def pending(self) -> pd.DataFrame:
-        """The rows whose results are on their way."""
-        return self.X.loc[self.rows["pending"]]
-
-    @property
-    def failed(self) -> pd.DataFrame:
-        """The rows that gave no result."""
-        return self.X.loc[self.rows["failed"]]
+    def is_finished(self) -> Mask:
+        """A mask of the rows that are learnt from: those that have nothing left to measure."""
+        places = self.places[self.X.index.isin(self.rows["measured"])]
+        return np.isin(np.arange(len(self.measured)), places)
 
     def read_alike(self, rows: Table, name: str) -> Table:
         """Read another table, such as `X_target`, as this sheet's features were read."""
         features = self.features
         if not is_frame(rows):
             # An array has the columns in the user's order, with or without those left out.
-            kept = [column for column in features.listed if column in features.names]
-            if not isinstance(rows, np.ndarray | list | tuple) or features.names == features.listed:
+            forms = {
+                len(names): names for names in (features.inputs, features.names, features.listed)
+            }
+            if not isinstance(rows, np.ndarray | list | tuple) or len(forms) == 1:
                 return rows
             rows = pd.DataFrame(rows).infer_objects()
-            if rows.shape[1] not in (len(kept), len(features.listed)):
+            if rows.shape[1] not in forms:
                 return rows.to_numpy()
-            rows.columns = kept if rows.shape[1] == len(kept) else features.listed
-        given = Columns(rows, name)
+            rows.columns = forms[rows.shape[1]]
+        given = Columns(rows, name, self.columns.levels)
         found = given.find(features.inputs, "features")
+        pairs = zip(found, features.inputs, strict=True)
+        given.axes = {its: self.columns.axes[own] for its, own in pairs if own in self.columns.axes}
         X = given.features(found, given.filled(found)).set_axis(features.inputs, axis=1)
         if features.inputs == features.names or not len(self.X):
             return X
@@ -99,107 +132,124 @@ class Sheet:
 def read_sheet(
     columns: Columns,
     model: Model,
-    targets: list[Any],
-    *,
-    features: Any = None,
-    status: Any = None,
-    cost: Any = None,
-    ranges: Sequence[tuple[float, float]] = (),
-    counting: Mask | None = None,
-    added: Sequence[str] = (),
+    parts: Parts,
+    goal: Goal | None,
+    counting: Mask,
+    ranges: Sequence[tuple[float, float]],
+    added: Sequence[str],
 ) -> Sheet:
-    """Decide each column's part and each row's status, and warn of what is doubtful.
+    """Decide each column's part and each row's state, and warn of what is doubtful.
 
     Parameters
     ----------
-    targets : list
-        As `columns.find` gives them.
-    features, status, cost
-        As the user gave them.
-    ranges : list of (low, high), optional
+    counting : array of bool
+        The targets whose results close a row.
+    ranges : list of (low, high)
         What each target can be.
-    counting : array of bool, optional
-        The targets whose result closes a row. By default, all.
     added : list of str
         The columns that the caller will write, which must not be the user's own.
     """
-    status, cost = columns.find(status, "status"), columns.find(cost, "cost")
-    named = columns.find(features, "features")
-    earlier = earlier_order_columns(columns, added, _check_parts(targets, status, cost, named))
+    targets, search = parts.targets, None if goal is None or goal.is_threshold else goal
+    taken = [*targets, *parts.status, *parts.cost]
+    earlier = earlier_order_columns(columns, added, [*taken, *parts.features])
     doubts.warn_if_shifted(columns, targets[0])
+    words = _status_words(columns, parts.status)
+    live = np.flatnonzero(words != "skip")
+    results = _results(columns, targets, ranges, live)
+    states = states_of(words, results, counting, search)
+    spare = [name for name in columns.cells if name not in (*taken, *earlier)]
+    measured, unmeasured = (np.flatnonzero(states == state) for state in ("measured", "open"))
+    chosen = choose_features(
+        columns, model, parts.features, spare, parts.cost, measured, unmeasured
+    )
+
+    rows = _described_rows(columns, chosen, targets, live)
+    X = columns.features(chosen.names, rows, unread=chosen.ignored)
+    skipped, states, results = np.flatnonzero(words == "skip"), states[rows], results.at(rows)
+    for name in parts.status:
+        _check_statuses(columns, name, targets, rows, words[rows], results, states)
+    doubts.check_cells(columns, X, chosen.inputs, targets, results, states == "open")
+
+    experiments = Experiments(X, chosen.used)
+    known, teaches = np.full(results.values.shape, np.nan), states == "measured"
+    if search is not None and counting.sum() > 1:
+        shared = _shared_by_repeats(experiments, X, results)
+        states = states_of(words[rows], shared, counting, search)
+        known = np.where((states == "measured")[:, None], np.nan, known_in_advance(shared, search))
+        # A target that is known for every row left needs no model, however long the sheet is.
+        is_needed = np.isnan(known[np.isin(states, ["open", "pending"])]).any(axis=0)
+        is_needed = counting & (is_needed | bool(columns.axes))
+        teaches = (states == "measured") | ~np.isnan(results.values[:, is_needed]).all(axis=1)
+    places = np.full(len(rows), -1)
+    places[teaches] = codes = pd.factorize(experiments.keys(X[teaches]))[0]
+    labels, scatter = merged(results.at(teaches), codes)
+    by_state = {state: rows[states == state] for state in STATES}
+    by_state["skipped"] = np.union1d(by_state["skipped"], skipped)
+    ignored = chosen.ignored | dict.fromkeys(earlier, "from an earlier order")
+    distinct = X[teaches].iloc[np.unique(codes, return_index=True)[1]]
+    return Sheet(
+        columns,
+        targets,
+        chosen,
+        ignored,
+        by_state,
+        X,
+        results,
+        known,
+        distinct,
+        places,
+        *labels,
+        scatter,
+    )
+
+
+def _status_words(columns: Columns, status: list[Any]) -> NDArray[np.str_]:
     words = np.full(len(columns.frame), "", dtype="U7")
     words[doubts.summary_rows(columns)] = "skip"
     for name in status:
         words[words == ""] = columns.read(name, np.flatnonzero(words == "")).words(STATUSES)
-    live = np.flatnonzero(words != "skip")
-    results = np.full((len(words), len(targets)), np.nan)
-    sides = np.zeros(results.shape, dtype=np.int8)
-    for at, name in enumerate(targets):
-        results[live, at], sides[live, at] = columns.read(name, live).results()
-    for at, (low, high) in enumerate(ranges):
-        columns.read(targets[at]).refuse(
-            (results[:, at] < low) | (results[:, at] > high),
+    return words
+
+
+def _results(
+    columns: Columns, targets: list[Any], ranges: Sequence[tuple[float, float]], live: Positions
+) -> Results:
+    shape = len(columns.frame), len(targets)
+    values, sides = np.full(shape, np.nan), np.zeros(shape, dtype=np.int8)
+    for at, (name, (low, high)) in enumerate(zip(targets, ranges, strict=True)):
+        values[live, at], sides[live, at] = columns.read(name, live).results()
+        columns.read(name).refuse(
+            (values[:, at] < low) | (values[:, at] > high),
             f"That is outside target_range, {low:g} to {high:g}. Correct it, or widen the range.",
         )
-    has_result = ~np.isnan(results).all(axis=1)
-    is_measured = has_result if counting is None else ~np.isnan(results[:, counting]).all(axis=1)
-    is_open = ~is_measured & (words == "")
+    return Results(values, sides)
 
-    spare = [name for name in columns.cells if name not in (*targets, *status, *cost, *earlier)]
-    chosen = choose_features(
-        columns, model, named, spare, cost, np.flatnonzero(is_measured), np.flatnonzero(is_open)
+
+def _described_rows(
+    columns: Columns, chosen: Features, targets: list[Any], live: Positions
+) -> Positions:
+    """Return the live rows that are not empty, and refuse a result that nothing describes."""
+    # A level such as "None" comes back from a file as a blank.
+    has_blank_level = any(
+        isinstance(a, Categories) and a.meanings("") for a in columns.axes.values()
     )
-    described = np.intersect1d(columns.filled(chosen.listed), np.flatnonzero(has_result))
-    rows = np.intersect1d(live, np.union1d(columns.filled(chosen.inputs), described))
+    described = columns.filled(columns.cells if has_blank_level else chosen.inputs)
+    with_results = np.intersect1d(columns.filled(chosen.listed), columns.filled(targets))
+    rows = np.intersect1d(live, np.union1d(described, with_results))
     for name in targets:
         others = columns.read(name, np.setdiff1d(live, rows))
         others.refuse(~others.is_blank(), "That row's features are blank: fill it in or drop it.")
-    X = columns.features(chosen.names, rows, unread=chosen.ignored)
-    doubts.check_totals(columns, X, targets, results[rows])
-    for name in status:
-        _check_statuses(columns, name, targets, rows, words, has_result, is_measured)
-    doubts.warn_if_ranges(columns, X, is_open[rows])
-    for name in chosen.inputs:
-        if columns.cells[name].dtype.kind == "O":
-            doubts.warn_of_odd_text(columns.read(name, rows), X[name])
-    for at, name in enumerate(targets):
-        doubts.warn_of_sentinels(columns.read(name), np.where(sides[:, at], np.nan, results[:, at]))
-
-    by_status = {"measured": rows[is_measured[rows]], "open": rows[is_open[rows]]}
-    by_status |= {w: rows[(~is_measured & (words == w))[rows]] for w in ("pending", "failed")}
-    is_set_aside = (words == "skip") | ((words == "done") & has_result & ~is_measured)
-    by_status["skipped"] = np.flatnonzero(is_set_aside)
-    inputs = np.flatnonzero([name not in chosen.ignored for name in chosen.names])
-    experiments = Experiments(X, None if len(inputs) == X.shape[1] else inputs)
-    measured = by_status["measured"]
-    return Sheet(
-        targets,
-        chosen,
-        chosen.ignored | {name: "from an earlier order" for name in earlier if name not in named},
-        by_status,
-        X,
-        results[rows],
-        sides[rows],
-        experiments,
-        *_merge_repeats(experiments, X.loc[measured], results[measured], sides[measured]),
-        _read_costs(columns, cost[0], by_status["open"]) if cost else None,
-    )
+    return rows
 
 
-def _check_parts(
-    targets: list[Any], status: list[Any], cost: list[Any], features: list[Any]
-) -> list[Any]:
-    """Return the columns that the arguments name, each of which must have one part."""
-    if len(status) > 1 or len(cost) > 1:
-        raise ValueError("status and cost each name one column, not a list of them.")
-    # A price may well describe a row too.
-    parts = pd.Index([*targets, *status, *dict.fromkeys([*cost, *features])], tupleize_cols=False)
-    if parts.has_duplicates:
-        raise ValueError(
-            f"Column {parts[parts.duplicated()][0]!r} is named twice among target, features, "
-            "status and cost. Give it one part."
-        )
-    return list(parts)
+def _shared_by_repeats(experiments: Experiments, X: pd.DataFrame, results: Results) -> Results:
+    """Give each row with a result all its experiment's, as when assays get a row each."""
+    codes = pd.factorize(experiments.keys(X))[0]
+    if codes.max(initial=-1) + 1 == len(codes):
+        return results
+    shared, is_blank = merged(results, codes)[0].at(codes), np.isnan(results.values).all(axis=1)
+    shared.values[is_blank] = np.nan
+    return shared
 
 
 def _check_statuses(
@@ -208,38 +258,15 @@ def _check_statuses(
     targets: list[Any],
     rows: Positions,
     words: NDArray[np.str_],
-    has_result: Mask,
-    is_measured: Mask,
+    results: Results,
+    states: NDArray[np.str_],
 ) -> None:
     column = columns.read(status, rows)
     column.refuse(
-        ((words == "done") & ~has_result)[rows],
+        (words == "done") & np.isnan(results.values).all(axis=1),
         f"But {', '.join(map(repr, targets))} is blank there. Fill it in, or write failed.",
     )
     column.refuse(
-        ((words == "failed") & is_measured)[rows],
+        (words == "failed") & (states == "measured"),
         "But that row has a result. Clear the result, or write skip to set the row aside.",
     )
-
-
-def _read_costs(columns: Columns, name: Any, rows: Positions) -> Floats:
-    column = columns.read(name, rows)
-    costs = column.numbers("drop the row")
-    column.refuse(~(costs >= 0), "Give each row that may be ordered a price of 0 or more.")
-    return costs
-
-
-def _merge_repeats(
-    experiments: Experiments, X: pd.DataFrame, labels: Floats, sides: NDArray[np.int8]
-) -> tuple[pd.DataFrame, Floats, NDArray[np.int8], Floats]:
-    codes = pd.factorize(experiments.keys(X))[0]
-    firsts = np.unique(codes, return_index=True)[1]
-    repeats, limits = pd.DataFrame(labels).groupby(codes), pd.DataFrame(sides).groupby(codes)
-    counts = repeats.count()
-    # The mean of equal numbers can differ from them in the last bit, and so move a split.
-    means = repeats.mean().where(repeats.min() < repeats.max(), repeats.min())
-    within = (repeats.var() * (counts - 1)).sum() / (counts - 1).clip(lower=0).sum()
-    scatter = (within * (1 - 1 / counts[counts > 0]).mean()).fillna(0)
-    # A mean is a limit too, unless its parts err on both sides.
-    censored = np.sign((limits.min() + limits.max()).to_numpy(np.int8))
-    return X.iloc[firsts], means.to_numpy(float), censored, scatter.to_numpy(float)

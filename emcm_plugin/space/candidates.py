@@ -11,14 +11,13 @@ from emcm_plugin.aliases import Floats
 from emcm_plugin.space import sampling
 from emcm_plugin.space.mixtures import ImpossibleMixture, Mixture
 from emcm_plugin.space.region import Region
-from emcm_plugin.space.search_space import SearchSpace, region_of
 
 _STEP_SIZES = 0.002, 0.3
 _MOVED_COLUMNS = 6  # a round number, not tuned: moving many at once seldom improves a good row
 
 
 def draw(
-    space: SearchSpace,
+    region: Region,
     n: int,
     rng: np.random.Generator,
     fixed: Mapping[Any, Any] | None = None,
@@ -29,14 +28,14 @@ def draw(
     out, there are no rows.
     """
     try:
-        region = region_of(space).holding(fixed)
+        region = region.holding(fixed)
     except ImpossibleMixture:
-        return _no_rows(space)
+        return _no_rows(region)
     return region.write(sampling.sample(region, n, rng))
 
 
 def around(
-    space: SearchSpace,
+    region: Region,
     centres: pd.DataFrame,
     n: int,
     rng: np.random.Generator,
@@ -48,11 +47,11 @@ def around(
     of each range. A row may equal its centre. `fixed` is as in `draw`.
     """
     try:
-        region = region_of(space).holding(fixed)
+        region = region.holding(fixed)
     except ImpossibleMixture:
-        return _no_rows(space)
+        return _no_rows(region)
     if not len(centres):
-        return _no_rows(space)
+        return _no_rows(region)
     if fixed:
         centres = centres.copy()
         for name, value in fixed.items():
@@ -66,8 +65,13 @@ def around(
     return region.write(sampling.distinct_rows(region, cells))
 
 
-def _no_rows(space: SearchSpace) -> pd.DataFrame:
-    return region_of(space).write(np.empty((0, len(space.columns))))
+def nearest_rows(region: Region, rows: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+    """Return rows with each cell on its axis. They need not meet any mixture or rule."""
+    return region.write(_brought_inside(region, region.read(rows), rng))
+
+
+def _no_rows(region: Region) -> pd.DataFrame:
+    return region.write(np.empty((0, len(region.axes))))
 
 
 def _brought_inside(region: Region, cells: Floats, rng: np.random.Generator) -> Floats:

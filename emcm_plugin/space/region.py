@@ -1,8 +1,10 @@
 """A space's axes, mixtures and rule together, working on arrays of cells."""
 
+import copy
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -84,6 +86,21 @@ class Region:
                 f"{list(names)}. Use the same names in both."
             )
 
+    def matched(self, rows: pd.DataFrame) -> Floats:
+        """Return the cells that rows had before they were saved, with NaN for any off its axis."""
+        columns = zip(self.axes.values(), self.read(rows).T, strict=True)
+        return np.column_stack([axis.matched(column) for axis, column in columns])
+
+    def renamed(self, names: Mapping[Any, Any]) -> "Region":
+        """Return the region under a sheet's headings. Its rule still gets the space's own."""
+        if all(name == new for name, new in names.items()):
+            return self
+        mixtures = [copy.copy(mixture) for mixture in self.mixtures]
+        for mixture in mixtures:
+            mixture.parts = {names[name]: part for name, part in mixture.parts.items()}
+        where = self.where and partial(_under_names, self.where, list(self.axes))
+        return Region({names[name]: axis for name, axis in self.axes.items()}, mixtures, where)
+
     def holding(self, fixed: Mapping[Any, Any] | None) -> "Region":
         """Return the region with some columns held. Raises ImpossibleMixture if they leave none."""
         if not fixed:
@@ -104,6 +121,10 @@ class Region:
             for mixture in self.mixtures
         ]
         return Region(axes, mixtures, self.where)
+
+
+def _under_names(where: Callable[[pd.DataFrame], Any], names: list[Any], rows: pd.DataFrame) -> Any:
+    return where(rows.set_axis(names, axis=1))
 
 
 def _ask(where: Callable[[pd.DataFrame], Any], rows: pd.DataFrame) -> NDArray[np.bool_]:

@@ -62,7 +62,9 @@ def random_sampling(
     scores : ndarray of float, shape (n_instances,)
         What each pick was worth; they never increase.
     """
-    query = Query(regressor, X_pool, n_instances, X_training, y_training, random_state, progress)
+    query = Query.read(
+        regressor, X_pool, n_instances, X_training, y_training, random_state, progress
+    )
     query.check_rows()
     positions = query.rng.choice(query.pool.n_rows, query.n, replace=False)
     return labelled_last(query, (positions, np.ones(query.n)))
@@ -108,7 +110,9 @@ def greedy_sampling(
     scores : ndarray of float, shape (n_instances,)
         What each pick was worth; they never increase.
     """
-    query = Query(regressor, X_pool, n_instances, X_training, y_training, random_state, progress)
+    query = Query.read(
+        regressor, X_pool, n_instances, X_training, y_training, random_state, progress
+    )
     query.check_rows()
     reference = _reference_rows(query)
     space = _Space.of(query, reference, with_outputs=False)
@@ -166,7 +170,9 @@ def igs_sampling(
     scores : ndarray of float, shape (n_instances,)
         What each pick was worth; they never increase.
     """
-    query = Query(regressor, X_pool, n_instances, X_training, y_training, random_state, progress)
+    query = Query.read(
+        regressor, X_pool, n_instances, X_training, y_training, random_state, progress
+    )
     query.require_fitted()
     X, y = query.require_labels()
     query.check_rows()

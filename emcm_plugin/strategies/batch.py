@@ -6,9 +6,13 @@ from typing import Any
 from emcm_plugin.aliases import Estimator, FitParams, Picks, Seed, Table
 from emcm_plugin.arguments import check_count, check_n_members
 from emcm_plugin.batch.rule import Rule
+from emcm_plugin.encoding.groups import group_codes
 from emcm_plugin.goals.goal import read_goal
 from emcm_plugin.models.quiet import keeping_filters
-from emcm_plugin.query.conditions import read_conditions
+from emcm_plugin.query.by_row import read_by_row, read_n_groups
+from emcm_plugin.query.conditions import DEPLOYMENT_ROWS, Conditions, read_output_weights, read_rows
+from emcm_plugin.query.costs import read_budget, read_costs
+from emcm_plugin.query.diagnostics import warn_all_labelled
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.members import given_members
 from emcm_plugin.warning import warn
@@ -115,7 +119,7 @@ def emcm_batch_sampling(
     n_members = check_n_members(n_members, minimum=2)
     # With a budget or groups, n_instances is only a bound, and so may exceed the pool.
     least = n if budget is None and groups is None else 1
-    query = Query(
+    query = Query.read(
         regressor, X_pool, least, X_training, y_training, random_state, progress, with_gaps=True
     )
     members = [] if committee is None else given_members(query, committee)
@@ -128,20 +132,19 @@ def emcm_batch_sampling(
     labels = getattr(regressor, "y_training", None) if y_training is None else y_training
     names = _target_names(labels, query)
     wanted = read_goal(goal, threshold, explore, names, has_X_target=X_target is not None)
-    conditions = read_conditions(
-        query,
-        X_pool,
+    pool = query.pool
+    pool.costs = read_costs(costs, X_pool, pool.n_rows)
+    if groups is not None:
+        pool.groups = group_codes(read_by_row(groups, "groups", X_pool, pool.n_rows))
+    conditions = Conditions(
         n,
-        X_pending=X_pending,
-        X_failed=X_failed,
-        X_target=X_target,
-        costs=costs,
-        budget=budget,
-        output_weights=output_weights,
-        target_names=getattr(labels, "columns", None),
-        goal=wanted,
-        groups=groups,
-        n_groups=n_groups,
+        wanted,
+        pending=read_rows(query, X_pending, "X_pending"),
+        failed=read_rows(query, X_failed, "X_failed", is_predicted=False),
+        deployment=read_rows(query, X_target, "X_target", DEPLOYMENT_ROWS),
+        budget=read_budget(budget, pool.costs),
+        n_groups=read_n_groups(n_groups, groups is not None, "groups"),
+        output_weights=read_output_weights(output_weights, names, wanted),
     )
     if query.is_fitted and not (members or has_labels) and n_labelled != 1:
         outcome = "Going by its predictions" if wanted else "Returning rows spread over the pool"
@@ -150,7 +153,10 @@ def emcm_batch_sampling(
             "and y_training for better picks."
         )
     query.check_rows()
-    return Rule.fit(query, conditions, members, n_members, n_jobs, fit_params).choose()[:2]
+    choice = Rule.fit(query, conditions, members, n_members, n_jobs, fit_params).choose()
+    if choice.has_nothing_new:
+        warn_all_labelled()
+    return choice.positions, choice.scores
 
 
 def _target_names(labels: Any, query: Query) -> Sequence[Any] | None:

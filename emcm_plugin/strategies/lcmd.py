@@ -74,7 +74,9 @@ def lcmd_sampling(
     scores : ndarray of float, shape (n_instances,)
         What each pick was worth; they never increase.
     """
-    query = Query(regressor, X_pool, n_instances, X_training, y_training, random_state, progress)
+    query = Query.read(
+        regressor, X_pool, n_instances, X_training, y_training, random_state, progress
+    )
     members = convene(query, n_members, n_jobs, fit_params, committee, with_phi=False)
     n_rows = query.pool.n_rows
     size = min(n_rows, max(MAX_CLUSTERED_ROWS, query.n))

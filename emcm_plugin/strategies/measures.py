@@ -57,7 +57,7 @@ def expected_model_change(
     ndarray of float, shape (n_rows,)
         One score for each row.
     """
-    query = Query(regressor, X, 1, X_training, y_training, random_state, progress)
+    query = Query.read(regressor, X, 1, X_training, y_training, random_state, progress)
     members = convene(query, n_members, n_jobs, fit_params, committee, with_phi=True)
     return all_scores(query, members, members.model_change)
 
@@ -106,7 +106,7 @@ def committee_variance(
     ndarray of float, shape (n_rows,)
         One score for each row.
     """
-    query = Query(regressor, X, 1, X_training, y_training, random_state, progress)
+    query = Query.read(regressor, X, 1, X_training, y_training, random_state, progress)
     members = convene(query, n_members, n_jobs, fit_params, committee, with_phi=False)
     return all_scores(query, members, members.variance)
 
@@ -130,7 +130,7 @@ def super_features(estimator: Estimator, X: Table) -> Matrix:
     ndarray of shape (n_rows, n_features)
         A CSR matrix instead, for a linear model that sees sparse rows.
     """
-    query = Query(estimator, X, random_state=0)
+    query = Query.read(estimator, X, random_state=0)
     query.require_fitted()
     if len(query.models) > 1:
         raise TypeError("A committee has no single set of super features. Pass one of its members.")

@@ -62,7 +62,9 @@ def emcm_linear_sampling(
     scores : ndarray of float, shape (n_instances,)
         What each pick was worth; they never increase.
     """
-    query = Query(regressor, X_pool, n_instances, X_training, y_training, random_state, progress)
+    query = Query.read(
+        regressor, X_pool, n_instances, X_training, y_training, random_state, progress
+    )
     members = convene(query, n_members, n_jobs, fit_params, committee, with_phi=True)
     return best_rows(query, members, members.model_change)
 
@@ -119,7 +121,9 @@ def emcm_gbdt_sampling(
     scores : ndarray of float, shape (n_instances,)
         What each pick was worth; they never increase.
     """
-    query = Query(regressor, X_pool, n_instances, X_training, y_training, random_state, progress)
+    query = Query.read(
+        regressor, X_pool, n_instances, X_training, y_training, random_state, progress
+    )
     members = convene(query, n_members, n_jobs, fit_params, committee, with_phi=True)
     return best_rows(query, members, members.model_change)
 
@@ -173,6 +177,8 @@ def qbc_sampling(
     scores : ndarray of float, shape (n_instances,)
         What each pick was worth; they never increase.
     """
-    query = Query(regressor, X_pool, n_instances, X_training, y_training, random_state, progress)
+    query = Query.read(
+        regressor, X_pool, n_instances, X_training, y_training, random_state, progress
+    )
     members = convene(query, n_members, n_jobs, fit_params, committee, with_phi=False)
     return best_rows(query, members, members.variance)

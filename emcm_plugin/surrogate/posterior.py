@@ -30,6 +30,8 @@ class Posterior:
         What a measurement adds to that square, and what a level or a group that no label has adds.
     gaussian : Gaussian
         The most probable process at these rows, whose correlations the distribution has.
+    results : array of shape (n_rows,)
+        The labels that are known in advance, and so certain, with NaN for the rest.
     """
 
     transform: OutputTransform
@@ -39,9 +41,22 @@ class Posterior:
     noise: Floats
     offset_variance: Floats
     gaussian: Gaussian
+    results: Floats
+
+    def given(self, results: Floats) -> "Posterior":
+        """Return the posterior, once the labels that are not NaN are known."""
+        is_known = ~np.isnan(results)
+        return replace(
+            self,
+            mean=np.where(is_known, self.transform(np.nan_to_num(results)), self.mean),
+            variance=np.where(is_known, 1e-100, self.variance),
+            noise=self.noise * ~is_known,
+            offset_variance=self.offset_variance * ~is_known,
+            results=results,
+        )
 
     def __getitem__(self, rows: Positions) -> "Posterior":
-        names = "mean", "variance", "noise", "offset_variance", "gaussian"
+        names = "mean", "variance", "noise", "offset_variance", "gaussian", "results"
         return replace(self, **{name: getattr(self, name)[rows] for name in names})
 
     @property
@@ -59,9 +74,7 @@ class Posterior:
 
     def quantile(self, level: float) -> Floats:
         """Return what each label lies below with this chance."""
-        return self.transform.inverse(
-            self.mean + self.spread * special.stdtrit(self.degrees, level)
-        )
+        return self._labels(self.mean + self.spread * special.stdtrit(self.degrees, level))
 
     def moments(self) -> tuple[Floats, Floats]:
         """Return each label's mean and standard deviation."""
@@ -79,6 +92,9 @@ class Posterior:
         ends = ((part - self.mean[:, None]) / spread for part in (start, end))
         logs = student.log_between(next(ends), next(ends), self.degrees)
         logs[:, (low > np.minimum(high, transform.high)) | (high < transform.low)] = IMPOSSIBLE
+        known = np.flatnonzero(~np.isnan(self.results))
+        results = self.results[known, None]
+        logs[known] = np.where((results >= low) & (results <= high), 0, IMPOSSIBLE)
         return logs
 
     def sample(self, n: int, rng: np.random.Generator, *, with_noise: bool) -> Floats:
@@ -89,7 +105,10 @@ class Posterior:
         root, pivots, rank, _ = linalg.lapack.dpstrf(covariance.T, overwrite_a=True)
         steps = (rng.normal(size=(n, rank)) @ np.triu(root[:rank]))[:, np.argsort(pivots)]
         widths = np.sqrt(self.degrees / rng.chisquare(self.degrees, (n, 1)))
-        return self.transform.inverse(self.mean + widths * steps)
+        return self._labels(self.mean + widths * steps)
+
+    def _labels(self, values: Floats) -> Floats:
+        return np.where(np.isnan(self.results), self.transform.inverse(values), self.results)
 
     def condition(self, row: int) -> None:
         """Take it that a row will be measured. Only `remaining` changes."""

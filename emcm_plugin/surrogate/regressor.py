@@ -117,14 +117,15 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return match_columns(X, self._X.columns, "X") if is_named else X
 
     def _rows(self, X: Table) -> Rows:
+        cells = self._coordinates.encoder(X)
         # On the cells, since the points lack the columns in which all labelled rows agree.
-        cells = Points(self._coordinates.encoder(X))
-        return Rows(self._coordinates(X), is_unseen=self._seen.lacks(X, cells))
+        is_unseen = self._seen.lacks(X, Points(cells))
+        return Rows(self._coordinates.of_cells(cells)[0], is_unseen=is_unseen)
 
     def _observe(self, X: Table, y: Floats, declared: tuple[float, float]) -> Observations:
-        self._X, self._y, self._coordinates = X, y, Coordinates(X)
-        self._seen = LabelledLevels(X, Points(self._coordinates.encoder(X)))
-        rows = Rows(self._coordinates(X))
+        self._X, self._y, (self._coordinates, cells) = X, y, Coordinates.fit(X)
+        self._seen = LabelledLevels(X, Points(cells))
+        rows = Rows(self._coordinates.of_cells(cells)[0])
         return Observations.of(
             np.arange(len(y)), rows, y[:, None], np.ones(len(y)), declared=declared
         )

@@ -40,7 +40,7 @@ class Surrogate:
     kernel_scale : float
         What turns the variances of a model's own kernel into those of standardised labels.
     column : int
-        Which of the rows' `predictions` the calibration's stacking weight is for.
+        Which of the rows' `predictions` and `results` are this target's.
     unseen_variance : float
         What a level, a setting or a blank that no label has may add, on the process's scale.
     scatter : float
@@ -205,7 +205,11 @@ class Surrogate:
                 self.scatter * (slopes * special.ndtri(0.95) / special.stdtrit(degrees, 0.95)) ** 2
             )
         variance = scale * found.variance + 1e-100
-        return Posterior(transform, degrees, found.mean, variance, noise, offsets, gaussian)
+        unknown = np.full(len(rows), np.nan)
+        belief = Posterior(
+            transform, degrees, found.mean, variance, noise, offsets, gaussian, unknown
+        )
+        return belief if rows.results is None else belief.given(rows.results[:, self.column])
 
     def without_own_labels(self, posterior: Posterior, labelled: Positions) -> Posterior:
         """Return the posterior, with each labelled row as it would be had its label been left out.

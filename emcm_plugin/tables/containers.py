@@ -152,7 +152,7 @@ def _polars_column(column: Any) -> Any:
         return pd.Series(list(column.to_numpy()), dtype=object)
     if zone := getattr(column.dtype, "time_zone", None):
         return pd.Series(column.to_numpy()).dt.tz_localize("UTC").dt.tz_convert(zone)
-    if column.dtype.is_nested():
+    if column.dtype.is_nested() or is_instance(column.dtype, "polars", "Int128", "UInt128"):
         return pd.Series(column.to_list(), dtype=object)
     return column.to_numpy()
 

@@ -72,5 +72,8 @@ def _cell_bits(column: pd.Series) -> Hashes:
     bits[:-1][~is_number] = pd.util.hash_array(np.array(texts, dtype=object), categorize=False)
     for place in np.flatnonzero(is_number):
         number = np.array([values[place]])
-        bits[place] = number_bits(number.astype(float) if number.dtype == object else number)[0]
+        if number.dtype == object and isinstance(values[place], int):  # too long for 64 bits
+            bits[place] = pd.util.hash_array(number.astype(str).astype(object))[0]
+        else:
+            bits[place] = number_bits(number.astype(float) if number.dtype == object else number)[0]
     return bits[codes]

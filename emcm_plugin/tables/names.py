@@ -1,5 +1,6 @@
 """The one way in which a name that the user gives is matched to a column or a target."""
 
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,6 +8,11 @@ from typing import Any
 def plain(text: Any) -> str:
     """Return text without its case and stray spaces."""
     return " ".join(str(text).replace("\ufeff", "").split()).casefold()
+
+
+def loose_spelling(text: str) -> str:
+    """Return what levels share that differ only in case, a full stop or their encoding."""
+    return plain(unicodedata.normalize("NFKC", text)).rstrip(".")
 
 
 class Names:

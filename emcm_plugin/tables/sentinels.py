@@ -23,15 +23,16 @@ class Sentinel(NamedTuple):
     rows: Positions
 
 
-def find_sentinels(X: Table) -> list[Sentinel]:
+def find_sentinels(X: Table, used: Positions | None = None) -> list[Sentinel]:
     """Return the values that lie far from all others in their column, and repeat or are all 9s."""
     if len(X.shape) != 2:
         return []
     names = list(X.columns) if is_frame(X) else list(range(X.shape[1]))
+    places = list(range(len(names)))
     if not is_numeric(X):
         frame = to_pandas(X)
-        kept = [at for at, dtype in enumerate(frame.dtypes) if dtype.kind in "iuf"]
-        X, names = frame.iloc[:, kept], [names[at] for at in kept]
+        places = [at for at, dtype in enumerate(frame.dtypes) if dtype.kind in "iuf"]
+        X, names = frame.iloc[:, places], [names[at] for at in places]
     cells = sparse.csc_matrix(
         X if sparse.issparse(X) or isinstance(X, np.ndarray) and X.itemsize == 1 else to_floats(X)
     )
@@ -40,6 +41,8 @@ def find_sentinels(X: Table) -> list[Sentinel]:
     is_varied = np.bincount(columns[cells.data != 1], minlength=len(names)) >= _LEAST_VALUES
     sentinels = []
     for column in np.union1d(np.flatnonzero(is_varied), columns[_is_nines(cells.data)]):
+        if used is not None and places[column] not in used:
+            continue
         stored = slice(*cells.indptr[column : column + 2])
         values, rows = cells.data[stored].astype(float), cells.indices[stored]
         for sentinel in _sentinels_among(values[np.isfinite(values)], len(values) < X.shape[0]):

@@ -93,3 +93,23 @@ def as_times(column: pd.Series) -> NDArray[Any] | None:
         for value in values
     ]
     return np.array([*naive, "NaT"], dtype=f"{kind}8[us]")[codes]
+
+
+def holds_levels(column: pd.Series) -> bool:
+    """Tell whether a column holds text or categories."""
+    if column.dtype.kind not in "OU":
+        return False
+    return column.dtype == "category" or any(isinstance(cell, str) for cell in distinct(column)[1])
+
+
+def as_native(column: pd.Series) -> pd.Series:
+    """Return a column in the dtype that pandas' own reader gives such cells."""
+    if isinstance(column.dtype, pd.ArrowDtype):
+        cells = column.array.__arrow_array__().to_pandas(date_as_object=False)
+        column = cells.set_axis(column.index).rename(column.name)
+    kinds = "integer", "floating", "mixed-integer-float", "decimal", "boolean"
+    is_extension = not isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
+    if is_extension or column.dtype == object and pd.api.types.infer_dtype(column) in kinds:
+        plain = column.astype(object).where(column.notna(), np.nan).infer_objects()
+        return plain.astype(float) if plain.dtype == object else plain
+    return column

@@ -1,0 +1,209 @@
+"""Fit a copy of the user's model to a frame: as it is or, if the model refuses, changed a little.
+
+A change is a step in front of the model, so that every other part sees the user's own columns.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from sklearn import get_config
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
+
+from emcm_plugin.aliases import Estimator, Floats, Table
+from emcm_plugin.models.cloning import blank_copy, fixed_splits_advice
+from emcm_plugin.models.cross_fitting import fit_copy
+from emcm_plugin.models.fit_params import member_fit_params
+from emcm_plugin.models.model import Model
+from emcm_plugin.models.quiet import quietly
+from emcm_plugin.models.settings import words_in_settings
+from emcm_plugin.tables.names import Names
+from emcm_plugin.tables.polars_frames import to_polars
+from emcm_plugin.tables.values import as_native, holds_levels
+
+Change: TypeAlias = Callable[[pd.DataFrame], Table]
+
+_MOST_LEVELS = 256  # a round number, not tuned: past it, only measured levels get a column
+
+
+class Refused(ValueError):
+    """The model took the rows in no form. The message has what it said."""
+
+
+class Adapter(BaseEstimator):  # type: ignore[misc]
+    """A pipeline step that makes some changes in turn, and learns nothing."""
+
+    def __init__(self, changes: Sequence[Change]) -> None:
+        self.changes = changes
+
+    def fit(self, X: pd.DataFrame, y: Any = None) -> "Adapter":
+        """Return the step as it is."""
+        return self
+
+    def transform(self, X: pd.DataFrame) -> Table:
+        """Return the changed rows."""
+        for change in self.changes:
+            X = change(X)
+        return X
+
+    def __sklearn_clone__(self) -> "Adapter":
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+
+def fit_adapted(
+    model: Model,
+    X: pd.DataFrame,
+    y: Floats,
+    others: pd.DataFrame,
+    seed: int,
+    is_polars: bool = False,
+) -> Estimator:
+    """Return a fitted copy that takes frames like `X`, whose levels may be those of the `others`.
+
+    `is_polars` says whether the user holds them in Polars.
+    """
+    failures, fit_params = [], _recorded_fit_params(model, list(X), len(X))
+    for changes, keeps_columns in _ways(model, X, others, is_polars):
+        blank, params = blank_copy(model.estimator), fit_params if keeps_columns else {}
+        if changes:
+            blank = Pipeline([("adapter", Adapter(changes)), ("model", blank)])
+            route = "" if get_config()["enable_metadata_routing"] else "model__"
+            params = {route + name: value for name, value in params.items()}
+        try:
+            return fit_copy(blank, X, y, seed, **params)
+        except MemoryError:
+            raise
+        except Exception as error:  # each library has error classes of its own
+            failures.append(error)
+    said = " With its columns encoded: ".join(dict.fromkeys([str(failures[0]), str(failures[-1])]))
+    raise Refused(f"{fixed_splits_advice(model.estimator)} It said: {said}") from failures[-1]
+
+
+def _ways(
+    model: Model, X: pd.DataFrame, others: pd.DataFrame, is_polars: bool
+) -> Iterator[tuple[list[Change], bool]]:
+    """Yield ever larger changes, each with whether it leaves every column in its place."""
+    yield [], True
+    if is_polars:
+        yield [to_polars], True
+    changes: list[Change] = []
+    if len({isinstance(name, str) for name in X}) > 1:
+        changes = [_with_text_headings]
+        X, others = _with_text_headings(X), _with_text_headings(others)
+        yield changes, True
+    texts = [name for name in X if holds_levels(X[name]) or holds_levels(others[name])]
+    plain = partial(_with_plain_dtypes, texts)
+    if not plain(X).equals(X):
+        yield [*changes, plain], True
+    X, others, changes = plain(X), plain(others), [*changes, plain]
+    levels = {name: _levels(X[name], others[name]) for name in texts}
+    # The boosters take text only as categories. CatBoost takes no blank or float among them.
+    for_boosters: list[Change] = [*changes, partial(_as_categories, levels)]
+    if texts:
+        yield for_boosters, True
+    whole = [n for n in X if X[n].dtype.kind == "f" and _are_whole(X[n]) and _are_whole(others[n])]
+    if whole:
+        for_boosters = [*for_boosters, partial(_as_integers, whole)]
+        yield for_boosters, True
+    if any(X[name].hasnans or others[name].hasnans for name in texts):
+        yield [*for_boosters, partial(_with_blank_level, texts)], True
+    for_pipeline = words_in_settings(model.estimator)
+    if unread := [name for name in texts if name not in for_pipeline]:
+        indicated = {name: _indicated(X[name], others[name], levels[name]) for name in unread}
+        yield [*changes, partial(_one_hot, indicated)], False
+
+
+def _with_text_headings(X: pd.DataFrame) -> pd.DataFrame:
+    return X.set_axis([str(name) for name in X], axis=1)
+
+
+def _with_plain_dtypes(texts: list[Any], X: pd.DataFrame) -> pd.DataFrame:
+    """Give each column the dtype that pandas' own reader would, and levels of one kind."""
+    X = X.copy(deep=False)
+    for name, column in X.items():
+        if name in texts and column.dtype != "category":
+            cells = column.astype(object)
+            X[name] = cells.map(str).where(cells.notna(), np.nan).astype(object)
+        elif not isinstance(column.dtype, np.dtype) or column.dtype == object:
+            X[name] = as_native(column)
+    return X
+
+
+def _levels(own: pd.Series, others: pd.Series) -> pd.Index:
+    if own.dtype == "category":
+        return own.cat.categories.append(pd.Index(others.dropna().unique().tolist())).unique()
+    return pd.Index(sorted({*own.dropna(), *others.dropna()}))
+
+
+def _as_categories(levels: Mapping[Any, pd.Index], X: pd.DataFrame) -> pd.DataFrame:
+    X = X.copy(deep=False)
+    for name, known in levels.items():
+        if X[name].dtype != "category":
+            # A level that is new comes last, so that the others keep their codes.
+            new = pd.Index(X[name].dropna().unique().tolist()).difference(known)
+            X[name] = pd.Categorical(X[name], known.append(new) if len(new) else known)
+    return X
+
+
+def _are_whole(column: pd.Series) -> bool:
+    return column.dtype.kind in "iuf" and bool(((column % 1 == 0) & (abs(column) < 2**53)).all())
+
+
+def _as_integers(names: list[Any], X: pd.DataFrame) -> pd.DataFrame:
+    return X.astype({name: np.int64 for name in names if _are_whole(X[name])})
+
+
+def _with_blank_level(names: list[Any], X: pd.DataFrame) -> pd.DataFrame:
+    X = X.copy(deep=False)
+    for name in names:
+        X[name] = (
+            X[name].cat.set_categories(X[name].cat.categories.union([""], sort=False)).fillna("")
+        )
+    return X
+
+
+def _indicated(own: pd.Series, others: pd.Series, levels: pd.Index) -> list[Any]:
+    """Return the levels that get a column, with None for a blank."""
+    found = list(levels if len(levels) <= _MOST_LEVELS else levels[levels.isin(own)])
+    return [*found, None] if own.hasnans or others.hasnans else found
+
+
+def _one_hot(levels: Mapping[Any, list[Any]], X: pd.DataFrame) -> pd.DataFrame:
+    """Put a column's first level in its place and the rest last, so that no position moves."""
+    in_place: dict[Any, Any] = {}
+    last: dict[Any, Any] = {}
+    for name, column in X.items():
+        if name not in levels:
+            in_place[name] = column
+            continue
+        codes = pd.Index(levels[name], dtype=object).get_indexer(column.astype(object))
+        for code, level in enumerate(levels[name]):
+            is_level = column.isna().to_numpy() if level is None else codes == code
+            (last if code else in_place)[f"{name}: {level}"] = is_level.astype(float)
+    encoded = pd.DataFrame(in_place | last, X.index)
+    return _with_text_headings(encoded)
+
+
+def _recorded_fit_params(model: Model, names: list[Any], n_rows: int) -> dict[str, Any]:
+    """Return the arguments that the model was fitted with, for the columns that it gets now."""
+    with quietly():
+        fit_params = member_fit_params(model, {}, n_rows)
+    if model.steps or model.names is None:
+        return fit_params
+    columns = Names(names)
+    moved = [columns.places(name) for name in model.names]
+    if len(moved) == len(names) and not all(moved):  # the headings are only spelt otherwise
+        return fit_params
+    # Boosters record these as positions.
+    return {
+        key: [place for at in value for place in moved[at]]
+        if isinstance(value, list) and all(isinstance(at, int | np.integer) for at in value)
+        else value
+        for key, value in fit_params.items()
+    }
