@@ -7,7 +7,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.gaussian_process.kernels import Matern
 from support import fitter_of
 
-from emcm_plugin.encoding.coordinates import Points
+from emcm_plugin.encoding.points import Points
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate import student, tuning
 from emcm_plugin.surrogate.calibration import Marginals, calibrate

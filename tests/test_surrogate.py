@@ -9,7 +9,7 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern
 from sklearn.neighbors import KNeighborsRegressor
 from support import fitter_of, make_rows
 
-from emcm_plugin.encoding.coordinates import Points
+from emcm_plugin.encoding.points import Points
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.model_error.smoother import Smoother
 from emcm_plugin.surrogate.kernels import DefaultKernel

@@ -36,13 +36,13 @@ class Design:
         kernel, errors = self.prior, None
         if self.guesser:
             errors = self.guesser.squared_errors(population.rows).sum(axis=1)
-        if not (self.is_smooth or kernel.has_bits):
+        if not (self.is_smooth or kernel.has_fingerprints):
             # Scaled by its range, a column that separates clusters outweighs one of noise.
             low, high = column_extremes(population.rows.points.smooth[population.mass > 0], 0)
             place = partial(_scaled, sparse.diags(1 / np.where(high > low, high - low, 1)))
             errors = np.ones(len(population.mass)) if errors is None else errors
             return Covering(place, place(self.labelled), IntegrationPoints(population, errors))
-        if not kernel.has_bits:
+        if not kernel.has_fingerprints:
             kernel = replace(kernel, stretch=kernel.stretch * _SMOOTH_STRETCH, noise=_SMOOTH_NOISE)
         process = Process(kernel, kernel.noise).condition(self.labelled)
         before = process.at(population.rows)
@@ -54,7 +54,9 @@ class Design:
         return self.guesser.screen(population) if self.guesser else None
 
     def __str__(self) -> str:
-        kernel = f" (kernel: {self.prior.name})" if self.is_smooth or self.prior.has_bits else ""
+        kernel = (
+            f" (kernel: {self.prior.name})" if self.is_smooth or self.prior.has_fingerprints else ""
+        )
         return f"a space-filling design, since {self.reason}{kernel}"
 
 

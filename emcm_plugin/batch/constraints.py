@@ -13,6 +13,8 @@ from emcm_plugin.query.costs import fits, relative_prices
 
 # A candidate is picked only when none of an earlier tier is left.
 NEW, LONE_OUTLIER, LABELLED, FAILED, COPY, BARRED = range(6)
+_FIRST_OUTSIDE = 0.75
+_MOST_OUTSIDE = 0.35  # of the money. The rest confirms the best guesses in the context.
 
 
 class Quota(NamedTuple):
@@ -49,6 +51,9 @@ class Batch:
         self.last_tier = COPY
         if self.may_fall_short:
             self.last_tier = NEW if (self.tiers == NEW).any() else FAILED
+        self.in_context, self.spent_outside = problem.in_context, 0.0
+        # With no labels, there is no guess to confirm.
+        self.most_outside = _MOST_OUTSIDE if len(problem.labelled) > 1 else _FIRST_OUTSIDE
         self.picks: list[int] = []
         self.gains: list[float] = []
 
@@ -57,6 +62,10 @@ class Batch:
         tiers = self.tiers[among]
         is_open = (tiers <= self.last_tier) & fits(self.spent + self.costs[among], self.budget)
         is_open &= tiers == tiers.min(initial=BARRED, where=is_open)
+        if not (inside := self.in_context[among]).all() and (is_open & inside).any():
+            costs = self.costs[among] * (1 - self.most_outside)
+            is_within = self.spent_outside + costs <= self.most_outside * self.spent
+            is_open &= inside | (is_within & bool(self.picks))
         for members, least, most in self.quotas:
             served, is_member = members[self.picks].sum(), members[among]
             if served >= most and (self.may_fall_short or (is_open & ~is_member).any()):
@@ -71,6 +80,7 @@ class Batch:
         self.tiers[copies] = np.maximum(self.tiers[copies], COPY)
         self.tiers[candidate] = BARRED
         self.spent += self.costs[candidate]
+        self.spent_outside += 0 if self.in_context[candidate] else self.costs[candidate]
         self.picks.append(candidate)
         self.gains.append(log_gain + self.log_chances[candidate])
 
@@ -82,9 +92,10 @@ class Batch:
 
 
 def _tiers(problem: Problem) -> Positions:
-    keys, at = problem.rows.keys, problem.candidates
+    keys, at, allowed = problem.rows.keys, problem.candidates, problem.query.pool.may_order
+    is_barred = False if allowed is None else ~allowed[problem.shortlist.positions]
     kinds = {
-        BARRED: are_among(keys[at], keys[problem.pending]),
+        BARRED: are_among(keys[at], keys[problem.pending]) | is_barred,
         FAILED: are_among(keys[at], problem.failed),
         LABELLED: are_among(keys[at], keys[problem.finished]),
         LONE_OUTLIER: problem.outliers.is_lone[at] & (not problem.conditions.is_search),

@@ -35,7 +35,10 @@ def for_error(problem: Problem, fitter: Fitter, n_members: int, n_jobs: int | No
     """Return the acquisition function that cuts the model's error in every output that counts."""
     structure, rng = fitter.structure, problem.query.rng
     is_smooth = (
-        structure or fitter.prior.has_bits or _model_is(problem, (*KERNEL_MODELS, SVR, NuSVR))
+        structure
+        or fitter.prior.has_bits
+        or problem.query.knowledge
+        or _model_is(problem, (*KERNEL_MODELS, SVR, NuSVR))
     )
 
     def for_outputs(outputs: Outputs) -> Acquisition:
@@ -50,7 +53,7 @@ def for_error(problem: Problem, fitter: Fitter, n_members: int, n_jobs: int | No
             n_trees = min(n_members, SCREENING_MEMBERS) if only_screens else n_members
             trees = Trees(rows.points.joined, labels, weights, n_trees, rng, n_jobs)
         guesser = LabelGuesser(outputs, trees)
-        if structure.design:
+        if structure.design and not problem.query.knowledge.context:
             transform = OutputTransform.of(labels, fitter.model_curve(outputs))
             known = rows, labels, weights, transform
             if found := LeastSquares.of(structure.design, guesser, *known, problem.population):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from emcm_plugin.acquisition.across_contexts import AcrossContexts
 from emcm_plugin.acquisition.base import Acquisition, Sum
 from emcm_plugin.acquisition.chances import log_feasible
 from emcm_plugin.acquisition.improvement import Improvement
@@ -41,13 +42,21 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
     expected = np.full((len(fitter.others), labels.shape[1]), np.nan)
     for at, posterior in posteriors.items():
         expected[:, at] = posterior.quantile(0.5)
+    competes = conditions.competes if has_labels else None
+    if has_labels and problem.query.knowledge.context:
+        in_context = problem.reader.factors.in_context(fitter.rows.points)
+        competes = in_context if competes is None else competes
+        # Other contexts' labels may be on any scale, so what is expected here stands in for them.
+        if not (in_context & ~np.isnan(labels[:, list(fitted)]).any(axis=1)).any():
+            labels, censored, competes = expected, None, None
+        else:
+            labels = np.where(in_context[:, None], labels, np.nan)
     utilities = goal.assured_utilities(labels, censored)
     is_good = goal.within(labels, censored) & np.isfinite(utilities).all(axis=1)
     goal = _within_reach(goal.for_limits(labels, censored), fitted, expected)
     if goal.is_threshold:
         parts = [Threshold(part, goal.threshold[at]) for at, part in fitted.items()]
         return Sum(parts, np.ones(len(parts)))
-    competes = conditions.competes if has_labels else None
     is_inside = competes is not None and bool((is_good & competes).any())
     if competes is not None and is_inside:
         is_good &= competes
@@ -63,11 +72,17 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
     elif len(goal.objectives) == 1 and is_good.any():
         chances = log_feasible(goal, posteriors)
         likely = goal.utilities(expected)[chances >= chances.max() - np.log(2), 0]
-        reachable = np.sort(likely)[-problem.n :][0]  # by a whole batch
+        reachable = np.sort(likely)[-problem.n_in_context :][0]  # by a whole batch
         incumbent = float(
             min(np.quantile(utilities[is_good], _INCUMBENT, method="lower"), reachable)
         )
-    return Improvement(goal, fitted, utilities[is_good], incumbent, wants_one, problem.n)
+    improvement = Improvement(
+        goal, fitted, utilities[is_good], incumbent, wants_one, problem.n_in_context
+    )
+    if not problem.query.knowledge.context:
+        return improvement
+    processes = [part.process for part in fitted.values()]
+    return AcrossContexts(improvement, processes, problem.reader.factors)
 
 
 def _best_measured(goal: Goal, surrogate: Surrogate, is_good: Mask) -> float:
@@ -85,7 +100,9 @@ def _within_reach(goal: Goal, fitted: dict[int, Surrogate], expected: Floats) ->
     """
     low, high, threshold = goal.low.copy(), goal.high.copy(), goal.threshold.copy()
     for at in set(fitted) - set(goal.objectives):
-        reached = np.append(expected[:, at], fitted[at].known.typical_labels)
+        known = fitted[at].known
+        labels = known.typical_labels[slice(None) if known.levels is None else known.levels == 0]
+        reached = np.append(expected[:, at], labels)
         least, most = reached.min(), reached.max()
         low[at], high[at] = min(low[at], most), max(high[at], least)
         threshold[at] = np.clip(threshold[at], least, most)

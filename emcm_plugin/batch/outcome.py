@@ -28,9 +28,10 @@ def check_batch(problem: Problem, batch: Batch) -> None:
             "labelled, in X_pending or X_failed, or far outside the rest. Raise it."
         )
     if size < (1 if batch.may_fall_short else problem.n):
+        where = ", and in the context" if problem.query.knowledge.context else ""
         raise ValueError(
             f"n_instances is {problem.n}, but only {size} of the pool's rows are not in "
-            "X_pending. Ask for fewer."
+            f"X_pending{where}. Ask for fewer."
         )
     warn_of_sentinels(problem.sentinels)
     budget = conditions.budget

@@ -51,8 +51,9 @@ def _scanned(problem: Problem, scanner: "_Scanner", logs: Floats) -> tuple[Short
     """Return the extended shortlist, and its rows' quick estimates."""
     reader, shortlist = scanner.reader, problem.shortlist
     models = [*reader.models, *reader.members]
-    threaded = not (models or reader.inputs.featurisers)
+    threaded = not (models or reader.inputs.featurisers or problem.query.knowledge.describers)
     width = max(2 * stored_width(problem.rows.points.joined), scanner.width)
+    width = max(width, problem.query.feature_width) if models else width
     with sharing_cores(threaded):
         found = problem.query.scan(Scan(scanner.visit, scanner.merge, width, threaded), models)
     extended, drawn = shortlist, np.flatnonzero(~found.is_apart)
@@ -99,7 +100,7 @@ class _Scanner:
         self.reader = problem.reader.only(
             needs if self.is_sampled else needs | {"keys", "overshoot"}
         )
-        self.results = pool.results
+        self.results, self.may_order = pool.results, pool.may_order
         self.n_kept = KEPT + 1 if self.is_sampled else max(KEPT, 2 * problem.n)
         self.known, self.groups, self.log_prices = problem.known_keys, None, None
         if not self.is_sampled:
@@ -119,10 +120,13 @@ class _Scanner:
         if self.results is not None:
             rows = replace(rows, results=self.results[positions])
         logs, keys = self.logs(rows), rows.keys
+        if self.may_order is not None:
+            logs[~self.may_order[positions]] = -np.inf
         if self.is_sampled:
             is_hot = self.hot_spot.holds(rows.points.smooth) if self.hot_spot else positions < 0
             ranks = logs + np.log(priorities(np.ones(len(logs)), positions, self.seed))
-            return self.merge([_Finds(positions, ranks, logs, positions.astype(np.uint64), is_hot)])
+            finds = _Finds(positions, ranks, logs, positions.astype(np.uint64), is_hot)
+            return self.merge([finds if self.may_order is None else finds.take(ranks > -np.inf)])
         ranks = logs if self.log_prices is None else logs - self.log_prices[positions]
         is_new = ~are_among(keys, self.known) & (ranks > -np.inf)
         keys = keys if self.groups is None else keys + self.groups[positions].astype(np.uint64)

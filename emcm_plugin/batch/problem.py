@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin.acquisition.base import Population
-from emcm_plugin.aliases import Floats, Positions, Table
+from emcm_plugin.aliases import Floats, Mask, Positions, Table
 from emcm_plugin.batch.outliers import Outliers, find_outliers, sentinel_rows, unexpected_sentinels
 from emcm_plugin.batch.propensity import Propensity
 from emcm_plugin.batch.shortlist import Shortlist
-from emcm_plugin.encoding.coordinates import Points
+from emcm_plugin.encoding.points import Points
 from emcm_plugin.encoding.reader import Reader
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.fitting.first_rows import inputs_of, read_first_rows
 from emcm_plugin.fitting.structure import Structure
 from emcm_plugin.models.model import Model
 from emcm_plugin.query.conditions import Conditions
-from emcm_plugin.query.costs import most_affordable
+from emcm_plugin.query.costs import fits, most_affordable
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.hashing import Hashes
@@ -140,6 +140,21 @@ class Problem:
         """The size of the batch or, with a budget or groups, a bound on it."""
         return most_affordable(self.query.pool, self.conditions.budget, self.conditions.n)
 
+    @cached_property
+    def in_context(self) -> Mask:
+        """A mask of the candidates that lie in any context."""
+        marks, positions = self.query.pool.in_context, self.shortlist.positions
+        return np.ones(len(positions), dtype=bool) if marks is None else marks[positions]
+
+    @property
+    def n_in_context(self) -> int:
+        """A bound on how many of the batch's rows lie in any context."""
+        costs, budget = self.query.pool.costs, self.conditions.budget
+        if self.in_context.all() or costs is None or budget is None:
+            return self.n
+        cheapest = np.sort(costs[self.shortlist.positions[self.in_context]])[: self.n]
+        return max(1, int(fits(np.cumsum(cheapest), budget).sum()))
+
     @property
     def finished(self) -> Positions:
         """The labelled rows that have nothing left to measure."""
@@ -173,7 +188,7 @@ class Problem:
         """For every row, how much of the error counts there, outliers included."""
         feasibility, propensity = self.chances
         shares = np.zeros(len(self.rows))
-        shares[self.candidates] = self.shortlist.weights
+        shares[self.candidates] = self.shortlist.weights * self.in_context
         shares *= feasibility * propensity**2
         # A few deployment rows leave gaps, so the rows that are like them get as much weight again.
         shares[self.deployment] = shares.sum() / max(len(self.deployment), 1)
@@ -181,12 +196,12 @@ class Problem:
 
     @cached_property
     def population(self) -> Population:
-        """The candidates and deployment rows. Outliers have no mass, unless they are all."""
-        at = np.append(self.candidates, self.deployment)
+        """The context's candidates, and deployment rows. Outliers have no mass, unless all are."""
+        at = np.append(self.candidates[self.in_context], self.deployment)
         copies = pd.factorize(self.rows.keys[at])[0]
         firsts = np.unique(copies, return_index=True)[1]
         shares = np.bincount(copies, self.shares[at])
-        weights = np.append(self.shortlist.weights, np.ones(len(self.deployment)))
+        weights = np.append(self.shortlist.weights[self.in_context], np.ones(len(self.deployment)))
         others = (self.shares[at] * (1 - 1 / weights))[firsts]
         mass = shares * ~self.outliers.is_outlier[at[firsts]]
         mass = mass if mass.any() else shares

@@ -6,7 +6,7 @@ from sklearn.calibration import CalibratedClassifierCV
 
 from emcm_plugin.aliases import Floats, Matrix
 from emcm_plugin.arguments import SEED_LIMIT
-from emcm_plugin.encoding.coordinates import Points
+from emcm_plugin.encoding.points import Points
 from emcm_plugin.selection.distances import stack_points
 from emcm_plugin.surrogate.trees import Trees
 

@@ -105,11 +105,11 @@ class Rule:
             if goal.explore:
                 exploring = for_error(problem, fitter, n_members, n_jobs)
             acquisition = for_goal(problem, fitter, goal)
-        elif is_uninformative(problem):
+        elif not query.knowledge.context and is_uninformative(problem):
             acquisition = design(problem, fitter, "the model tells no rows apart")
         else:
             acquisition = for_error(problem, fitter, n_members, n_jobs)
-            if query.y is not None and not len(problem.deployment):
+            if query.y is not None and not (len(problem.deployment) or query.knowledge.context):
                 points = problem.rows.points.smooth
                 hot_spot = find_hot_spot(
                     points[problem.labelled], query.y, points[problem.candidates]

@@ -22,26 +22,33 @@ class Shortlist:
     ----------
     positions, weights : array
         How many pool rows each stands for.
-    n_uniform : int
-        The first this many were drawn uniformly.
+    n_uniform, share : int and float
+        The first this many were drawn uniformly, and are this share of all that may be ordered.
     """
 
     pool: Pool
     positions: Positions
     weights: Floats
     n_uniform: int
+    share: float
 
     @classmethod
     def draw(
         cls, pool: Pool, n: int, budget: float | None, rng: np.random.Generator
     ) -> "Shortlist":
         """Draw uniformly, and add affordable rows, of which such a sample may hold none."""
-        size, costs = min(pool.n_rows, max(SHORTLIST_ROWS, 2 * n)), pool.costs
-        positions = rng.choice(pool.n_rows, size, replace=False)
-        drawn = cls(pool, positions, np.full(size, pool.n_rows / size), size)
+        allowed, costs = pool.may_order, pool.costs
+        n_rows = pool.n_rows if allowed is None else int(allowed.sum())
+        size = min(n_rows, max(SHORTLIST_ROWS, 2 * n))
+        positions = rng.choice(n_rows, size, replace=False)
+        positions = positions if allowed is None else np.flatnonzero(allowed)[positions]
+        drawn = cls(pool, positions, np.full(size, n_rows / size), size, size / n_rows)
+        if not drawn.is_whole_pool and pool.in_context is not None and costs is not None:
+            inside = np.flatnonzero(pool.in_context)  # cheaper rows may crowd these out
+            drawn = drawn.extended(rng.choice(inside, min(len(inside), size // 4), replace=False))
         if drawn.is_whole_pool or costs is None or not np.ptp(costs):
             return drawn
-        cheap = np.flatnonzero(fits(costs, budget))
+        cheap = np.flatnonzero(fits(costs, budget) & (True if allowed is None else allowed))
         if len(cheap) > size // 2:
             keys = priorities(1 / relative_prices(costs[cheap]), cheap, int(positions[0]))
             cheap = np.sort(cheap[np.argpartition(-keys, size // 2)[: size // 2]])
@@ -50,7 +57,7 @@ class Shortlist:
     @property
     def is_whole_pool(self) -> bool:
         """Whether no row is left out."""
-        return self.n_uniform == self.pool.n_rows
+        return self.share == 1
 
     def extended(self, positions: Positions) -> "Shortlist":
         """Add rows that stand only for themselves."""
@@ -63,7 +70,7 @@ class Shortlist:
         chances = np.append(own_chances, chances[~np.isin(positions, self.positions)])
         both = self.extended(positions)
         is_drawn = (np.arange(len(chances)) < self.n_uniform) | np.isin(both.positions, positions)
-        in_either = 1 - (1 - self.n_uniform / self.pool.n_rows) * (1 - chances)
+        in_either = 1 - (1 - self.share) * (1 - chances)
         return replace(both, weights=np.where(is_drawn, 1 / in_either, 1))
 
     def with_distinct(self, experiments: Experiments, limit: int) -> "Shortlist":

@@ -8,7 +8,17 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin.aliases import Estimator, Floats, Mask, Placing, Positions, Table
+from emcm_plugin.campaign.spaces import (
+    SheetSpace,
+    check_described,
+    fixed_columns,
+    lay_over,
+    or_blank,
+    space_features,
+)
+from emcm_plugin.encoding.descriptors import read_descriptors
 from emcm_plugin.encoding.groups import group_codes
+from emcm_plugin.encoding.knowledge import read_context
 from emcm_plugin.goals.forms import read_ranges
 from emcm_plugin.goals.goal import Goal, read_goal
 from emcm_plugin.limits import check_columns
@@ -23,9 +33,8 @@ from emcm_plugin.sheet.orders import FOR_EACH_ROW, prediction_columns
 from emcm_plugin.sheet.sheet import Parts, Sheet, read_sheet
 from emcm_plugin.space.placing import contains, coordinates, has_distributions
 from emcm_plugin.space.region import Region
-from emcm_plugin.space.search_space import SearchSpace, region_of
-from emcm_plugin.tables.containers import is_frame, is_polars
-from emcm_plugin.tables.names import Names
+from emcm_plugin.space.search_space import SearchSpace
+from emcm_plugin.tables.containers import is_frame
 
 
 @dataclass(frozen=True)
@@ -36,8 +45,6 @@ class Campaign:
     ----------
     table : DataFrame
         The user's, or an empty one with the space's columns.
-    space, region : SearchSpace and Region, or None
-        The user's, and the same under the sheet's headings.
     group : list
         The columns that this argument names.
     ranges : list of (low, high)
@@ -49,8 +56,7 @@ class Campaign:
     sheet: Sheet
     parts: Parts
     goal: Goal | None
-    space: SearchSpace | None
-    region: Region | None
+    space: SheetSpace | None
     group: list[Any]
     output_weights: Floats | None
     ranges: list[tuple[float, float]]
@@ -69,6 +75,9 @@ class Campaign:
         status: Any,
         has_X_target: bool,
         target_range: Any,
+        context: Any,
+        descriptors: Any,
+        n_jobs: int | None,
         cost: Any = None,
         output_weights: Any = None,
     ) -> "Campaign":
@@ -77,7 +86,7 @@ class Campaign:
         if others:
             raise TypeError("A sheet is fitted by one estimator, not a committee. Pass one.")
         if space is not None:
-            table = _or_blank(table, space, target, status)
+            table = or_blank(table, space, target, status, context)
         elif is_frame(table):
             n_columns = table.shape[1] - np.size(target) if features is None else np.size(features)
             check_columns(0, len(table), int(n_columns))
@@ -86,24 +95,36 @@ class Campaign:
         goal = read_goal(*aim, targets, has_X_target=has_X_target)
         ranges = read_ranges(target_range, targets)
         weights = read_output_weights(output_weights, targets, goal)
-        named, group, region = (
-            columns.find(features, "features"),
-            columns.find(group, "group"),
-            None,
-        )
+        named, group = columns.find(features, "features"), columns.find(group, "group")
         costs = [] if callable(cost) else columns.find(cost, "cost")
+        wanted, laid = read_context(context, columns.find_one), None
+        describers = read_descriptors(descriptors, columns.find_one, n_jobs)
         if space is not None:
-            headings = columns.find(space.columns, "space")
-            region = region_of(space).renamed(dict(zip(space.columns, headings, strict=True)))
-            _check_against_space(headings, named, group, costs)
-            columns.axes, named = dict(region.axes), named or _in_fitted_order(model, headings)
-        parts = Parts(targets, named, columns.find(status, "status"), costs)
+            laid = lay_over(space, columns, wanted)
+            wanted = fixed_columns(laid.whole, columns) | wanted
+            columns.axes = dict(laid.whole.axes)
+            in_space = {"group": group, "cost": costs, "descriptors": list(describers)}
+            named = space_features(model, list(columns.axes), named, wanted, in_space)
+            check_described(columns.axes, describers)
+            describers = {name: found for name, found in describers.items() if name not in wanted}
+        parts = Parts(targets, named, columns.find(status, "status"), costs, wanted, describers)
         counting = np.ones(len(targets), dtype=bool) if weights is None else weights > 0
         added = [*prediction_columns(targets, bool(goal)), *FOR_EACH_ROW]
         sheet = read_sheet(
             columns, model, parts, goal, goal.counts if goal else counting, ranges, added
         )
-        return cls(model, table, sheet, parts, goal, space, region, group, weights, ranges)
+        if space is None:
+            _check_context(sheet, wanted)
+        return cls(model, table, sheet, parts, goal, laid, group, weights, ranges)
+
+    @property
+    def region(self) -> Region | None:
+        """What the space can make in any context, under the sheet's headings."""
+        return self.space.region if self.space else None
+
+    def inside(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Return those of some rows that lie in any context."""
+        return rows[self.sheet.knowledge.in_context(rows)]
 
     @property
     def readings(self) -> Readings:
@@ -113,7 +134,9 @@ class Campaign:
     @cached_property
     def competes(self) -> Mask | None:
         """A mask of the distinct measured rows that may count as best, unless all may."""
-        return None if self.region is None else contains(self.region, self.sheet.measured)
+        if self.region is not None:
+            return contains(self.region, self.sheet.measured)
+        return self.sheet.knowledge.in_context(self.sheet.measured) if self.parts.context else None
 
     @cached_property
     def best(self) -> Positions:
@@ -143,47 +166,15 @@ class Campaign:
         return cells
 
 
+def _check_context(sheet: Sheet, context: dict[Any, Any]) -> None:
+    if context and not sheet.knowledge.in_context(sheet.X).any():
+        held = {name: sheet.X[name].drop_duplicates().tolist()[:10] for name in context}
+        raise ValueError(
+            f"No row of the table lies in context={context!r}. It holds {held}. Check the "
+            "spelling, add rows to order in that context, or describe them with a SearchSpace."
+        )
+
+
 def joined(*parts: pd.DataFrame) -> pd.DataFrame:
     """Stack rows. A part that has none has no say in the dtypes."""
     return pd.concat([part for part in parts if len(part)] or parts[:1])
-
-
-def _or_blank(table: Table, space: Any, target: Any, status: Any) -> Table:
-    """Return the table or, if it has no rows, one that has every column that is named."""
-    if not isinstance(space, SearchSpace):
-        raise TypeError(
-            f"space must be a SearchSpace, got {type(space).__name__}. Describe ranges as in "
-            "SearchSpace({'celsius': (60, 180), 'solvent': ['water', 'DMSO']})."
-        )
-    if table is not None and not (is_frame(table) and not len(table)):
-        return table
-    own = Names([] if table is None else table.columns)
-    named = [*space.columns, *(target if isinstance(target, list | tuple) else [target]), status]
-    names = own.names + [name for name in named if name is not None and not own.places(name)]
-    if is_polars(table):
-        return type(table)({name: [] for name in names})
-    return pd.DataFrame({name: np.empty(0) for name in names})
-
-
-def _check_against_space(
-    headings: list[Any], features: list[Any], group: list[Any], cost: list[Any]
-) -> None:
-    if differ := set(features or headings) ^ set(headings):
-        raise ValueError(
-            f"features and the space differ in {sorted(differ, key=str)}. The space's columns are "
-            "the model's inputs: add that column to it, or leave out features."
-        )
-    for argument, names, other in (
-        ("group", group, ""),
-        ("cost", cost, ", or give a function of rows"),
-    ):
-        if not set(names) <= set(headings):
-            raise ValueError(
-                f"{argument} names {names}, but new rows have only the space's columns, "
-                f"{headings}. Name one of those{other}."
-            )
-
-
-def _in_fitted_order(model: Model, headings: list[Any]) -> list[Any]:
-    found = list(map(Names(headings).find, model.names or []))
-    return found if len(found) == len(headings) and set(found) == set(headings) else headings

@@ -23,13 +23,18 @@ def open_candidates(
     sheet, rows = campaign.sheet, campaign.sheet.table_of("open")
     price = None if cost is None else _pricing(campaign, cost)
     known = None if np.isnan(sheet.known).all() else sheet.known_of(rows)
-    if campaign.region is None:
+    in_context = sheet.knowledge.in_context if sheet.knowledge.context else None
+    if campaign.space is None:
         pool = MemoryPool(rows, progress=False)
+        pool.in_context = in_context(rows) if in_context else None
+        pool.costs, pool.results = None if price is None or not len(rows) else price(rows), known
         _check_enough(campaign, pool, 1 if budget is not None or campaign.group else n)
-        pool.costs, pool.results = None if price is None else price(rows), known
         pool.groups = campaign.groups_of(rows)[0] if campaign.group else None
         return pool
-    supply = Supply(campaign.region, campaign.group, n_groups, price, _skipped_settings(campaign))
+    whole, region, _ = campaign.space
+    elsewhere = whole if price is not None and whole is not region else None
+    barred = _skipped_settings(campaign)
+    supply = Supply(region, campaign.group, n_groups, price, barred, in_context, elsewhere)
     drawn = SpacePool(supply, rows, sheet.X, len(campaign.table), rng)
     drawn.results = known
     # Only prices say how many rows a budget buys, so the pool grows until it has twice that.
@@ -57,10 +62,10 @@ def _pricing(campaign: Campaign, cost: Any) -> Callable[[pd.DataFrame], Floats]:
 
 def _called(campaign: Campaign, cost: Any, rows: pd.DataFrame) -> Floats:
     """Call the user's function on rows as the user holds or describes them."""
-    if campaign.space is None or campaign.region is None:
+    if campaign.space is None:
         rows = take_rows(campaign.table, rows.index.to_numpy())
     else:
-        rows = rows[list(campaign.region.axes)].set_axis(campaign.space.columns, axis=1)
+        rows = rows[list(campaign.space.whole.axes)].set_axis(campaign.space.own_names, axis=1)
     costs = read_costs(cost, rows, len(rows))
     assert costs is not None
     return costs
@@ -76,24 +81,29 @@ def _in_column(campaign: Campaign, rows: pd.DataFrame) -> Floats:
 
 
 def _skipped_settings(campaign: Campaign) -> pd.DataFrame | None:
-    region, sheet = campaign.region, campaign.sheet
-    if region is None or not len(sheet.rows["skipped"]):
+    if campaign.space is None or not len(campaign.sheet.rows["skipped"]):
         return None
+    region, sheet = campaign.space.whole, campaign.sheet
     own = {name: sheet.columns.unblanked[name] for name in region.axes}
     cells = region.matched(pd.DataFrame(own).iloc[sheet.rows["skipped"]])
     return region.write(cells[~np.isnan(cells).any(axis=1)])
 
 
 def _check_enough(campaign: Campaign, pool: MemoryPool, n: int) -> None:
-    if n <= pool.n_rows:
+    allowed = pool.may_order
+    n_rows = pool.n_rows if allowed is None else int(allowed.sum())
+    if n <= n_rows:
         return
     if campaign.region is not None:
         raise ValueError(
-            f"n_instances is {n}, but the space has only {pool.n_rows} rows. Ask for fewer."
+            f"n_instances is {n}, but the space has only {n_rows} rows. Ask for fewer."
         )
     advice = "Ask for fewer, add candidates, or describe ranges with a SearchSpace."
     if n_out := len(campaign.sheet.rows["ruled out"]):
         advice += f" The known results of {n_out} more already break a bound."
     elif np.isnan(campaign.sheet.labels).any():
         advice += " A target that is known in advance closes no row if output_weights gives it 0."
-    raise ValueError(f"n_instances is {n}, but {pool.n_rows} rows of the table are open. {advice}")
+    where = "" if allowed is None else " in the context"
+    raise ValueError(
+        f"n_instances is {n}, but {n_rows} rows of the table are open{where}. {advice}"
+    )

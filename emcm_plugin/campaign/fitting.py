@@ -27,8 +27,18 @@ def open_query(campaign: Campaign, pool: MemoryPool, random_state: Seed) -> Quer
     if (~np.isnan(sheet.labels)).sum(axis=0).max() > 1:
         y = sheet.labels[:, 0] if len(sheet.targets) == 1 else sheet.labels
         seed = int(as_generator(random_state).integers(SEED_LIMIT))
+        describers = {X.columns[at]: found for at, found in sheet.knowledge.describers.items()}
         try:
-            estimator = fit_adapted(model, X, y, pool.table, seed, is_polars(campaign.table))
+            estimator = fit_adapted(
+                model,
+                X,
+                y,
+                pool.table,
+                seed,
+                is_polars(campaign.table),
+                describers,
+                sheet.features.hidden,
+            )
         except Refused as error:
             raise ValueError(
                 f"{model.name} cannot be fitted to the {len(X)} measured rows."
@@ -44,6 +54,7 @@ def open_query(campaign: Campaign, pool: MemoryPool, random_state: Seed) -> Quer
         is_fitted=y is not None,
         rng=as_generator(random_state),
         used_columns=sheet.features.used,
+        knowledge=sheet.knowledge,
     )
     try:
         query.check_rows()
@@ -75,11 +86,12 @@ def _suspects(model: Model, sheet: Sheet, X: pd.DataFrame) -> str:
         column = Column(X[name], "the row at position {}".format)
         if (is_array := column.holds_several()).any():
             advice += f" {column.describe(is_array)}: give each value a column of its own."
-    blanks = np.argwhere(X.drop(columns=texts).isna())
-    if len(blanks):
-        advice += (
-            f" Column {X.columns.drop(texts)[blanks[0, 1]]!r} is blank in the row at position "
-            f"{X.index[blanks[0, 0]]}: leave it out with features= if it is no input, or else "
-            "fill it in or impute it in a pipeline."
-        )
+    numbers = X.drop(columns=[*texts, *others])
+    for fault, marks in (("blank", numbers.isna()), ("infinite", numbers.isin([np.inf, -np.inf]))):
+        for row, column in np.argwhere(marks)[:1]:
+            advice += (
+                f" Column {numbers.columns[column]!r} is {fault} in the row at position "
+                f"{X.index[row]}: leave it out with features= if it is no input, or else fill it "
+                "in or impute it in a pipeline."
+            )
     return advice

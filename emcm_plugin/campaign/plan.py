@@ -34,6 +34,8 @@ def plan_batch(
     threshold: Any = None,
     explore: float = 0.0,
     space: SearchSpace | None = None,
+    context: Mapping[Any, Any] | None = None,
+    descriptors: Mapping[Any, Any] | None = None,
     group: Hashable | Sequence[Hashable] | None = None,
     n_groups: int | None = None,
     features: Sequence[Hashable] | None = None,
@@ -75,6 +77,13 @@ def plan_batch(
     space : SearchSpace or None, default=None
         What can be made. New rows from it compete with any open ones. Their index continues the
         table's, and with `status` the order is marked pending.
+    context : mapping or None, default=None
+        The values at which results are wanted, by column, as in `{"substrate": "new"}`. Rows with
+        other values teach, as far as they prove alike, and are picked only if they cost less.
+    descriptors : mapping or None, default=None
+        What some columns' values are like, by column: `"smiles"`, a frame of numbers that is
+        indexed by level, or a function or transformer from a list of values to an array. A model
+        that cannot take such a column gets its descriptors.
     group : column name, list of them, or None, default=None
         What the rows of a plate, or the like, share. It stays a feature unless `features` leaves
         it out. With a `space`, its value is chosen too.
@@ -145,6 +154,9 @@ def plan_batch(
         status=status,
         has_X_target=X_target is not None,
         target_range=target_range,
+        context=context,
+        descriptors=descriptors,
+        n_jobs=n_jobs,
         cost=cost,
         output_weights=output_weights,
     )

@@ -15,7 +15,7 @@ from emcm_plugin.fitting.fitter import Fitter, varies
 from emcm_plugin.model_error.cross_validation import MIN_GROUPS, MIN_LABELS
 from emcm_plugin.sheet.orders import prediction_columns
 from emcm_plugin.surrogate.posterior import Posterior
-from emcm_plugin.surrogate.surrogate import Surrogate
+from emcm_plugin.surrogate.surrogate import LEAST_AT_A_LEVEL, Surrogate
 from emcm_plugin.warning import warn
 
 _ROWS_AT_ONCE = 2048  # a round bound on memory
@@ -50,7 +50,7 @@ class Predictor:
         fitter, targets = self.fitter, self.campaign.sheet.targets
         if not self.query.is_fitted or len(fitter.rows) < MIN_LABELS:
             return {}
-        if not fitter.structure.regressors:
+        if not fitter.structure.regressors and fitter.rows.points.levels is None:
             fitter.cross_validate()  # picks can do without it, but intervals would be flattered
         labels = [column[~np.isnan(column)] for column in fitter.labels.T]
         enough = [at for at, own in enumerate(labels) if len(own) >= MIN_LABELS]
@@ -103,20 +103,46 @@ class Predictor:
         read = replace(read, results=self.campaign.sheet.known_of(rows))
         if in_new_groups and self.groups is None:
             read = replace(read, is_unseen=np.ones(len(rows), dtype=bool))
+        level = 0 if read.points.levels is None else int(read.points.levels[0])
+        return (
+            (at, part.posterior(read)) for at, part in self.at_level(level, in_new_groups).items()
+        )
+
+    def at_level(self, level: int, in_new_groups: bool) -> dict[int, Surrogate]:
+        """Return the surrogates that know the scale of a context's level. With none, it is 0."""
         surrogates = self._for_new_groups if in_new_groups else self.surrogates
-        return ((at, part.posterior(read)) for at, part in surrogates.items())
+        return {
+            at: part.at_level(level)
+            for at, part in surrogates.items()
+            if part.known.levels is None or (part.known.levels == level).sum() >= LEAST_AT_A_LEVEL
+        }
+
+    def likeness(self) -> dict[str, float]:
+        """Return how alike each other level of the context proved, by its name, or else NaN."""
+        others, names = self.fitter.reader.factors.other_levels, self.campaign.sheet.X.columns
+        found = {}
+        for level, (_, row) in enumerate(others.astype(object).iterrows(), start=1):
+            known = self.at_level(level, False).keys() & self.at_level(0, False).keys()
+            each = [self.surrogates[at].likeness[level] for at in known]
+            name = " and ".join(f"{names[at]} = {value}" for at, value in row.items())
+            found[name] = float(np.mean(each)) if each else np.nan
+        return found
 
     def columns(self, rows: pd.DataFrame, read: Rows | None = None) -> dict[str, Floats]:
         """Return the columns by name, for rows that may have been `read` already."""
         campaign, n_targets = self.campaign, len(self.campaign.sheet.targets)
         figures = np.full((3 * n_targets + 1, len(rows)), np.nan)
         is_new = self.in_new_groups(rows)
-        for kind in (False, True) if self.query.is_fitted else ():
-            some = np.flatnonzero(is_new == kind)
-            for start in range(0, len(some), _ROWS_AT_ONCE):
-                at = some[start : start + _ROWS_AT_ONCE]
-                own = self.encoded(rows.iloc[at]) if read is None else read[at]
-                figures[:, at] = self._figures(rows.iloc[at], own, kind)
+        for start in range(0, len(rows), _ROWS_AT_ONCE) if self.query.is_fitted else ():
+            block = slice(start, start + _ROWS_AT_ONCE)
+            own = self.encoded(rows.iloc[block]) if read is None else read[block]
+            levels = (
+                np.zeros(len(own), dtype=int) if own.points.levels is None else own.points.levels
+            )
+            # Each kind of row has surrogates of its own.
+            for kind, level in set(zip(is_new[block].tolist(), levels.tolist(), strict=True)):
+                at = np.flatnonzero((is_new[block] == kind) & (levels == level))
+                figures[:, start + at] = self._figures(rows.iloc[start + at], own[at], kind)
         names = prediction_columns(campaign.sheet.targets, bool(campaign.goal))
         return dict(zip(names, figures, strict=False))
 
@@ -147,7 +173,8 @@ class Predictor:
         figures[:-1] = np.where(np.isnan(each := known.T.repeat(3, axis=0)), figures[:-1], each)
         if goal is not None and len(counting) == goal.counts.sum():
             best = goal.assured_utilities(sheet.labels, sheet.censored)[self.campaign.best]
-            figures[-1] = chances(goal, best, counting)
+            in_context = sheet.knowledge.in_context(rows)
+            figures[-1] = np.where(in_context, chances(goal, best, counting), np.nan)
         return figures
 
     def _interval(self, posterior: Posterior, predicted: Floats) -> Floats:

@@ -19,7 +19,7 @@ def regret(predictor: Predictor, rows: pd.DataFrame) -> tuple[float, float, floa
     campaign, goal, sheet = predictor.campaign, predictor.goal, predictor.campaign.sheet
     if goal is None or len(goal.objectives) != 1 or not len(campaign.best):
         return None
-    if not set(np.flatnonzero(goal.counts)) <= set(predictor.surrogates):
+    if not set(np.flatnonzero(goal.counts)) <= set(predictor.at_level(0, False)):
         return None
     best, in_space = campaign.best[:1], campaign.region is not None
     if in_space:  # without noise, another measured row may be the better one

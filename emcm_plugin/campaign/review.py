@@ -1,6 +1,6 @@
 """Say where a campaign stands, from its sheet alone."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -42,6 +42,8 @@ def review_campaign(
     goal: Any = None,
     threshold: Any = None,
     space: SearchSpace | None = None,
+    context: Mapping[Any, Any] | None = None,
+    descriptors: Mapping[Any, Any] | None = None,
     group: Hashable | Sequence[Hashable] | None = None,
     features: Sequence[Hashable] | None = None,
     status: Hashable | None = None,
@@ -63,8 +65,11 @@ def review_campaign(
         The sheet.
     target : column name, or list of them
         What is measured.
-    goal, threshold, features, status, target_range : optional
+    goal, threshold, descriptors, features, status, target_range : optional
         As for `plan_batch`.
+    context : mapping or None, default=None
+        The values at which results are wanted. The best rows, the regret and the error are those
+        of rows that have them, and the summary says how alike the other contexts proved.
     space : SearchSpace or None, default=None
         What can be made. The error is then over it, and it is searched for promising settings.
     group : column name, list of them, or None, default=None
@@ -103,10 +108,14 @@ def review_campaign(
         status=status,
         has_X_target=X_target is not None,
         target_range=target_range,
+        context=context,
+        descriptors=descriptors,
+        n_jobs=n_jobs,
     )
     sheet, wanted = campaign.sheet, campaign.goal
     names = prediction_columns(sheet.targets, bool(wanted))
     numbers = {name: np.full(len(campaign.table), np.nan) for name in names}
+    likeness: dict[str, float] = {}
     error, prospects = as_estimate((np.full(len(sheet.targets), np.nan),) * 3), Prospects()
     if (~np.isnan(sheet.labels)).sum(axis=0).max() > 1:
         usage = _usage(campaign, X_target, random_state)
@@ -116,6 +125,7 @@ def review_campaign(
         for name, values in predictor.columns(sheet.X).items():
             numbers[name][sheet.X.index] = values
         error = _error(predictor, usage, X_target is None) or error
+        likeness = predictor.likeness()
         if wanted is not None and not wanted.is_threshold:
             prospects = _prospects(predictor, numbers, settings, usage)
     predictions = with_columns(campaign.table, np.arange(len(campaign.table)), numbers)
@@ -127,7 +137,7 @@ def review_campaign(
         take_rows(predictions, best),
         prospects.promising,
         error,
-        describe(campaign, best, error, prospects, level),
+        describe(campaign, best, error, prospects, likeness, level),
         regret=prospects.regret,
         _targets=sheet.targets,
         _goal=wanted,
@@ -147,8 +157,8 @@ def _usage(campaign: Campaign, X_target: Table | None, random_state: Seed) -> Ta
         return pool.take(sample_of(pool.n_rows, ESTIMATED_ROWS))
     if campaign.space is not None:
         return across_space(campaign, as_generator(random_state))
-    rows = joined(sheet.table_of("open"), sheet.table_of("pending"))
-    rows = rows if len(rows) else sheet.measured
+    rows = campaign.inside(joined(sheet.table_of("open"), sheet.table_of("pending")))
+    rows = rows if len(rows) else campaign.inside(sheet.X)
     return rows.iloc[sample_of(len(rows), ESTIMATED_ROWS)]
 
 
@@ -160,7 +170,9 @@ def _fit(
     if campaign.space is not None and goal is not None and not goal.is_threshold:
         rule = fit_rule(campaign, _PROMISING, random_state, n_jobs, n_folds=FOLDS)
         problem, keys = rule.problem, rule.problem.rows.keys[rule.problem.candidates]
-        is_new = are_among(keys, problem.fresh_keys) & ~pd.Index(keys).duplicated()
+        is_new = (
+            are_among(keys, problem.fresh_keys) & ~pd.Index(keys).duplicated() & problem.in_context
+        )
         settings = problem.query.pool.take(problem.shortlist.positions[is_new])
         once = np.flatnonzero(~problem.table.index.duplicated())
         at_hand = problem.table.index[once], replace(problem.rows[once], results=None)
@@ -184,6 +196,8 @@ def _fit(
 def _error(predictor: Predictor, usage: Table, is_own: bool) -> Estimate | None:
     """Return the error on some rows, which are the campaign's own or else `X_target`."""
     campaign, fitter = predictor.campaign, predictor.fitter
+    if (~np.isnan(fitter.labels)).sum(axis=0).max() >= MIN_LABELS:
+        fitter = fitter.within_context()
     has_enough = (~np.isnan(fitter.labels)).sum(axis=0) >= MIN_LABELS
     if not has_enough.any():
         return None
@@ -207,12 +221,12 @@ def _prospects(
     """Return what the open rows, or some settings of the space, may still bring."""
     campaign, sheet = predictor.campaign, predictor.campaign.sheet
     if settings is None:
-        rows = sheet.table_of("open")
+        rows = campaign.inside(sheet.table_of("open"))
         numbers = {name: values[rows.index] for name, values in numbers.items()}
     else:
         rows, numbers = settings, predictor.columns(settings)
     chance = numbers["chance"]
-    room = regret(predictor, joined(rows, sheet.table_of("pending")))
+    room = regret(predictor, joined(rows, campaign.inside(sheet.table_of("pending"))))
     if not len(rows) or np.isnan(chance).any():
         return Prospects(regret=room)
     top = np.argsort(-chance, kind="stable")[:_PROMISING]

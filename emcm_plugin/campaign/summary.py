@@ -26,10 +26,12 @@ def describe(
     best: Positions,
     error: Estimate,
     prospects: Prospects,
+    likeness: dict[str, float],
     level: float,
 ) -> str:
     """Say how the sheet was read, the error, the best row, and how much more there is to find."""
     sheet, goal = campaign.sheet, campaign.goal
+    inside = " in the context" if sheet.knowledge.context else ""
     counts = [f"{len(rows)} {status}" for status, rows in sheet.rows.items() if len(rows)]
     reasons: dict[str, list[Any]] = {}
     for name, why in sheet.ignored.items():
@@ -37,18 +39,26 @@ def describe(
     ignored = [f"{_listed(names)} ({why})" for why, names in reasons.items()]
     lines = [f"Rows: {', '.join(counts) or 'none'}", f"Features: {_listed(sheet.features.inputs)}"]
     lines.append(f"Ignored columns: {'; '.join(ignored) or 'none'}")
+    if likeness:
+        said = [
+            f"{name}: {'unknown so far' if np.isnan(r) else f'{r:.2f}'}"
+            for name, r in likeness.items()
+        ]
+        lines.append(
+            f"Likeness to the context (1 alike, 0 unrelated, -1 reversed): {_listed(said)}"
+        )
     figures = np.array(error).reshape(3, -1).T
     for name, (value, low, high) in list(zip(sheet.targets, figures, strict=True))[:_LISTED]:
         found = f"{value:.3g} ({level * 100:g}% interval {low:.3g} to {high:.3g})"
-        blank = f"unknown until {MIN_LABELS} rows are measured"
+        blank = f"unknown until {MIN_LABELS} rows are measured{inside}"
         lines.append(f"Error (RMSE) in {name}: {blank if np.isnan(value) else found}")
     if goal is None or goal.is_threshold:
         return "\n".join(lines)
-    n_objectives = len(goal.objectives)
+    n_objectives, outside = len(goal.objectives), "context" if inside else "space"
     if campaign.competes is not None and (n_outside := (~campaign.competes).sum()):
-        lines.append(f"Measured outside the space, so not counted as best: {_rows(n_outside)}")
+        lines.append(f"Measured outside the {outside}, so not counted as best: {_rows(n_outside)}")
     if not len(best):
-        inside = "" if campaign.space is None else " of the space"
+        inside = inside if campaign.space is None else " of the space"
         lines.append(f"Best: no measured row{inside} meets the goal yet")
     else:
         kind = ["within the bounds, such as", "", "on the front, such as"][min(n_objectives, 2)]
@@ -75,7 +85,10 @@ def _outlook(campaign: Campaign, has_best: bool, prospects: Prospects, level: fl
         return lines
     if prospects.regret is None:
         aim = "join the front" if len(goal.objectives) > 1 and has_best else "meet the bounds"
-        n_open, count = len(sheet.rows["open"]), f"{_percent(prospects.mean_chance)} of the space"
+        n_open, count = (
+            len(campaign.inside(sheet.table_of("open"))),
+            f"{_percent(prospects.mean_chance)} of the space",
+        )
         if campaign.space is None:
             expected = prospects.mean_chance * n_open
             count = f"{expected:.{1 if expected < 10 else 0}f} more of the {n_open} open rows"

@@ -1,52 +1,17 @@
 """Place any rows in one space, whatever the order and units of their columns."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import sparse
 
 from emcm_plugin.aliases import Floats, Mask, Matrix, Positions, Table
+from emcm_plugin.encoding.descriptors import LEAST_BITS, MOST_SET
 from emcm_plugin.encoding.encoder import Encoder
-from emcm_plugin.selection.distances import stack_points
+from emcm_plugin.encoding.points import Points
 from emcm_plugin.selection.ranking import tie_keys
 from emcm_plugin.tables.scaling import Scaler, column_extremes, stored_cells
-from emcm_plugin.tables.stacking import side_by_side
 
 NARROW = 128  # up to this many columns are dense
-# Round numbers that admit MACCS keys and Morgan counts.
-_LEAST_BITS, _MOST_SET, _MOST_MEAN_COUNT = 32, 0.5, 10
-
-
-@dataclass(frozen=True)
-class Points:
-    """Rows as a kernel sees them.
-
-    Attributes
-    ----------
-    smooth : array or sparse matrix
-        Numbers, each with a bulk of width one and extreme cells moved in, and one-hot levels.
-    bits : sparse matrix or None
-        The square roots of any fingerprint's counts.
-    """
-
-    smooth: Matrix
-    bits: Matrix | None = None
-
-    def __len__(self) -> int:
-        return int(self.smooth.shape[0])
-
-    def __getitem__(self, rows: Positions | slice) -> "Points":
-        return Points(self.smooth[rows], None if self.bits is None else self.bits[rows])
-
-    def followed_by(self, others: "Points") -> "Points":
-        """Return these points and then the others."""
-        bits = None if self.bits is None else stack_points([self.bits, others.bits])
-        return Points(stack_points([self.smooth, others.smooth]), bits)
-
-    @property
-    def joined(self) -> Matrix:
-        """All the columns in one matrix."""
-        return self.smooth if self.bits is None else side_by_side([self.smooth, self.bits])
+_MOST_MEAN_COUNT = 10  # a round number that admits Morgan counts
 
 
 class Coordinates:
@@ -106,18 +71,18 @@ def _columns(cells: Matrix, columns: Positions) -> Matrix:
 def _are_bits(cells: Matrix, highest: Floats) -> Mask:
     """Mark the columns of a fingerprint: many small counts, mostly zero."""
     n_rows, n_columns = cells.shape
-    if n_columns < _LEAST_BITS:
+    if n_columns < LEAST_BITS:
         return np.zeros(n_columns, dtype=bool)
     cells = cells if sparse.issparse(cells) else sparse.csr_matrix(cells)
     values, columns = stored_cells(cells)
     n_set = np.bincount(columns[values != 0], minlength=n_columns)
     is_bit = np.bincount(columns[(values < 0) | (values % 1 != 0)], minlength=n_columns) == 0
-    is_bit &= (highest == 1) | (n_set <= _MOST_SET * n_rows)
+    is_bit &= (highest == 1) | (n_set <= MOST_SET * n_rows)
     is_bit &= np.bincount(columns, values, n_columns) <= _MOST_MEAN_COUNT * np.maximum(n_set, 1)
     # A few factors, one-hot, set the same number in every row, and differ in how much they matter.
     is_one_hot = n_columns <= NARROW and not np.ptp(cells @ (is_bit & (n_set < n_rows / 2.5)))
-    is_sparse = n_set[is_bit].sum() <= _MOST_SET * n_rows * is_bit.sum()
-    return is_bit & bool(is_bit.sum() >= _LEAST_BITS and is_sparse and not is_one_hot)
+    is_sparse = n_set[is_bit].sum() <= MOST_SET * n_rows * is_bit.sum()
+    return is_bit & bool(is_bit.sum() >= LEAST_BITS and is_sparse and not is_one_hot)
 
 
 def _canonical_order(points: Matrix) -> Positions:

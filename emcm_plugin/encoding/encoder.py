@@ -95,12 +95,16 @@ class Encoder:
         return np.hstack(parts)
 
 
-def needs_featurising(rows: Table) -> bool:
-    """Tell whether a column holds free text or objects, whose levels would say nothing."""
+def free_text_columns(rows: Table) -> Positions:
+    """Return the columns that hold free text or objects, whose levels would say nothing."""
     if is_numeric(rows):
-        return False
-    columns = (column for _, column in to_pandas(rows).items() if _as_numbers(column) is None)
-    return any(len(np.unique(as_text(column))) > len(column) / 2 for column in columns)
+        return np.arange(0)
+    return np.flatnonzero(
+        [
+            _as_numbers(column) is None and len(np.unique(as_text(column))) > len(column) / 2
+            for _, column in to_pandas(rows).items()
+        ]
+    )
 
 
 def _refuse_enormous(numbers: Matrix) -> None:

@@ -1,6 +1,7 @@
 """Tell which rows are the same experiment, even after a trip through a spreadsheet."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from emcm_plugin.aliases import Floats, Positions, Table
-from emcm_plugin.tables.containers import is_numeric, to_floats, to_pandas
+from emcm_plugin.encoding.descriptors import Describer
+from emcm_plugin.tables.containers import is_numeric, take_columns, to_floats, to_pandas
 from emcm_plugin.tables.hashing import Hashes, row_hashes
 from emcm_plugin.tables.values import distinct
 
@@ -32,10 +34,18 @@ class Experiments:
         Rows that show each column's size and spread. The more varied, the better.
     columns : positions or None
         The columns that count. By default, all.
+    describers : mapping, optional
+        By position, those that know which of a column's values are one thing, spelt otherwise.
     """
 
-    def __init__(self, reference: Table, columns: Positions | None = None) -> None:
+    def __init__(
+        self,
+        reference: Table,
+        columns: Positions | None = None,
+        describers: Mapping[int, Describer] | None = None,
+    ) -> None:
         self.columns = columns
+        self.spellers = {at: d for at, d in (describers or {}).items() if d.has_spellings}
         numbers = _numbers(self.inputs(reference))
         low, high = _extremes(numbers)
         size = np.maximum(-low, high)
@@ -55,13 +65,14 @@ class Experiments:
 
     def inputs(self, rows: Table) -> Table:
         """Return the columns that count, in the same container."""
-        if self.columns is None:
-            return rows
-        is_pandas = isinstance(rows, pd.DataFrame)
-        return (rows.iloc if is_pandas else rows)[:, self.columns.tolist()]
+        return rows if self.columns is None else take_columns(rows, self.columns)
 
     def keys(self, rows: Table) -> Hashes:
         """Return a number for each row, equal for rows that are the same experiment."""
+        if self.spellers and rows.shape[0]:
+            rows = to_pandas(rows).copy(deep=False)
+            for at, describer in self.spellers.items():
+                rows.isetitem(at, describer.names(rows.iloc[:, at]))
         rows = self.inputs(rows)
         if sparse.issparse(rows):
             rows = sparse.csr_matrix(rows, copy=True)

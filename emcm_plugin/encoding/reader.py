@@ -4,63 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.pipeline import make_pipeline
 
-from emcm_plugin.aliases import Floats, Matrix, Placing, Positions, Table
-from emcm_plugin.encoding.coordinates import Coordinates, Points
-from emcm_plugin.encoding.encoder import needs_featurising
-from emcm_plugin.encoding.experiments import Experiments
+from emcm_plugin.aliases import Floats, Matrix, Table
+from emcm_plugin.encoding.coordinates import Coordinates
+from emcm_plugin.encoding.factors import Factors
+from emcm_plugin.encoding.inputs import Inputs
+from emcm_plugin.encoding.points import Points
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.encoding.unseen import LabelledLevels
-from emcm_plugin.models.learners import predict_mean, transformed
+from emcm_plugin.models.learners import predict_mean
 from emcm_plugin.models.model import Model
-from emcm_plugin.models.parts import seed_in_place
-from emcm_plugin.models.quiet import quietly
-from emcm_plugin.tables.containers import copy_of, take_rows
-
-
-class Inputs:
-    """The model's inputs: the raw columns that it reads.
-
-    A pipeline's own features may have been learnt from the labels, or be blind to a level that no
-    label has. So they stand in only for cells that nothing else can read, such as SMILES.
-    `place` puts columns on the scales that a search space gives them.
-    """
-
-    def __init__(
-        self,
-        model: Model | None,
-        is_fitted: bool,
-        reference: Table,
-        used: Positions | None,
-        place: Placing,
-    ) -> None:
-        self.place = place
-        self.experiments = Experiments(reference, used)
-        self.featurisers: list[Model] = []
-        if model and model.steps and needs_featurising(self.experiments.inputs(reference)):
-            found = model if is_fitted else _fitted_without_labels(model, reference)
-            self.featurisers = [found] if found else []
-
-    def __call__(self, rows: Table) -> Table:
-        """Return the inputs of raw rows."""
-        if self.featurisers:
-            return transformed(self.featurisers, rows)
-        inputs = self.experiments.inputs(rows)
-        return self.place(inputs) if self.place else inputs
-
-
-def _fitted_without_labels(model: Model, rows: Table) -> Model | None:
-    try:
-        with quietly():
-            pipeline = make_pipeline(*clone(model.steps), "passthrough")
-            seed_in_place(pipeline, 0)
-            fitted = Model(pipeline.fit(copy_of(rows)))
-            transformed([fitted], take_rows(rows, slice(1)))
-    except Exception:  # a step may need labels, and then the rows are used as they are
-        return None
-    return fitted
+from emcm_plugin.tables.containers import take_rows
 
 
 @dataclass(frozen=True)
@@ -83,6 +37,7 @@ class Reader:
 
     inputs: Inputs
     coordinates: Coordinates
+    factors: Factors
     models: Sequence[Model]
     members: Sequence[Model]
     needs: frozenset[str]
@@ -109,7 +64,7 @@ class Reader:
         self, rows: Table, inputs: Table, points: Points, overshoot: Matrix, n_labelled: int = 0
     ) -> Rows:
         """Add all that is needed to the points of raw rows, the first of them labelled."""
-        read = Rows(points, overshoot=overshoot)
+        read = Rows(self.factors(rows, points), overshoot=overshoot)
         if "keys" in self.needs:
             read = replace(read, keys=self.inputs.experiments.keys(rows))
         if self.seen and "is_unseen" in self.needs:

@@ -1,10 +1,12 @@
 """Find the rows that have something that no label has."""
 
+import math
+
 import numpy as np
 from scipy import sparse
 
 from emcm_plugin.aliases import Mask, Matrix, Positions, Table
-from emcm_plugin.encoding.coordinates import Points
+from emcm_plugin.encoding.points import Points
 from emcm_plugin.tables.containers import is_numeric, to_floats, to_pandas
 from emcm_plugin.tables.scaling import column_extremes, stored_cells
 
@@ -68,5 +70,5 @@ def _blanks(inputs: Table) -> Mask:
     if sparse.issparse(inputs):
         return np.asarray(np.isnan(inputs @ np.ones((inputs.shape[1], 1))))
     if is_numeric(inputs):
-        return np.isnan(to_floats(inputs)).reshape(inputs.shape[0], -1)
+        return np.isnan(to_floats(inputs)).reshape(inputs.shape[0], math.prod(inputs.shape[1:]))
     return np.asarray(to_pandas(inputs).isna())

@@ -2,19 +2,27 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from emcm_plugin.aliases import Mask, Placing, Positions, Table
 from emcm_plugin.encoding.coordinates import Coordinates
-from emcm_plugin.encoding.reader import Inputs, Reader
+from emcm_plugin.encoding.factors import Factors
+from emcm_plugin.encoding.inputs import Inputs
+from emcm_plugin.encoding.reader import Reader
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.encoding.unseen import LabelledLevels
 from emcm_plugin.fitting.structure import Structure
 from emcm_plugin.limits import check_size
 from emcm_plugin.models.model import Model
-from emcm_plugin.models.used_columns import input_columns
+from emcm_plugin.models.used_columns import gather, input_columns
 from emcm_plugin.pool.base import stored_width
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.tables.containers import take_rows
+from emcm_plugin.tables.containers import column_at, take_rows
+from emcm_plugin.tables.hashing import row_hashes
+from emcm_plugin.tables.values import LEAST_NAMES, NAME_SHARE, holds_levels
+from emcm_plugin.warning import warn
 
+_TRIED_ROWS = 16
 _PREDICTED_AT_ONCE = 2**23  # rows times labelled rows, for which a kernel model holds 64 MB
 
 
@@ -27,7 +35,37 @@ def inputs_of(query: Query, reference: Table, place: Placing = None) -> Inputs:
         used = input_columns(model, reference)
     elif len(used) == reference.shape[1]:
         used = None
-    return Inputs(model, query.is_fitted, reference, used, place)
+    inputs = Inputs(model, query.is_fitted, reference, used, place, query.knowledge)
+    for column in inputs.free_text.tolist():
+        _warn_if_only_a_name(inputs, reference, column, 0 if query.X is None else query.X.shape[0])
+    return inputs
+
+
+def _warn_if_only_a_name(inputs: Inputs, reference: Table, column: int, n_labelled: int) -> None:
+    """Warn of text that differs in every row, unless the pipeline makes something of new text."""
+    cells = column_at(reference, column)
+    if (
+        not holds_levels(cells)
+        or len(cells) < LEAST_NAMES
+        or cells.nunique() < NAME_SHARE * len(cells)
+    ):
+        return
+    if inputs.featurisers:
+        rows = take_rows(reference, slice(n_labelled, n_labelled + _TRIED_ROWS))
+        if len(rows.shape) == 1:
+            swapped = take_rows(rows, np.roll(np.arange(rows.shape[0]), 1))
+        else:
+            sources = np.tile(np.arange(rows.shape[0])[:, None], rows.shape[1])
+            sources[:, column] = np.roll(sources[:, column], 1)
+            swapped = gather(rows, sources)
+        if rows.shape[0] < 2 or (row_hashes(inputs(rows)) != row_hashes(inputs(swapped))).any():
+            return
+    name = column if cells.name is None else cells.name
+    warn(
+        f"Column {name!r} holds different text in nearly every row, so a label says nothing of "
+        f'any other row by it. If it holds molecules, pass descriptors={{{name!r}: "smiles"}}. '
+        "Otherwise describe it with a table or a function, or leave it out."
+    )
 
 
 def read_first_rows(
@@ -62,6 +100,7 @@ def read_first_rows(
     reader = Reader(
         inputs,
         coordinates,
+        Factors(query.knowledge, reference, n_labelled),
         [] if structure is None else query.models,
         members,
         frozenset(name for name, is_wanted in wanted.items() if is_wanted),

@@ -1,5 +1,6 @@
 """Fit a query's surrogates, each once: choose its kernel, and calibrate it beside the model."""
 
+import copy
 import logging
 from dataclasses import replace
 from functools import cached_property
@@ -70,7 +71,7 @@ class Fitter:
         self.query, self.structure, self.reader = query, structure, reader
         self.rows, self.others, self.readings = rows, others, readings
         self.fit_params, self.n_jobs, self.n_folds = fit_params, n_jobs, n_folds
-        self.prior = prior_kernel(others.points)
+        self.prior = prior_kernel(others.points, reader.factors.n_levels)
         self.weights: Floats = np.ones(len(rows))
         predictions = np.empty((0, 1)) if others.predictions is None else others.predictions
         self.labels = np.full((len(rows), predictions.shape[1]), np.nan)
@@ -148,7 +149,9 @@ class Fitter:
         """Calibrate a target's surrogate for new rows or, given the labels' groups, new ones."""
         measured, guesses = surrogate.known.positions, None
         folds, held_out = (None, None) if groups is None else self.cross_validate(groups)
-        if not self.structure.regressors:  # or it would be weighed against itself
+        # The surrogate itself cannot be weighed against itself, and no other model gives each level
+        # of a context a scale and a likeness of its own.
+        if not self.structure.regressors and self.rows.points.levels is None:
             guesses = (self._held_out if held_out is None else held_out)[measured, target]
         surrogate = surrogate.calibrated(guesses, None if folds is None else folds[measured])
         if groups is not None:
@@ -158,6 +161,16 @@ class Fitter:
         unseen = self.reader.seen.variance(self.experiments if groups is None else groups)
         scatter = 0.0 if self.readings.scatter is None else self.readings.scatter[target]
         return replace(surrogate, column=target, unseen_variance=unseen, scatter=scatter)
+
+    def within_context(self) -> "Fitter":
+        """Return the fitter of only the labels at a context's wanted level. The model sees all."""
+        if self.rows.points.levels is None:
+            return self
+        self.cross_validate()
+        own = copy.copy(self)
+        own.labels = np.where((self.rows.points.levels == 0)[:, None], self.labels, np.nan)
+        own._settings, own._fits, own._of_target = {}, {}, {}
+        return own
 
     def model_curve(self, outputs: Outputs) -> Curve | None:
         """Return the curve after which the model's final estimator sees these outputs."""
@@ -221,7 +234,7 @@ class Fitter:
     def _in_default_kernel(self, outputs: Outputs, known: Observations, rank: int) -> Surrogate:
         regressors, key = self.structure.regressors, outputs.columns.tobytes()
         # The user's own fit serves, unless the sheet or the space knows more than it was told.
-        if regressors and not self.reader.inputs.place:
+        if regressors and not (self.reader.inputs.place or self.query.knowledge.context):
             if fitted := surrogate_of(regressors[outputs.columns[0]], known):
                 return fitted
         if key not in self._settings:
@@ -233,7 +246,7 @@ class Fitter:
         kernels = self.structure.kernels
         if self.structure.design and not self.prior.has_bits:
             kernels = (OwnKernel(linear_kernel(self.structure.design, self.others.features)),)
-        if not kernels:
+        if not kernels or self.prior.parts:
             return None
         kernel = kernels[outputs.columns[0] % len(kernels)]
         noises = kernel.own.noise

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from emcm_plugin.aliases import Mask, Positions
-from emcm_plugin.encoding.coordinates import Points
+from emcm_plugin.encoding.points import Points
 from emcm_plugin.encoding.unseen import cells_beyond
 from emcm_plugin.selection.distances import nearest, squared_distances
 from emcm_plugin.surrogate.process import RANK, sample_of

@@ -73,7 +73,7 @@ class Smoother:
         shares = weights**2 + 1e-30
         shares /= shares.sum(axis=1, keepdims=True)
         points, kernel = rows.points, self.process.kernel
-        if points.bits is not None or sparse.issparse(points.smooth):
+        if points.bits is not None or points.described or sparse.issparse(points.smooth):
             return shares  # among many columns, a few rows are everyone's neighbours
         stretch = kernel.stretch if isinstance(kernel, DefaultKernel) else 1
         squares = squared_distances(points.smooth * stretch, self.rows.points.smooth * stretch)

@@ -5,6 +5,7 @@ A change is a step in front of the model, so that every other part sees the user
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,12 +15,14 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from emcm_plugin.aliases import Estimator, Floats, Table
+from emcm_plugin.encoding.descriptors import Describer
 from emcm_plugin.models.cloning import blank_copy, fixed_splits_advice
 from emcm_plugin.models.cross_fitting import fit_copy
 from emcm_plugin.models.fit_params import member_fit_params
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.quiet import quietly
 from emcm_plugin.models.settings import words_in_settings
+from emcm_plugin.tables.containers import is_numeric
 from emcm_plugin.tables.names import Names
 from emcm_plugin.tables.polars_frames import to_polars
 from emcm_plugin.tables.values import as_native, holds_levels
@@ -63,14 +66,24 @@ def fit_adapted(
     others: pd.DataFrame,
     seed: int,
     is_polars: bool = False,
+    describers: Mapping[Any, Describer] | None = None,
+    hidden: Sequence[Any] = (),
 ) -> Estimator:
     """Return a fitted copy that takes frames like `X`, whose levels may be those of the `others`.
 
-    `is_polars` says whether the user holds them in Polars.
+    `is_polars` says whether the user holds them in Polars, and `describers` are by column. The
+    model never sees the `hidden` columns.
     """
-    failures, fit_params = [], _recorded_fit_params(model, list(X), len(X))
-    for changes, keeps_columns in _ways(model, X, others, is_polars):
+    names = [name for name in X if name not in hidden]
+    describers = {name: found for name, found in (describers or {}).items() if name in names}
+    failures, fit_params = [], _recorded_fit_params(model, names, len(X))
+    for changes, keeps_columns in _ways(model, X[names], others[names], is_polars, describers):
         blank, params = blank_copy(model.estimator), fit_params if keeps_columns else {}
+        changes = [itemgetter(names), *changes] if hidden else changes
+        if describers and getattr(Model(blank).core, "descriptors", False) is None:
+            Model(
+                blank
+            ).core.descriptors = describers  # it would take them, as SurrogateRegressor does
         if changes:
             blank = Pipeline([("adapter", Adapter(changes)), ("model", blank)])
             route = "" if get_config()["enable_metadata_routing"] else "model__"
@@ -86,14 +99,26 @@ def fit_adapted(
 
 
 def _ways(
-    model: Model, X: pd.DataFrame, others: pd.DataFrame, is_polars: bool
+    model: Model,
+    X: pd.DataFrame,
+    others: pd.DataFrame,
+    is_polars: bool,
+    describers: Mapping[Any, Describer],
 ) -> Iterator[tuple[list[Change], bool]]:
     """Yield ever larger changes, each with whether it leaves every column in its place."""
-    yield [], True
-    if is_polars:
+    for_pipeline = words_in_settings(model.estimator)
+    # A model takes numbers that only name a level without complaint, but can make nothing of them.
+    has_codes = any(is_numeric(X[name]) and name not in for_pipeline for name in describers)
+    if not has_codes or model.steps or hasattr(model.core, "descriptors"):
+        yield [], True
+    if is_polars and not has_codes:
         yield [to_polars], True
     changes: list[Change] = []
-    if len({isinstance(name, str) for name in X}) > 1:
+    if unread := {name: found for name, found in describers.items() if name not in for_pipeline}:
+        changes = [partial(_described, unread), _with_text_headings]
+        X, others = (_with_text_headings(rows.drop(columns=list(unread))) for rows in (X, others))
+        yield changes, True
+    elif len({isinstance(name, str) for name in X}) > 1:
         changes = [_with_text_headings]
         X, others = _with_text_headings(X), _with_text_headings(others)
         yield changes, True
@@ -113,9 +138,8 @@ def _ways(
         yield for_boosters, True
     if any(X[name].hasnans or others[name].hasnans for name in texts):
         yield [*for_boosters, partial(_with_blank_level, texts)], True
-    for_pipeline = words_in_settings(model.estimator)
-    if unread := [name for name in texts if name not in for_pipeline]:
-        indicated = {name: _indicated(X[name], others[name], levels[name]) for name in unread}
+    if encoded := [name for name in texts if name not in for_pipeline]:
+        indicated = {name: _indicated(X[name], others[name], levels[name]) for name in encoded}
         yield [*changes, partial(_one_hot, indicated)], False
 
 
@@ -126,11 +150,12 @@ def _with_text_headings(X: pd.DataFrame) -> pd.DataFrame:
 def _with_plain_dtypes(texts: list[Any], X: pd.DataFrame) -> pd.DataFrame:
     """Give each column the dtype that pandas' own reader would, and levels of one kind."""
     X = X.copy(deep=False)
-    for name, column in X.items():
+    for name in X.columns[[not isinstance(d, np.dtype) or d.kind == "O" for d in X.dtypes]]:
+        column = X[name]
         if name in texts and column.dtype != "category":
             cells = column.astype(object)
             X[name] = cells.map(str).where(cells.notna(), np.nan).astype(object)
-        elif not isinstance(column.dtype, np.dtype) or column.dtype == object:
+        else:
             X[name] = as_native(column)
     return X
 
@@ -175,19 +200,28 @@ def _indicated(own: pd.Series, others: pd.Series, levels: pd.Index) -> list[Any]
 
 
 def _one_hot(levels: Mapping[Any, list[Any]], X: pd.DataFrame) -> pd.DataFrame:
-    """Put a column's first level in its place and the rest last, so that no position moves."""
-    in_place: dict[Any, Any] = {}
-    last: dict[Any, Any] = {}
-    for name, column in X.items():
-        if name not in levels:
-            in_place[name] = column
-            continue
-        codes = pd.Index(levels[name], dtype=object).get_indexer(column.astype(object))
-        for code, level in enumerate(levels[name]):
-            is_level = column.isna().to_numpy() if level is None else codes == code
-            (last if code else in_place)[f"{name}: {level}"] = is_level.astype(float)
-    encoded = pd.DataFrame(in_place | last, X.index)
-    return _with_text_headings(encoded)
+    blocks = {}
+    for name, own in levels.items():
+        codes = pd.Index(own, dtype=object).get_indexer(X[name].astype(object))
+        codes[X[name].isna().to_numpy()] = len(own) - 1 if own[-1] is None else -1
+        blocks[name] = (codes[:, None] == np.arange(len(own))).astype(float)
+    return _with_text_headings(_replaced(X, blocks))
+
+
+def _described(describers: Mapping[Any, Describer], X: pd.DataFrame) -> pd.DataFrame:
+    found = {name: describer(X[name]) for name, describer in describers.items()}
+    return _replaced(
+        X, {name: np.hstack([d.numbers, d.counts.toarray()]) for name, d in found.items()}
+    )
+
+
+def _replaced(X: pd.DataFrame, blocks: Mapping[Any, Floats]) -> pd.DataFrame:
+    """Put each block's first column in its place and the rest last, so that no position moves."""
+    X, rest = X.copy(deep=False), []
+    for name, block in blocks.items():
+        X[name], headings = block[:, 0], [f"{name}_part_{at}" for at in range(1, block.shape[1])]
+        rest.append(pd.DataFrame(block[:, 1:], X.index, headings))
+    return pd.concat([X, *rest], axis=1)
 
 
 def _recorded_fit_params(model: Model, names: list[Any], n_rows: int) -> dict[str, Any]:

@@ -107,10 +107,10 @@ def _trial_table(rows: Table) -> tuple[Table, NDArray[np.bool_]]:
             firsts = pd.unique(np.array([column.argmin(), column.argmax(), *firsts[:_N_DONORS]]))
         donors = np.resize(firsts, _N_DONORS)
         sources[at + 1, :, at] = np.where(codes[donors] == codes[base], np.roll(donors, 1), donors)
-    return _gather(rows, sources.reshape(-1, width)), is_constant
+    return gather(rows, sources.reshape(-1, width)), is_constant
 
 
-def _gather(rows: Table, sources: Positions) -> Table:
+def gather(rows: Table, sources: Positions) -> Table:
     """Return a table whose cells each come from their own row."""
     if isinstance(rows, np.ndarray):
         return np.take_along_axis(rows, sources, axis=0)

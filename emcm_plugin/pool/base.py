@@ -16,7 +16,7 @@ import sklearn
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from emcm_plugin.aliases import Floats, Positions, Table
+from emcm_plugin.aliases import Floats, Mask, Positions, Table
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.schema import Schema
 
@@ -53,9 +53,9 @@ class Pool(ABC):
 
     Attributes
     ----------
-    costs, groups, results : array or None
-        For each row: its price, a code from 0 for its group, and the results that are known in
-        advance, with NaN for the rest.
+    costs, groups, results, in_context : array or None
+        For each row: its price, a code from 0 for its group, the results that are known in
+        advance, with NaN for the rest, and whether it lies in the context.
     is_described : bool
         Whether its rows are drawn from a space, and can be refined.
     """
@@ -65,6 +65,15 @@ class Pool(ABC):
     costs: Floats | None = None
     groups: Positions | None = None
     results: Floats | None = None
+    in_context: Mask | None = None
+
+    @property
+    def may_order(self) -> Mask | None:
+        """With a context, a mask of the rows in it, and of others that cost less than most."""
+        if self.in_context is None or self.costs is None or not self.in_context.any():
+            return self.in_context
+        return np.asarray(self.in_context | (self.costs < np.median(self.costs[self.in_context])))
+
     schema: Schema | None = None
 
     @abstractmethod

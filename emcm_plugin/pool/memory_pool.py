@@ -15,7 +15,7 @@ class MemoryPool(Pool):
         self.progress = progress
         self.n_rows = table.shape[0]
 
-    def take(self, positions: Positions) -> Table:
+    def take(self, positions: Positions | slice) -> Table:
         """Return the rows at `positions`, in that order."""
         return conformed(take_rows(self.table, positions), self.schema)
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin.aliases import Floats, Mask, Positions
 from emcm_plugin.encoding.experiments import RowSet
 from emcm_plugin.encoding.groups import group_codes
 from emcm_plugin.pool.memory_pool import MemoryPool
-from emcm_plugin.space.candidates import around, draw, nearest_rows
+from emcm_plugin.space.candidates import around, draw, nearest_rows, redrawn
 from emcm_plugin.space.region import Region
 from emcm_plugin.tables.schema import Schema
 from emcm_plugin.tables.stacking import stack_rows
@@ -32,6 +32,10 @@ class Supply:
         Gives any rows' costs.
     barred : DataFrame or None
         Settings that are never drawn.
+    in_context : callable or None
+        Marks the rows that lie in the context, to which the region is held.
+    elsewhere : Region or None
+        The region in every context, if others may be ordered too.
     """
 
     region: Region
@@ -39,6 +43,8 @@ class Supply:
     n_groups: int = 1
     price: Callable[[pd.DataFrame], Floats] | None = None
     barred: pd.DataFrame | None = None
+    in_context: Callable[[pd.DataFrame], Mask] | None = None
+    elsewhere: Region | None = None
 
 
 class SpacePool(MemoryPool):
@@ -89,6 +95,10 @@ class SpacePool(MemoryPool):
 
     def _add(self, parts: list[pd.DataFrame]) -> Positions:
         rows, barred = pd.concat([part for part in parts if len(part)] or parts), self.supply.barred
+        if self.supply.elsewhere is not None and len(rows):
+            rows = pd.concat(
+                [rows, redrawn(self.supply.elsewhere, self.supply.region, rows, self.rng)]
+            )
         if barred is not None and len(barred):
             rows = rows[~RowSet(barred, reference=rows).holds(rows)]
         if not len(rows):
@@ -99,6 +109,8 @@ class SpacePool(MemoryPool):
         if self.costs is not None and self.supply.price is not None:
             unpriced = self.table.iloc[len(self.costs) :]
             self.costs = np.append(self.costs, self.supply.price(unpriced))
+        if self.supply.in_context:
+            self.in_context = self.supply.in_context(self.table)
         if self.supply.group:
             self.groups = group_codes(self.table[self.supply.group])
         if self.results is not None:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from scipy import sparse
 
 from emcm_plugin.aliases import Estimator, Floats, Positions, Seed, Table
 from emcm_plugin.arguments import SEED_LIMIT, as_generator, check_count
+from emcm_plugin.encoding.knowledge import Knowledge
 from emcm_plugin.models.cloning import limit_threads_in_place
 from emcm_plugin.models.learners import (
     labelled_rows,
@@ -58,6 +59,8 @@ class Query:
         That form, and the pool's first few rows.
     used_columns : array of int or None
         The columns that the model reads, if that is known already.
+    knowledge : Knowledge
+        Any context and descriptors.
     """
 
     models: list[Model]
@@ -70,6 +73,7 @@ class Query:
     rng: np.random.Generator
     n: int = 1
     used_columns: Positions | None = None
+    knowledge: Knowledge = field(default_factory=Knowledge)
 
     @classmethod
     def read(

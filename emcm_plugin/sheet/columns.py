@@ -64,12 +64,13 @@ class Columns:
             return []
         is_one = isinstance(wanted, str) or not np.iterable(wanted)
         is_one = is_one or (isinstance(wanted, tuple) and wanted in self.cells)
-        found = [self._find(name, argument) for name in ([wanted] if is_one else wanted)]
+        found = [self.find_one(name, argument) for name in ([wanted] if is_one else wanted)]
         if not found:
             raise ValueError(f"{argument} is empty. Name at least one column.")
         return found
 
-    def _find(self, name: Any, argument: str) -> Any:
+    def find_one(self, name: Any, argument: str) -> Any:
+        """Return the one column that an argument names."""
         found = self._names.find(name)
         if found is None:
             raise ValueError(

@@ -17,6 +17,7 @@ from emcm_plugin.models.used_columns import input_columns, steps_of
 from emcm_plugin.sheet.cells import Column
 from emcm_plugin.sheet.columns import Columns
 from emcm_plugin.tables.names import Names, plain
+from emcm_plugin.tables.values import LEAST_NAMES, NAME_SHARE
 from emcm_plugin.warning import warn
 
 _CLOSING_WORDS = {"pending", "failed", "skip", "skipped", "ordered", "running", "in progress"}
@@ -24,7 +25,6 @@ _STATUS_WORDS = _CLOSING_WORDS | {"done", "complete", "completed", "planned", "q
 _PLACEHOLDER = re.compile(r"[-–—?.]+|#.+[!?]|tb[ad]|pending", re.IGNORECASE)
 # Round numbers, not tuned.
 _STRAY_SHARE = 0.05  # of the open rows, which may have a date or an operator already
-_NAME_SHARE = 0.9  # of a column's cells, which differ if it holds names or notes
 _SAMPLE_ROWS, _TRIAL_ROWS = 1000, 64
 
 
@@ -35,19 +35,23 @@ class Features:
     Attributes
     ----------
     names : list
-        What the model is given, in order.
+        What the model is given, in order, and then any hidden ones.
     inputs : list
         Those of `names` that its pipeline does not drop.
     listed : list
         The columns that an array of the user's would have, in order.
     ignored : dict
         Why each of the other columns is no input.
+    hidden : list
+        Those of `names` that only the surrogate sees: a context or a described column that the
+        model's features leave out.
     """
 
     names: list[Any]
     inputs: list[Any]
     listed: list[Any]
     ignored: dict[Any, str]
+    hidden: list[Any]
 
     @property
     def used(self) -> Positions:
@@ -61,12 +65,14 @@ def choose_features(
     named: list[Any],
     spare: list[Any],
     cost: list[Any],
+    known: list[Any],
     measured: Positions,
     unmeasured: Positions,
 ) -> Features:
     """Take the `named` columns, else the fitted model's, else the `spare` ones that can be inputs.
 
-    `unmeasured` are the rows with no result and no status, which may be empty.
+    `unmeasured` are the rows with no result and no status, which may be empty. The `known`
+    columns, of a context or with descriptors, are inputs in any case.
     """
     given = named or _fitted_names(columns, model, [*spare, *cost])
     reason = "not in features" if named else "not taken by the fitted model"
@@ -87,7 +93,7 @@ def choose_features(
     ignored |= {name: "dropped by the pipeline" for name in listed if name not in inputs}
 
     doubts = {}
-    for name in spare:
+    for name in [name for name in spare if name not in known]:
         column, is_default = columns.read(name), not given and name in inputs
         if name not in named and _holds_statuses(
             column, _STATUS_WORDS if is_default else _CLOSING_WORDS
@@ -105,10 +111,12 @@ def choose_features(
     for name, why in doubts.items():
         _warn(name, why, is_kept=name in names and name in inputs)
     ignored |= {name: why for name, why in doubts.items() if name not in names}
+    hidden = [name for name in known if name not in names]
+    names, ignored = names + hidden, {n: why for n, why in ignored.items() if n not in known}
     inputs = [name for name in names if name not in ignored]
     if not inputs:
         raise ValueError("The table has no features filled in. Add what describes each row.")
-    return Features(names, inputs, listed, ignored)
+    return Features(names, inputs, listed, ignored, hidden)
 
 
 def _fitted_names(columns: Columns, model: Model, allowed: list[Any]) -> list[Any]:
@@ -169,7 +177,7 @@ def _holds_names(column: Column) -> bool:
     if column.cells.dtype.kind != "O" or pd.api.types.infer_dtype(column.cells) != "string":
         return False
     texts = column.cells[~column.is_blank()]
-    if len(texts) < 10 or texts.nunique() < _NAME_SHARE * len(texts):
+    if len(texts) < LEAST_NAMES or texts.nunique() < NAME_SHARE * len(texts):
         return False
     starts_as_number = texts.str.match(r"[^\w]*\d").mean() > 0.5
     return not starts_as_number
@@ -212,5 +220,6 @@ def _warn(name: Any, why: str, is_kept: bool) -> None:
     else:
         warn(
             f"Column {name!r} is left out of the model's inputs ({why}). Name the inputs in "
-            "features= to settle this, or add the column to target if it is a result."
+            "features= to settle this. If it is a result, add it to target, and if it holds "
+            "molecules or the like, to descriptors."
         )

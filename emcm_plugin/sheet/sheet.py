@@ -9,10 +9,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from emcm_plugin.aliases import Floats, Mask, Positions, Sides, Table
+from emcm_plugin.encoding.descriptors import Describer, Undescribed
 from emcm_plugin.encoding.experiments import Experiments
+from emcm_plugin.encoding.knowledge import Knowledge, holds_value
 from emcm_plugin.goals.goal import Goal
 from emcm_plugin.models.model import Model
 from emcm_plugin.sheet import doubts
+from emcm_plugin.sheet.cells import Column
 from emcm_plugin.sheet.columns import Columns
 from emcm_plugin.sheet.features import Features, choose_features
 from emcm_plugin.sheet.orders import earlier_order_columns
@@ -25,7 +28,8 @@ from emcm_plugin.sheet.progress import (
     states_of,
 )
 from emcm_plugin.space.categories import Categories
-from emcm_plugin.tables.containers import is_frame
+from emcm_plugin.tables.containers import is_frame, to_pandas
+from emcm_plugin.tables.names import Names
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class Parts:
     features: list[Any]
     status: list[Any]
     cost: list[Any]
+    context: dict[Any, Any]
+    describers: dict[Any, Describer]
 
     def __post_init__(self) -> None:
         if len(self.status) > 1 or len(self.cost) > 1:
@@ -48,6 +54,8 @@ class Parts:
                 f"Column {named[named.duplicated()][0]!r} is named twice among target, features, "
                 "status and cost. Give it one part."
             )
+        for name in {*self.context, *self.describers} & {*self.targets, *self.status}:
+            raise ValueError(f"Column {name!r} is no input, so it takes no context or descriptors.")
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,8 @@ class Sheet:
     ----------
     features, ignored
         The model's columns, and why each of the others is no input.
+    knowledge : Knowledge
+        Any context and descriptors, by position in `X`.
     rows : dict
         The positions of the rows in each of STATES. Empty rows are in none.
     X, results : DataFrame and Results
@@ -78,6 +88,7 @@ class Sheet:
     targets: list[Any]
     features: Features
     ignored: dict[Any, str]
+    knowledge: Knowledge
     rows: dict[str, Positions]
     X: pd.DataFrame
     results: Results
@@ -117,6 +128,10 @@ class Sheet:
             if rows.shape[1] not in forms:
                 return rows.to_numpy()
             rows.columns = forms[rows.shape[1]]
+        for at, value in self.knowledge.context.items():
+            if not Names(rows.columns).places(features.names[at]):
+                rows = to_pandas(rows).copy(deep=False)
+                rows[features.names[at]] = value
         given = Columns(rows, name, self.columns.levels)
         found = given.find(features.inputs, "features")
         pairs = zip(found, features.inputs, strict=True)
@@ -157,10 +172,11 @@ def read_sheet(
     live = np.flatnonzero(words != "skip")
     results = _results(columns, targets, ranges, live)
     states = states_of(words, results, counting, search)
+    informed = [*parts.context, *parts.describers]
     spare = [name for name in columns.cells if name not in (*taken, *earlier)]
     measured, unmeasured = (np.flatnonzero(states == state) for state in ("measured", "open"))
     chosen = choose_features(
-        columns, model, parts.features, spare, parts.cost, measured, unmeasured
+        columns, model, parts.features, spare, parts.cost, informed, measured, unmeasured
     )
 
     rows = _described_rows(columns, chosen, targets, live)
@@ -168,9 +184,11 @@ def read_sheet(
     skipped, states, results = np.flatnonzero(words == "skip"), states[rows], results.at(rows)
     for name in parts.status:
         _check_statuses(columns, name, targets, rows, words[rows], results, states)
-    doubts.check_cells(columns, X, chosen.inputs, targets, results, states == "open")
+    knowledge = _knowledge(columns, parts, X)
+    plain = [name for name in chosen.inputs if name not in parts.describers]
+    doubts.check_cells(columns, X, plain, targets, results, states == "open")
 
-    experiments = Experiments(X, chosen.used)
+    experiments = Experiments(X, chosen.used, knowledge.describers)
     known, teaches = np.full(results.values.shape, np.nan), states == "measured"
     if search is not None and counting.sum() > 1:
         shared = _shared_by_repeats(experiments, X, results)
@@ -192,6 +210,7 @@ def read_sheet(
         targets,
         chosen,
         ignored,
+        knowledge,
         by_state,
         X,
         results,
@@ -200,6 +219,26 @@ def read_sheet(
         places,
         *labels,
         scatter,
+    )
+
+
+def _knowledge(columns: Columns, parts: Parts, X: pd.DataFrame) -> Knowledge:
+    """Check that every row has a context and descriptors, and find their columns in `X`."""
+    for name in parts.context:
+        Column(X[name], columns.name_row).refuse(
+            X[name].isna() & ~holds_value(X[name], parts.context[name]),
+            "Give every row its context, also those that are yet to be measured.",
+        )
+    for name, describer in parts.describers.items():
+        try:
+            describer.names(X[name])
+        except Undescribed as error:
+            is_refused = X[name].isin(error.values) | (X[name].isna() & (None in error.values))
+            Column(X[name], columns.name_row).refuse(is_refused, describer.remedy)
+    place = list(X).index
+    return Knowledge(
+        {place(name): value for name, value in parts.context.items()},
+        {place(name): describer for name, describer in parts.describers.items()},
     )
 
 

@@ -13,6 +13,7 @@ from emcm_plugin.space.mixtures import ImpossibleMixture, Mixture
 from emcm_plugin.space.region import Region
 
 _STEP_SIZES = 0.002, 0.3
+_REDRAWS = 6  # of two levels, nearly every row then has the other
 _MOVED_COLUMNS = 6  # a round number, not tuned: moving many at once seldom improves a good row
 
 
@@ -63,6 +64,19 @@ def around(
         rows = slice(None) if isinstance(factor, Mixture) else np.flatnonzero(shifts[:, places])
         cells[rows, places] = factor.moved(cells[rows, places], shifts[rows, places], rng)
     return region.write(sampling.distinct_rows(region, cells))
+
+
+def redrawn(
+    whole: Region, part: Region, rows: pd.DataFrame, rng: np.random.Generator
+) -> pd.DataFrame:
+    """Return the same settings, with other values in the columns that `part` of a region holds."""
+    own = whole.read(rows)
+    cells = own.copy()
+    for place, (name, axis) in enumerate(whole.axes.items()):
+        for _ in range(_REDRAWS if axis is not part.axes[name] else 0):
+            is_same = cells[:, place] == own[:, place]
+            cells[is_same, place] = axis.quantile(rng.random(is_same.sum()))
+    return whole.write(sampling.distinct_rows(whole, cells[(cells != own).any(axis=1)]))
 
 
 def nearest_rows(region: Region, rows: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:

@@ -101,6 +101,11 @@ class Region:
         where = self.where and partial(_under_names, self.where, list(self.axes))
         return Region({names[name]: axis for name, axis in self.axes.items()}, mixtures, where)
 
+    def with_axes(self, more: Mapping[Any, Axis]) -> "Region":
+        """Return the region with further columns, which its rule does not see."""
+        where = self.where and partial(_under_names, self.where, list(self.axes))
+        return Region({**self.axes, **more}, self.mixtures, where)
+
     def holding(self, fixed: Mapping[Any, Any] | None) -> "Region":
         """Return the region with some columns held. Raises ImpossibleMixture if they leave none."""
         if not fixed:
@@ -124,7 +129,7 @@ class Region:
 
 
 def _under_names(where: Callable[[pd.DataFrame], Any], names: list[Any], rows: pd.DataFrame) -> Any:
-    return where(rows.set_axis(names, axis=1))
+    return where(rows.iloc[:, : len(names)].set_axis(names, axis=1))
 
 
 def _ask(where: Callable[[pd.DataFrame], Any], rows: pd.DataFrame) -> NDArray[np.bool_]:

@@ -13,6 +13,7 @@ from emcm_plugin.query.by_row import read_by_row, read_n_groups
 from emcm_plugin.query.conditions import DEPLOYMENT_ROWS, Conditions, read_output_weights, read_rows
 from emcm_plugin.query.costs import read_budget, read_costs
 from emcm_plugin.query.diagnostics import warn_all_labelled
+from emcm_plugin.query.informing import informed, naming_undescribed
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.members import given_members
 from emcm_plugin.warning import warn
@@ -29,6 +30,8 @@ def emcm_batch_sampling(
     goal: Any = None,
     threshold: Any = None,
     explore: float = 0.0,
+    context: Mapping[Any, Any] | None = None,
+    descriptors: Mapping[Any, Any] | None = None,
     groups: Table | Callable[[Table], Any] | None = None,
     n_groups: int | None = None,
     X_pending: Table | None = None,
@@ -73,6 +76,13 @@ def emcm_batch_sampling(
         Learn on which side of this value each row's label lies.
     explore : float, default=0.0
         With a goal or threshold, the share of the batch that still goes to cutting the error.
+    context : mapping or None, default=None
+        The values at which results are wanted, by column, as in `{"substrate": "new"}`. Rows with
+        other values teach, as far as they prove alike, and are picked only if they cost less.
+    descriptors : mapping or None, default=None
+        What some columns' values are like, by column: `"smiles"`, a frame of numbers that is
+        indexed by level, or a function or transformer from a list of values to an array. A model
+        that cannot take such a column gets its descriptors: pass it unfitted, and a copy is fitted.
     groups : array-like of shape (n_rows,), callable or None, default=None
         Each pool row's group, such as its plate, or a function from a table of rows to theirs.
     n_groups : int or None, default=None
@@ -122,6 +132,7 @@ def emcm_batch_sampling(
     query = Query.read(
         regressor, X_pool, least, X_training, y_training, random_state, progress, with_gaps=True
     )
+    query = informed(query, context, descriptors, n_jobs)
     members = [] if committee is None else given_members(query, committee)
     n_labelled = 0 if query.X is None else query.X.shape[0]
     has_labels = n_labelled > 1 and query.y is not None
@@ -152,8 +163,9 @@ def emcm_batch_sampling(
             f"The model is fitted, but its labelled rows are unknown. {outcome}. Pass X_training "
             "and y_training for better picks."
         )
-    query.check_rows()
-    choice = Rule.fit(query, conditions, members, n_members, n_jobs, fit_params).choose()
+    with naming_undescribed(query):
+        query.check_rows()
+        choice = Rule.fit(query, conditions, members, n_members, n_jobs, fit_params).choose()
     if choice.has_nothing_new:
         warn_all_labelled()
     return choice.positions, choice.scores

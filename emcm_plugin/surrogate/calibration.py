@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from emcm_plugin.aliases import Floats, Sides
+from emcm_plugin.aliases import Floats, Positions, Sides
 from emcm_plugin.surrogate import student
 from emcm_plugin.surrogate.censoring import expected_values
 from emcm_plugin.surrogate.process import Process, sample_of
@@ -93,9 +93,17 @@ def stacking_weight(left_out: Marginals, values: Floats, guesses: Floats) -> tup
 
 
 def calibrate(
-    process: Process, left_out: Marginals, values: Floats, sides: Sides, guesses: Floats | None
+    process: Process,
+    left_out: Marginals,
+    values: Floats,
+    sides: Sides,
+    guesses: Floats | None,
+    judged: Positions | None = None,
 ) -> Calibration:
-    """Return the likeliest calibration, given any other model's held-out guesses."""
+    """Return the likeliest calibration, given any other model's held-out guesses.
+
+    The scale and the tails are those of the `judged` labels, or of all.
+    """
     weight, likely = 0.0, expected_values(*left_out, values, sides)
     if guesses is not None:
         weight, error = stacking_weight(left_out, likely, guesses)
@@ -103,7 +111,8 @@ def calibrate(
         left_out = left_out.blended(guesses, weight)
     slope = _slope(left_out, likely)
     left_out = left_out._replace(mean=slope * left_out.mean)
-    deviations, some = np.sqrt(left_out.variance), sample_of(len(values), _JUDGED_LABELS)
+    judged = np.arange(len(values)) if judged is None else judged
+    deviations, some = np.sqrt(left_out.variance), judged[sample_of(len(judged), _JUDGED_LABELS)]
     misses = abs(likely - left_out.mean) / deviations
     typical = misses[sides == 0].mean() if misses[sides == 0].any() else 1.0
     # A limit that was foreseen says nothing of how rough its surroundings are.

@@ -8,8 +8,11 @@ from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
 from emcm_plugin.aliases import Floats, Matrix, Positions
+from emcm_plugin.encoding.points import Points
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.selection.distances import dot_products
+from emcm_plugin.surrogate.formulas import matern, tanimoto
+from emcm_plugin.surrogate.parts import DescribedPart, Part
 from emcm_plugin.tables.containers import to_dense
 
 _CELLS_AT_ONCE = 2**16  # keeps the temporary arrays in the processor's cache
@@ -40,9 +43,12 @@ class Embedded:
     norms: Floats
     bits: Matrix | None
     linear: Matrix | None
+    points: Points | None
 
     def __getitem__(self, rows: Positions | slice) -> "Embedded":
-        others = (None if part is None else part[rows] for part in (self.bits, self.linear))
+        others = (
+            None if part is None else part[rows] for part in (self.bits, self.linear, self.points)
+        )
         return Embedded(self.stretched[rows], self.norms[rows], *others)
 
 
@@ -61,6 +67,8 @@ class DefaultKernel:
     levels, origins, offset : arrays and float
         The columns that take two values, such as a factor's levels; their means; and the variance
         of the shift that each gives the label.
+    parts : tuple
+        One for each described column, and for a context.
     """
 
     signal: float
@@ -70,11 +78,22 @@ class DefaultKernel:
     levels: Positions | None = None
     origins: Floats | float = 0.0
     offset: float = 0.0
+    parts: tuple[Part, ...] = ()
+
+    @property
+    def has_fingerprints(self) -> bool:
+        """Whether rows are alike by bits or descriptors, rather than by distance alone."""
+        return self.has_bits or any(isinstance(part, DescribedPart) for part in self.parts)
 
     @property
     def name(self) -> str:
         """What it is, for the log."""
-        return "Tanimoto times Matern, for fingerprints" if self.has_bits else "Matern"
+        name = "Tanimoto times Matern, for fingerprints" if self.has_bits else "Matern"
+        return (
+            f"{name}, with {len(self.parts)} more for descriptors or a context"
+            if self.parts
+            else name
+        )
 
     def embed(self, rows: Rows) -> Embedded:
         """Stretch the smooth columns."""
@@ -84,14 +103,34 @@ class DefaultKernel:
         linear = None
         if self.offset:
             linear = (to_dense(smooth[:, self.levels]) - self.origins) * np.sqrt(self.offset)
-        return Embedded(stretched, row_norms(stretched, squared=True), rows.points.bits, linear)
+        return Embedded(
+            stretched,
+            row_norms(stretched, squared=True),
+            rows.points.bits,
+            linear,
+            rows.points if self.parts else None,
+        )
 
     def between(self, A: Embedded, B: Embedded) -> Floats:
         """Return the covariance of each row of `A` with each of `B`."""
+        values = self._of_plain_columns(A, B)
+        size = max(256, 4 * _CELLS_AT_ONCE // max(values.shape[1], 1))
+        for start in range(0, len(values), size) if A.points is not None else ():
+            rows = slice(start, start + size)
+            values[rows] = self._with_parts(values[rows], A[rows].points, B.points)
+        return np.add(values, 1, out=values)
+
+    def _with_parts(self, values: Floats, A: Any, B: Points | None) -> Floats:
+        for part in self.parts:
+            factor, addend = part.terms(part.pairs(A, B))
+            values = values * factor + addend
+        return values
+
+    def _of_plain_columns(self, A: Embedded, B: Embedded) -> Floats:
         shape = len(A.norms), len(B.norms)
         values = np.empty(shape) if A.bits is None else tanimoto(A.bits, B.bits)
         if self.has_bits and not (A.norms.any() or B.norms.any()):
-            return np.add(np.multiply(values, self.signal, out=values), 1, out=values)
+            return np.multiply(values, self.signal, out=values)
         size = max(1, _CELLS_AT_ONCE // max(shape[1], 1))
         # Sparse and wide products are quicker whole.
         size = max(size, 256) if A.stretched.shape[1] > 32 else size
@@ -106,31 +145,10 @@ class DefaultKernel:
             block *= self.signal
             if A.linear is not None:
                 block += dot_products(A.linear[rows], B.linear)
-            np.add(block, 1, out=values[rows])
+            values[rows] = block
         return values
 
     def diagonal(self, A: Embedded, n_rows: int) -> Floats:
         """Return each row's variance."""
         linear = np.zeros(n_rows) if A.linear is None else row_norms(A.linear, squared=True)
-        return np.asarray(self.signal + 1 + linear)
-
-
-def matern(squares: Floats) -> Floats:
-    """Return Matern's 5/2 kernel at these squared distances, which are overwritten."""
-    np.maximum(squares, 0, out=squares)
-    squares *= 5
-    reach = np.sqrt(squares)
-    squares /= 3
-    squares += reach
-    squares += 1
-    squares *= np.exp(np.negative(reach, out=reach), out=reach)
-    return squares
-
-
-def tanimoto(A: Matrix, B: Matrix) -> Floats:
-    """Return what each pair of rows shares over what either has, and 1 for two empty rows."""
-    shared = np.ascontiguousarray(dot_products(A, B))
-    sizes = row_norms(B, squared=True) + 1e-100
-    for row, size in zip(shared, row_norms(A, squared=True), strict=True):
-        row[:] = (row + 1e-100) / (sizes + size - row)
-    return shared
+        return self._with_parts(self.signal + linear, A.points, None) + 1

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emcm_plugin.aliases import Floats, Positions, Sides
+from emcm_plugin.encoding.experiments import are_among
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.censoring import limits_of
+from emcm_plugin.surrogate.process import sample_of
 from emcm_plugin.surrogate.transforms import Curve, OutputTransform
 
 
@@ -66,6 +68,23 @@ class Observations:
         return Observations(self.positions[at], *parts, self.low, self.high)
 
     @property
+    def levels(self) -> Positions | None:
+        """Each label's level of the context, if that has levels."""
+        return self.rows.points.levels
+
+    def sample(self, n: int) -> "Observations":
+        """Return up to `n`, of which up to half are kept for the wanted level of a context."""
+        if self.levels is None:
+            return self[sample_of(len(self), n)]
+        wanted, others = np.flatnonzero(self.levels == 0), np.flatnonzero(self.levels != 0)
+        wanted = wanted[sample_of(len(wanted), max(n // 2, n - len(others)))]
+        # The same settings in another context say most of how alike the two are.
+        settings, shuffled = self.rows.points.settings, np.random.default_rng(0).permutation(others)
+        is_apart = ~are_among(settings[shuffled], settings[wanted])
+        others = shuffled[np.argsort(is_apart, kind="stable")[: n - len(wanted)]]
+        return self[np.union1d(wanted, others)]
+
+    @property
     def typical_labels(self) -> Floats:
         """The labels, with any limit that says little, such as `<50` among tens, moved in."""
         exact = self.labels[self.sides == 0]
@@ -78,6 +97,8 @@ class Observations:
     def transform(self, curve: Curve | None) -> OutputTransform:
         """Return the transform that standardises the labels after this curve."""
         found = OutputTransform.of(self.typical_labels, curve, self.low, self.high)
+        if self.levels is not None and len(self):
+            found = found.by_level(self.typical_labels, self.levels)
         # Labels that need a curve and keep one sign are an amount, such as a viscosity.
         # Behind a limit, the sign is not known.
         if curve and self.low == -np.inf and (self.labels >= 0).all() and self.sides.min() >= 0:

@@ -10,13 +10,19 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 
 from emcm_plugin.aliases import Floats, Seed, Table
 from emcm_plugin.arguments import as_generator
-from emcm_plugin.encoding.coordinates import Coordinates, Points
+from emcm_plugin.encoding.coordinates import Coordinates
+from emcm_plugin.encoding.descriptors import read_descriptors
+from emcm_plugin.encoding.factors import Factors
+from emcm_plugin.encoding.inputs import Inputs
+from emcm_plugin.encoding.knowledge import Knowledge, column_finder
+from emcm_plugin.encoding.points import Points
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.encoding.unseen import LabelledLevels
 from emcm_plugin.goals.forms import read_ranges
 from emcm_plugin.pickles import FORMAT, check_format
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.observations import Observations
+from emcm_plugin.surrogate.parts import DescribedPart
 from emcm_plugin.surrogate.settings import tuned
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.transforms import Curve
@@ -36,6 +42,9 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
+    descriptors : mapping or None, default=None
+        What some columns' values are like, by column: `"smiles"`, a frame of numbers that is
+        indexed by level, or a function or transformer from a list of values to an array.
     target_range : tuple or None, default=None
         The least and the most that a label can be, such as `(0, 100)` or `(0, None)`. Labels at an
         end count as censored, as do ties at 0 or 100 without it.
@@ -55,7 +64,10 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     >>> mean, deviation = model.predict(X, return_std=True)
     """
 
-    def __init__(self, *, target_range: Any = None, random_state: Seed = None) -> None:
+    def __init__(
+        self, *, descriptors: Any = None, target_range: Any = None, random_state: Seed = None
+    ) -> None:
+        self.descriptors = descriptors
         self.target_range = target_range
         self.random_state = random_state
 
@@ -117,15 +129,19 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return match_columns(X, self._X.columns, "X") if is_named else X
 
     def _rows(self, X: Table) -> Rows:
-        cells = self._coordinates.encoder(X)
+        inputs = self._inputs(X)
+        cells = self._coordinates.encoder(inputs)
         # On the cells, since the points lack the columns in which all labelled rows agree.
-        is_unseen = self._seen.lacks(X, Points(cells))
-        return Rows(self._coordinates.of_cells(cells)[0], is_unseen=is_unseen)
+        is_unseen = self._seen.lacks(inputs, Points(cells))
+        return Rows(self._factors(X, self._coordinates.of_cells(cells)[0]), is_unseen=is_unseen)
 
     def _observe(self, X: Table, y: Floats, declared: tuple[float, float]) -> Observations:
-        self._X, self._y, (self._coordinates, cells) = X, y, Coordinates.fit(X)
-        self._seen = LabelledLevels(X, Points(cells))
-        rows = Rows(self._coordinates.of_cells(cells)[0])
+        knowledge = Knowledge(describers=read_descriptors(self.descriptors, column_finder(X)))
+        self._X, self._y, self._factors = X, y, Factors(knowledge, X, len(y))
+        self._inputs = Inputs(None, False, X, None, None, knowledge)
+        self._coordinates, cells = Coordinates.fit(inputs := self._inputs(X))
+        self._seen = LabelledLevels(inputs, Points(cells))
+        rows = Rows(self._factors(X, self._coordinates.of_cells(cells)[0]))
         return Observations.of(
             np.arange(len(y)), rows, y[:, None], np.ones(len(y)), declared=declared
         )
@@ -146,7 +162,7 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        own = "_X", "_y", "_coordinates", "_seen", "_surrogate"
+        own = "_X", "_y", "_inputs", "_coordinates", "_factors", "_seen", "_surrogate"
         state = {
             "format": FORMAT,
             "attributes": {k: v for k, v in vars(self).items() if k not in own},
@@ -159,16 +175,25 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             "y": self._y,
             "range": (found.known.low, found.known.high),
             "curve": curve and vars(curve),
-            "kernels": [vars(process.kernel) for process in (found.process, *found.members)],
+            "kernels": [_as_arrays(process.kernel) for process in (found.process, *found.members)],
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format(state, "SurrogateRegressor")
         self.__dict__.update(state["attributes"])
         if "X" in state:
-            curve, kernels = state["curve"], [DefaultKernel(**part) for part in state["kernels"]]
+            curve, kernels = state["curve"], list(map(_from_arrays, state["kernels"]))
             known = self._observe(state["X"], state["y"], state["range"])
             self._condition(known, curve and Curve(**curve), kernels)
+
+
+def _as_arrays(kernel: Any) -> dict[str, Any]:
+    return vars(kernel) | {"parts": [part.steps for part in kernel.parts]}
+
+
+def _from_arrays(saved: dict[str, Any]) -> DefaultKernel:
+    parts = tuple(DescribedPart(*part) for part in enumerate(saved.get("parts", ())))
+    return replace(DefaultKernel(**saved), parts=parts)
 
 
 def surrogate_of(model: SurrogateRegressor, known: Observations) -> Surrogate | None:
@@ -186,12 +211,12 @@ class _OnFeatures:
     """A regressor's kernel, which places rows by the regressor's own coordinates."""
 
     def __init__(self, kernel: Any, model: SurrogateRegressor) -> None:
-        self.kernel, self.coordinates = kernel, model._coordinates
+        self.kernel, self.encode = kernel, model._rows
         self.name = f"the model's own (SurrogateRegressor: {kernel.name})"
         self.between, self.diagonal = kernel.between, kernel.diagonal
 
     def embed(self, rows: Rows) -> Any:
-        return self.kernel.embed(Rows(self.coordinates(rows.features)))
+        return self.kernel.embed(self.encode(rows.features))
 
 
 def _as_table(X: Any) -> Table:

@@ -9,7 +9,7 @@ import numpy as np
 from emcm_plugin.surrogate.censoring import sites_for
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.observations import Observations
-from emcm_plugin.surrogate.process import Process, sample_of
+from emcm_plugin.surrogate.process import Process
 from emcm_plugin.surrogate.transforms import Curve, OutputTransform, candidate_curves
 from emcm_plugin.surrogate.tuning import TUNING_ROWS, Hyperparameters
 
@@ -27,7 +27,7 @@ class Settings(NamedTuple):
 
 def tuned(known: Observations, prior: DefaultKernel, curve: Curve | None = None) -> Settings:
     """Return the most probable settings, on the scale of any given curve."""
-    some, fits = known[sample_of(len(known), TUNING_ROWS)], []
+    some, fits = known.sample(TUNING_ROWS), []
     curves = [(curve, 0.0)] if curve else candidate_curves(known.typical_labels, known.sides)
     for candidate, penalty in curves:
         posterior, steps, misfit = _most_probable(some, prior, known.transform(candidate))
@@ -44,6 +44,7 @@ def _most_probable(
 ) -> tuple[Hyperparameters, np.ndarray, float]:
     """Tune the kernel on one scale. The misfit is in the labels' unit, so scales compare."""
     # Rounded, so that the labels' unit cannot steer the optimiser through their last bits.
+    transform = transform.at(known.levels)
     values = np.round(transform(known.labels) * 2**24) / 2**24
     kernel, steps = prior, None
     for _ in range(_CENSORED_ROUNDS if known.sides.any() else 1):
@@ -53,5 +54,5 @@ def _most_probable(
         steps, misfit = posterior.most_probable(steps)
         kernel = posterior.kernel(steps)
     assert steps is not None
-    slopes = transform.slope(known.labels[known.sides == 0])
+    slopes = transform.slope(known.labels)[known.sides == 0]
     return posterior, steps, misfit - np.log(slopes).mean(axis=1).sum()

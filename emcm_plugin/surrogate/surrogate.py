@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -25,6 +26,7 @@ from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.process import RANK, Process
 from emcm_plugin.surrogate.transforms import OutputTransform
 
+LEAST_AT_A_LEVEL = 4  # labels, before a context's offset and scale are known well enough
 _SCREENING_RANK = 128  # a scan's deviations cost this for each label and row
 _UNTESTED_VARIANCE = 0.05  # a round guess at the error of a model that has no labels to judge it
 
@@ -69,7 +71,8 @@ class Surrogate:
     ) -> "Surrogate":
         """Observe the labels. Raises LinAlgError if the kernel is not positive definite."""
         process, noises = Process(kernel, noise, known.labels.shape[1]), noise / known.weights
-        sites = sites_for(process, known.rows, transform(known.labels), known.sides, noises, rank)
+        values = transform.at(known.levels)(known.labels)
+        sites = sites_for(process, known.rows, values, known.sides, noises, rank)
         fitted = process.fit(known.rows, sites.values, noises + sites.variances, rank)
         return cls(known, transform, sites, fitted)
 
@@ -110,11 +113,16 @@ class Surrogate:
                 None if held_out is None else held_out[basis], folds[basis]
             )
         basis = self.process.basis
-        values, sides = self.transform(self.known.labels[basis])[:, 0], self.known.sides[basis]
+        values = self.transform.at(self.known.levels)(self.known.labels)[basis, 0]
+        sides = self.known.sides[basis]
         members = [self.left_out(process, folds) for process in (self.process, *self.members)]
         guesses = None if held_out is None else self.transform.of_guesses(held_out[basis])
         left_out = pooled([Marginals(m[:, 0], v[:, 0]) for m, v in members], values, sides)
-        return replace(self, calibration=calibrate(self.process, left_out, values, sides, guesses))
+        judged, levels = None, self.known.levels
+        if levels is not None and (levels[basis] == 0).sum() >= LEAST_AT_A_LEVEL:
+            judged = np.flatnonzero(levels[basis] == 0)  # other contexts may be easier to foretell
+        found = calibrate(self.process, left_out, values, sides, guesses, judged)
+        return replace(self, calibration=found)
 
     def left_out(self, process: Process, folds: Positions | None = None) -> Marginals:
         """Return, by label in the basis and output, what the others or the other folds say."""
@@ -129,14 +137,10 @@ class Surrogate:
     @property
     def left_out_misfit(self) -> float:
         """The mean negative log density of each label, in its own unit, given the others."""
-        basis = self.process.basis
-        labels, sides = self.known.labels[basis], self.known.sides[basis]
-        misfits = normal_misfits(
-            self.left_out(self.process), self.transform(labels), sides[:, None]
-        )
-        return float(
-            np.mean(misfits - np.log(self.transform.slope(labels)) * (sides == 0)[:, None])
-        )
+        known = self.known[self.process.basis]
+        transform, sides = self.transform.at(known.levels), known.sides[:, None]
+        misfits = normal_misfits(self.left_out(self.process), transform(known.labels), sides)
+        return float(np.mean(misfits - np.log(transform.slope(known.labels)) * (sides == 0)))
 
     @cached_property
     def exact(self) -> "Surrogate":
@@ -159,9 +163,19 @@ class Surrogate:
         """
         known = replace(known, sides=np.zeros_like(known.sides))[self.process.basis]
         transform = known.transform(None)
-        sites = Sites(transform(known.labels), np.zeros(len(known)))
+        sites = Sites(transform.at(known.levels)(known.labels), np.zeros(len(known)))
         process = self.exact.process.relabelled(sites.values)
         return Surrogate(known, transform, sites, process, kernel_scale=self.kernel_scale)
+
+    def at_level(self, level: int) -> "Surrogate":
+        """Return the surrogate whose posteriors are for rows at another level of the context."""
+        return replace(self, transform=self.transform.at(level))
+
+    @property
+    def likeness(self) -> Floats:
+        """How each level of a context correlates with the wanted one, over the likely kernels."""
+        kernels: list[Any] = [process.kernel for process in (self.process, *self.members)]
+        return np.asarray(np.mean([kernel.parts[-1].likeness for kernel in kernels], axis=0))
 
     @property
     def quick(self) -> "Surrogate":

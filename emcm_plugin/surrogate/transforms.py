@@ -1,11 +1,13 @@
 """Output transforms: the scales on which a Gaussian process may describe the labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import special, stats
 
-from emcm_plugin.aliases import Floats, Sides
+from emcm_plugin.aliases import Floats, Positions, Sides
 
 _LEAST_LABELS = 8  # fewer say nothing of their distribution's shape
 _LEAST_SKEW = 0.5  # less is not worth a fit
@@ -13,6 +15,7 @@ _LEAST_SPAN = 100  # of the highest label over the lowest, for a logarithm
 _KNEES = np.geomspace(1e-3, 1, 13)  # as shares of the labels' range
 _RANK_KNOTS = np.array([0, 0.1, 0.3, 0.5, 0.7, 0.9, 1])
 _SMOOTH_KNOTS = 4096
+_PRIOR_LABELS, _OTHER_UNIT = 4, np.log(4)
 _FARTHEST_GUESS = 6  # standard deviations
 
 
@@ -58,6 +61,8 @@ class OutputTransform:
     ----------
     low, high : float
         No label lies outside these. A value beyond one is a label at that end.
+    level_centres, level_scales : array of shape (n_levels, n_outputs), or None
+        With a context of levels, each one's. `centre` and `scale` are those of the wanted one.
     """
 
     centre: Floats
@@ -65,6 +70,8 @@ class OutputTransform:
     curve: Curve | None = None
     low: float = -np.inf
     high: float = np.inf
+    level_centres: Floats | Any = None
+    level_scales: Floats | Any = None
 
     @classmethod
     def of(
@@ -77,6 +84,30 @@ class OutputTransform:
         is_flat = spread <= 1e-12 * abs(centre)
         scale = np.where(is_flat, np.where(centre, abs(centre), 1), spread)
         return cls(centre, scale, curve, low, high)
+
+    def by_level(self, labels: Floats, levels: Positions) -> "OutputTransform":
+        """Return the transform with a standardisation for each level, and one for any other."""
+        curved = pd.DataFrame(self.curve(labels) if self.curve else labels).groupby(levels)
+        codes = np.arange(levels.max() + 2)
+        means, spreads = curved.mean().reindex(codes), curved.std().reindex(codes)
+        logs = np.log(spreads.where(spreads > 1e-12 * abs(means)))
+        degrees = (curved.count().reindex(codes) - 1).where(logs.notna(), 0)
+        pooled = ((logs * degrees).sum() / degrees.sum()).fillna(pd.Series(np.log(self.scale)))
+        # A few labels say little of their spread, unless it is plainly in another unit.
+        prior = (
+            (pooled - logs).clip(-_OTHER_UNIT, _OTHER_UNIT)
+            * _PRIOR_LABELS
+            / (degrees + _PRIOR_LABELS)
+        )
+        centres, scales = means.fillna(means.mean()), np.exp((logs + prior).fillna(pooled))
+        return replace(self, level_centres=centres.to_numpy(), level_scales=scales.to_numpy()).at(0)
+
+    def at(self, levels: Positions | int | None) -> "OutputTransform":
+        """Return the transform of one level, or of rows that each have their own."""
+        if levels is None or self.level_centres is None:
+            return self
+        codes = np.minimum(levels, len(self.level_centres) - 1)
+        return replace(self, centre=self.level_centres[codes], scale=self.level_scales[codes])
 
     def __call__(self, labels: Floats) -> Floats:
         """Return labels on the process's scale."""

@@ -1,21 +1,25 @@
 """The default kernel's hyperparameters: the most probable ones, and draws of others."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import linalg, optimize, sparse
 
 from emcm_plugin.aliases import Floats, Matrix, Positions
-from emcm_plugin.encoding.coordinates import Points
+from emcm_plugin.encoding.points import Points
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.selection.distances import squared_distances
 from emcm_plugin.surrogate.censoring import Sites
-from emcm_plugin.surrogate.kernels import DefaultKernel, tanimoto
+from emcm_plugin.surrogate.formulas import tanimoto
+from emcm_plugin.surrogate.kernels import DefaultKernel
+from emcm_plugin.surrogate.parts import ContextPart, Part, Terms, prior_parts
 from emcm_plugin.surrogate.process import LEAST_NOISE
 from emcm_plugin.tables.containers import to_dense
 from emcm_plugin.tables.scaling import column_extremes
 
 TUNING_ROWS = 200  # bounds the time: each step costs the cube of this
 _MOST_LENGTHS = 256  # so does this. Of more columns, the labels say which get their own.
-_STEPS, _THINNING = 40, 4
+_STEPS, _THINNING, _NUDGE = 40, 4, 1e-6
 # The logs of the signal, the noise, the offsets, the shared stretch and each column's own are these
 # multiples of standard normals. Some go through sinh first, so that a few may lie far out.
 _SPREADS = 1, 2, 2, 0.7
@@ -27,10 +31,11 @@ _NOISE, _NOISE_WITH_BITS = 0.15, 0.2  # the share of the labels' variance that n
 _OFFSETS = 0.1  # the share of the labels' variance that levels' offsets are first taken to have
 
 
-def prior_kernel(points: Points) -> DefaultKernel:
-    """Return the kernel that is likeliest before any label."""
+def prior_kernel(points: Points, n_levels: int = 0) -> DefaultKernel:
+    """Return the kernel that is likeliest before any label, given a context's count of levels."""
     has_bits, length = points.bits is not None, 0.5 * np.sqrt(points.smooth.shape[1])
-    return DefaultKernel(1.0, _NOISE_WITH_BITS if has_bits else _NOISE, 1 / length, has_bits)
+    noise, parts = _NOISE_WITH_BITS if has_bits else _NOISE, prior_parts(points, n_levels)
+    return DefaultKernel(1.0, noise, 1 / length, has_bits, parts=parts)
 
 
 class Hyperparameters:
@@ -38,6 +43,7 @@ class Hyperparameters:
 
     def __init__(self, prior: DefaultKernel, points: Points, sites: Sites, weights: Floats) -> None:
         self.prior, self.sites, self.weights = prior, sites, weights
+        self.pairs = [part.pairs(points, points) for part in prior.parts]
         stretched = prior.embed(Rows(points)).stretched
         self.n_columns = stretched.shape[1]
         self.likeness = 1.0 if points.bits is None else tanimoto(points.bits, points.bits)
@@ -61,7 +67,8 @@ class Hyperparameters:
         self.products = (levels - self.origins) @ (levels - self.origins).T
         self.prior_offset = _OFFSETS / (levels.var(axis=0).sum() or np.inf)
         n_own = len(self.columns)
-        self.bounds = np.array([*_BOUNDS, *[_OWN_BOUNDS] * n_own])
+        self.n_plain, n_of_parts = len(_BOUNDS) + n_own, sum(len(p.steps) for p in prior.parts)
+        self.bounds = np.array([*_BOUNDS, *[_OWN_BOUNDS] * (n_own + n_of_parts)])
         self.spreads = np.append(_SPREADS, np.where(self.is_level, _LEVEL_SPREAD, _NUMBER_SPREAD))
         self.is_heavy = np.array([*_IS_HEAVY, *[True] * n_own])
 
@@ -79,14 +86,19 @@ class Hyperparameters:
         return np.round(found.x, 2), found.fun + self.sites.surprise
 
     def restarted(self, steps: Floats) -> Floats:
-        """Search again from where levels only shift the labels, and return the better optimum.
+        """Search again from other starts, and return the best optimum.
 
-        Unrelated levels are a local optimum that the gradient does not lead out of.
+        The gradient leads neither from unrelated levels to ones that only shift the labels, nor
+        from unrelated contexts to reversed ones.
         """
-        if not self.is_level.any():
-            return steps
-        start = np.concatenate([steps[:2], [1], steps[3:4], np.where(self.is_level, -2, steps[4:])])
-        return min(steps, self.most_probable(start)[0], key=lambda found: self._loss(found)[0])
+        starts, parts = [], self._parts(steps)
+        if self.is_level.any():
+            starts.append(steps.copy())
+            starts[-1][2], starts[-1][len(_BOUNDS) + np.flatnonzero(self.is_level)] = 1, -2
+        if parts and isinstance(parts[-1], ContextPart):
+            starts.append(np.append(steps[: -len(parts[-1].steps)], parts[-1].steps_if_reversed))
+        found = [steps, *(self.most_probable(start)[0] for start in starts)]
+        return min(found, key=lambda some: self._loss(some)[0]) if starts else steps
 
     def drawn(self, start: Floats, n: int, rng: np.random.Generator) -> list[DefaultKernel]:
         """Draw `n` kernels, by elliptical slice sampling (Murray, Adams and MacKay, 2010)."""
@@ -112,10 +124,21 @@ class Hyperparameters:
         # A smooth fit has a huge signal, which says nothing of a column that no label varies.
         stretch[~self.varies] /= np.sqrt(max(signal, 1))
         offsets = self.columns[self.is_level], self.origins, offset
-        return DefaultKernel(signal, noise, stretch, self.prior.has_bits, *offsets)
+        return DefaultKernel(
+            signal, noise, stretch, self.prior.has_bits, *offsets, self._parts(steps)
+        )
+
+    def _parts(self, steps: Floats) -> tuple[Part, ...]:
+        ends = self.n_plain + np.cumsum([0, *(len(part.steps) for part in self.prior.parts)])
+        own = np.split(np.clip(steps, self.bounds[:, 0], self.bounds[:, 1]), ends)[1:-1]
+        return tuple(replace(p, steps=some) for p, some in zip(self.prior.parts, own, strict=True))
+
+    def _terms(self, steps: Floats) -> list[Terms]:
+        parts = self._parts(steps) if self.pairs else ()
+        return [part.terms(pairs) for part, pairs in zip(parts, self.pairs, strict=True)]
 
     def _settings(self, steps: Floats) -> tuple[float, float, float, float, Floats]:
-        steps = np.clip(steps, self.bounds[:, 0], self.bounds[:, 1])
+        steps = np.clip(steps, self.bounds[:, 0], self.bounds[:, 1])[: self.n_plain]
         factors = np.exp(self.spreads * np.where(self.is_heavy, np.sinh(steps), steps))
         signal, noise, offset = factors[:3] * [
             self.prior.signal,
@@ -132,14 +155,17 @@ class Hyperparameters:
         return stretched, np.maximum(squares + shared**2 * self.shared_squares, 0)
 
     def _covariance(
-        self, signal: float, noise: float, offset: float, squares: Floats
+        self, signal: float, noise: float, offset: float, squares: Floats, terms: list[Terms]
     ) -> tuple[Floats, ...]:
         """Return the Matern part, its fall with `squares`, and the labels' root."""
         reach = np.sqrt(5 * squares)
         decay = signal * self.likeness * np.exp(-reach)
         falling = (1 + reach) * decay
         smooth = falling + 5 / 3 * squares * decay
-        covariance = smooth + offset * self.products + 1
+        covariance = smooth + offset * self.products
+        for factor, addend in terms:
+            covariance = covariance * factor + addend
+        covariance += 1
         noises = noise / self.weights + self.sites.variances
         covariance.flat[:: len(squares) + 1] += np.maximum(noises, LEAST_NOISE * (signal + 1))
         root, failed = linalg.lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
@@ -151,7 +177,9 @@ class Hyperparameters:
         """Return the negative log likelihood, for each output."""
         signal, noise, offset, shared, own = self._settings(steps)
         try:
-            root = self._covariance(signal, noise, offset, self._squares(shared, own)[1])[2]
+            root = self._covariance(
+                signal, noise, offset, self._squares(shared, own)[1], self._terms(steps)
+            )[2]
         except np.linalg.LinAlgError:
             return np.inf
         whitened = linalg.lapack.dtrtrs(root, self.sites.values, lower=True)[0]
@@ -160,14 +188,19 @@ class Hyperparameters:
     def _loss(self, steps: Floats) -> tuple[float, Floats]:
         """Return the negative log posterior, and its gradient."""
         signal, noise, offset, shared, own = self._settings(steps)
-        stretched, squares = self._squares(shared, own)
+        (stretched, squares), terms = self._squares(shared, own), self._terms(steps)
         try:
-            smooth, falling, root = self._covariance(signal, noise, offset, squares)
+            smooth, falling, root = self._covariance(signal, noise, offset, squares, terms)
         except np.linalg.LinAlgError:
             return 1e12, np.zeros(len(steps))
         misfit, slack = self._slack(root)
-        pull = -2 * slack * falling
         of_noise = noise * (slack.diagonal() / self.weights).sum()
+        of_parts: list[float] = []
+        if terms:
+            slack, of_parts = self._through_parts(
+                steps, terms, smooth + offset * self.products, slack
+            )
+        pull = -2 * slack * falling
         gradient = np.append(
             [
                 np.vdot(slack, smooth),
@@ -177,8 +210,23 @@ class Hyperparameters:
             ],
             _by_column(pull, stretched),
         )
-        slopes = self.spreads * np.where(self.is_heavy, np.cosh(steps), 1)
-        return misfit + float(steps @ steps) / 2, gradient * slopes + steps
+        slopes = self.spreads * np.where(self.is_heavy, np.cosh(steps[: self.n_plain]), 1)
+        return misfit + float(steps @ steps) / 2, np.append(gradient * slopes, of_parts) + steps
+
+    def _through_parts(
+        self, steps: Floats, terms: list[Terms], plain: Floats, slack: Floats
+    ) -> tuple[Floats, list[float]]:
+        """Carry a gradient back to the `plain` covariance, and find the parts' own on the way."""
+        befores, gradient = [plain], list[float]()
+        for factor, addend in terms[:-1]:
+            befores.append(befores[-1] * factor + addend)
+        stages = zip(self._parts(steps), self.pairs, terms, befores, strict=True)
+        for part, pairs, (factor, addend), before in reversed(list(stages)):
+            weighted, nudges = slack * before, _NUDGE * np.eye(len(part.steps))
+            moved = (replace(part, steps=part.steps + nudge).terms(pairs) for nudge in nudges)
+            changes = [np.vdot(weighted, f - factor) + np.vdot(slack, a - addend) for f, a in moved]
+            gradient, slack = [*np.divide(changes, _NUDGE), *gradient], slack * factor
+        return slack, gradient
 
     def _slack(self, root: Floats) -> tuple[float, Floats]:
         """Return the negative log likelihood, and its gradient in the labels' covariance."""
@@ -191,7 +239,7 @@ class Hyperparameters:
     def _most_telling(self, stretched: Matrix) -> Positions:
         """Return the columns whose length the likelihood most wants to shorten."""
         squares = squared_distances(stretched, stretched)
-        _, falling, root = self._covariance(self.prior.signal, self.prior.noise, 0.0, squares)
+        _, falling, root = self._covariance(self.prior.signal, self.prior.noise, 0.0, squares, [])
         gradient = np.round(_by_column(-self._slack(root)[1] * falling, stretched), 9)
         return np.sort(np.argsort(gradient, kind="stable")[:_MOST_LENGTHS])
 

@@ -125,6 +125,18 @@ def take_rows(X: Table, rows: Positions | slice) -> Table:
     return X[rows]
 
 
+def take_columns(X: Table, columns: Positions) -> Table:
+    """Select columns by position. A flat table is one column."""
+    X = to_pandas(X) if len(X.shape) == 1 or not len(columns) and is_polars(X) else X
+    return (X.iloc if isinstance(X, pd.DataFrame) else X)[:, columns.tolist()]
+
+
+def column_at(X: Table, position: int) -> pd.Series:
+    """Return one column of any table."""
+    cells = take_columns(X, np.array([position]))
+    return to_pandas(cells.toarray() if sparse.issparse(cells) else cells).iloc[:, 0]
+
+
 def copy_of(X: Table) -> Table:
     """Return a copy that may be written to."""
     return X if is_polars(X) else X.copy()

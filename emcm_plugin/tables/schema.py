@@ -35,11 +35,14 @@ class Schema:
         The column order, where it is known.
     objects : mapping
         By position, what the columns of Python objects hold, which their dtype does not say.
+    as_pandas : bool
+        Whether rows in that form are then handed out as a pandas frame.
     """
 
     like: Table
     names: Sequence[Any] | None = None
     objects: Mapping[int, ObjectColumn] = field(default_factory=dict)
+    as_pandas: bool = False
 
     @classmethod
     def of(cls, rows: Table, names: Sequence[Any] | None = None) -> "Schema":
@@ -48,6 +51,10 @@ class Schema:
 
     def conform(self, X: Table, name: str = "X_pool") -> Table:
         """Return the rows of `X` in this form, or say why they do not fit."""
+        rows = self._in_form(X, name)
+        return to_pandas(rows) if self.as_pandas else rows
+
+    def _in_form(self, X: Table, name: str) -> Table:
         like = self.like
         if is_frame(X) and (is_frame(like) or self.names is not None):
             X = match_columns(X, list(like.columns) if is_frame(like) else self.names, name)

@@ -16,6 +16,7 @@ MISSING_WORDS = frozenset(
     "NA N/A n/a #N/A #NA <NA> NaN nan -NaN -nan NULL null None "
     "1.#IND -1.#IND 1.#QNAN -1.#QNAN".split()
 ) | {"#N/A N/A"}
+LEAST_NAMES, NAME_SHARE = 10, 0.9  # a column holds names if so many cells are so mostly distinct
 _KINDS_OF_TIME = {"date": "M", "datetime": "M", "datetime64": "M", "timedelta": "m"}
 
 

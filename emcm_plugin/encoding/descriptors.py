@@ -1,0 +1,228 @@
+"""Say what a column's values are like, by a table, a function or RDKit, and each only once."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+from tqdm.auto import tqdm
+
+from emcm_plugin.aliases import Floats, Matrix, Positions
+from emcm_plugin.encoding.molecules import describe_molecules
+from emcm_plugin.optional import require
+from emcm_plugin.space.categories import Categories
+from emcm_plugin.tables.containers import as_table, is_frame, is_numeric, to_floats, to_pandas
+from emcm_plugin.tables.names import Names, plain
+from emcm_plugin.tables.values import distinct
+
+_BLOCK, _SECONDS_BEFORE_BAR = 1024, 3
+LEAST_BITS, MOST_SET = 32, 0.5  # round numbers that admit MACCS keys and Morgan counts
+
+
+class Descriptors(NamedTuple):
+    """What some values are like. Either matrix may have no columns.
+
+    Attributes
+    ----------
+    counts : sparse matrix
+        A fingerprint.
+    numbers : array
+    names : array of objects
+        Equal for two spellings of one thing, and None for a value that could not be described.
+    """
+
+    counts: Matrix
+    numbers: Floats
+    names: NDArray[np.object_]
+
+    def at(self, rows: Positions) -> "Descriptors":
+        """Return those of some values."""
+        return Descriptors(self.counts[rows], self.numbers[rows], self.names[rows])
+
+
+class Undescribed(ValueError):
+    """Some values have no descriptors. Whoever knows where they came from can name the rows."""
+
+    def __init__(self, describer: "Describer", values: list[Any]) -> None:
+        super().__init__(f"Column {describer.name!r} holds {values[0]!r}. {describer.remedy}")
+        self.describer, self.values = describer, values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Undescribed, (self.describer, self.values)
+
+
+class Describer:
+    """Describes one column's values, and remembers them. Copies of a model all share it.
+
+    Attributes
+    ----------
+    levels : list or None
+        All that it can describe, if that is a table's index.
+    most : float
+        How many values it remembers.
+    """
+
+    def __init__(self, name: Any, source: Any, n_jobs: int | None = None) -> None:
+        self.name, self.n_jobs, self.most, self.source = name, n_jobs, np.inf, source
+        self.levels: list[Any] | None = None
+        self.is_fingerprint: bool | None = None
+        self._known: dict[Any, tuple[Descriptors, int]] = {}
+        self.has_spellings = isinstance(source, str) and plain(source) == "smiles"
+        self.remedy = "descriptors gives no finite numbers for it. Correct it, or drop the row."
+        if self.has_spellings:
+            require("rdkit", extra="chem")
+            self.remedy = "RDKit cannot read that as SMILES. Correct it, or drop the row."
+        elif is_frame(source) or isinstance(source, pd.Series | Mapping):
+            table = _level_table(name, source)
+            self.levels = table.index.tolist()
+            self.source = partial(_looked_up, Categories(self.levels), to_floats(table))
+            self.remedy = "The index of its descriptors lacks that. Add a row, or spell it alike."
+        elif not (callable(source) or hasattr(source, "transform")):
+            raise TypeError(
+                f'descriptors[{name!r}] must be "smiles", a frame with a row for each level, or a '
+                f"function or transformer of a list of values, got {source!r}."
+            )
+
+    def __call__(self, cells: pd.Series) -> Descriptors:
+        """Return a row for each cell. Raises Undescribed."""
+        codes, found = self._found(cells)
+        blocks = {id(block): block for block, _ in found}
+        owners = np.array([id(block) for block, _ in found])
+        places = np.array([place for _, place in found], dtype=np.intp)
+        rows = [np.flatnonzero(owners == key) for key in blocks]
+        parts = [block.at(places[at]) for block, at in zip(blocks.values(), rows, strict=True)]
+        counts, numbers, names = zip(*parts, strict=True)
+        joined = Descriptors(
+            sparse.vstack(counts, "csr"), np.vstack(numbers), np.concatenate(names)
+        )
+        return joined.at(np.argsort(np.concatenate(rows))[codes])
+
+    def names(self, cells: pd.Series) -> NDArray[np.object_]:
+        """Return one spelling for each thing that the cells name. Raises Undescribed."""
+        codes, found = self._found(cells)
+        return np.fromiter((block.names[place] for block, place in found), object)[codes]
+
+    def _found(self, cells: pd.Series) -> tuple[Positions, list[tuple[Descriptors, int]]]:
+        codes, values = distinct(cells)
+        # A table may have a level such as "None", which a file gives back as a blank.
+        values += [None] if (codes < 0).any() else []
+        known = self._known
+        if len(known) > self.most:
+            self._known = known = {}
+        self._describe([value for value in values if value not in known], known)
+        found = [known[value] for value in values]
+        is_missing = [block.names[place] is None for block, place in found]
+        if any(is_missing):
+            raise Undescribed(self, [v for v, bad in zip(values, is_missing, strict=True) if bad])
+        return codes, found
+
+    def _describe(self, values: list[Any], known: dict[Any, tuple[Descriptors, int]]) -> None:
+        if not values:
+            return
+        if None in values and self.levels is None:
+            raise Undescribed(self, [None])
+        if not self.has_spellings and self.levels is None and hasattr(self.source, "transform"):
+            self.source = _fitted(self.source, values).transform
+        blocks = [values[start : start + _BLOCK] for start in range(0, len(values), _BLOCK)]
+        describe = describe_molecules if self.has_spellings else self.source
+        parallel = Parallel(self.n_jobs if len(blocks) > 1 else 1, return_as="generator")
+        outputs = parallel(delayed(describe)(block) for block in blocks)
+        label, is_quiet = f"Describing {self.name}", len(blocks) < 2 or self.most < np.inf
+        with tqdm(
+            total=len(values), desc=label, delay=_SECONDS_BEFORE_BAR, disable=is_quiet
+        ) as bar:
+            for block, output in zip(blocks, outputs, strict=True):
+                found = self._as_descriptors(block, output)
+                known.update((value, (found, place)) for place, value in enumerate(block))
+                bar.update(len(block))
+
+    def _as_descriptors(self, values: list[Any], output: Any) -> Descriptors:
+        if self.has_spellings:
+            return Descriptors(output[0], output[1], np.fromiter(output[2], object))
+        cells = _checked(self.name, output, len(values))
+        is_blank = np.isnan(cells).all(axis=1)
+        names = np.fromiter(("" if value is None else value for value in values), object)
+        names[is_blank] = None
+        if self.is_fingerprint is None:
+            are_counts = ((cells >= 0) & (cells % 1 == 0))[~is_blank].all()
+            is_wide = cells.shape[1] >= LEAST_BITS and np.mean(cells > 0) <= MOST_SET
+            self.is_fingerprint = bool(are_counts and is_wide)
+        counts, numbers = (cells, cells[:, :0]) if self.is_fingerprint else (cells[:, :0], cells)
+        return Descriptors(sparse.csr_matrix(np.nan_to_num(counts)), numbers.copy(), names)
+
+    def __deepcopy__(self, memo: Any) -> "Describer":
+        return self
+
+
+def read_descriptors(
+    descriptors: Any, find: Callable[[Any, str], Any], n_jobs: int | None = None
+) -> dict[Any, Describer]:
+    """Return a describer for each column that is named, by what `find` makes of its name."""
+    if descriptors is None:
+        return {}
+    if not isinstance(descriptors, Mapping):
+        raise TypeError(
+            'descriptors must be a dict by column, as in {"ligand": frame, "smiles": "smiles"}, '
+            f"got {type(descriptors).__name__}."
+        )
+    return {
+        find(name, "descriptors"): (
+            source if isinstance(source, Describer) else Describer(name, source, n_jobs)
+        )
+        for name, source in descriptors.items()
+    }
+
+
+def _level_table(name: Any, source: Any) -> pd.DataFrame:
+    if isinstance(source, Mapping):
+        source = pd.DataFrame.from_dict(dict(source), orient="index")
+    table = source.to_frame() if isinstance(source, pd.Series) else to_pandas(source)
+    if table.shape[1] > 1 and (own := Names(table.columns).find(name)) is not None:
+        table = table.set_index(own)  # as in Polars, which has no index
+    texts = [label for label, column in table.items() if not is_numeric(column)]
+    if texts or not table.size:
+        raise ValueError(
+            f"descriptors[{name!r}] must be indexed by level and hold only numbers, but its "
+            f"columns {texts[:10]} do not. Make one the index, or drop them."
+        )
+    if table.index.has_duplicates:
+        twice = table.index[table.index.duplicated()][0]
+        raise ValueError(f"descriptors[{name!r}] has two rows for {twice!r}. Keep one.")
+    return table
+
+
+def _looked_up(levels: Categories, table: Floats, values: Sequence[Any]) -> Floats:
+    codes = levels.read(pd.Series(values, dtype=object))
+    return np.where(np.isnan(codes)[:, None], np.nan, table[np.nan_to_num(codes).astype(np.intp)])
+
+
+def _fitted(transformer: Any, values: list[Any]) -> Any:
+    """Return the transformer or, if it must learn a vocabulary or the like, a fitted copy."""
+    try:
+        check_is_fitted(transformer)
+    except NotFittedError:
+        return clone(transformer).fit(values)
+    except (AttributeError, TypeError):  # it is none of scikit-learn's, and so is taken as ready
+        pass
+    return transformer
+
+
+def _checked(name: Any, output: Any, n_values: int) -> Floats:
+    try:
+        table = as_table(output, "The output")
+        cells = to_floats(table.toarray() if sparse.issparse(table) else table)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"descriptors[{name!r}] must return numbers: {error}") from error
+    if len(cells) != n_values or not cells.size:
+        raise ValueError(
+            f"descriptors[{name!r}] returned shape {cells.shape} for {n_values} values. It is "
+            "called with a list of values, and must return a row for each."
+        )
+    return np.where(np.isinf(cells), np.nan, cells).reshape(n_values, -1)

@@ -1,0 +1,76 @@
+"""Pick the model's inputs out of raw rows."""
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+
+from emcm_plugin.aliases import Placing, Positions, Table
+from emcm_plugin.encoding.encoder import free_text_columns
+from emcm_plugin.encoding.experiments import Experiments
+from emcm_plugin.encoding.knowledge import Knowledge
+from emcm_plugin.models.adapting import Adapter
+from emcm_plugin.models.learners import transformed
+from emcm_plugin.models.model import Model
+from emcm_plugin.models.parts import seed_in_place
+from emcm_plugin.models.quiet import quietly
+from emcm_plugin.tables.containers import copy_of, take_columns, take_rows
+
+
+class Inputs:
+    """The raw columns that the model reads, less those of which there is `knowledge`.
+
+    A pipeline's own features may have been learnt from the labels, or be blind to a level that no
+    label has. So they stand in only for cells that nothing else can read, such as SMILES.
+    `place` puts columns on the scales that a search space gives them.
+
+    Attributes
+    ----------
+    columns : array of int or None
+        Their positions, unless they are all.
+    free_text : array of int
+        The positions of those that hold text or objects that hardly repeat.
+    """
+
+    def __init__(
+        self,
+        model: Model | None,
+        is_fitted: bool,
+        reference: Table,
+        used: Positions | None,
+        place: Placing,
+        knowledge: Knowledge,
+    ) -> None:
+        known = np.array([*knowledge.context, *knowledge.describers], dtype=np.intp)
+        every = np.arange(reference.shape[1] if len(reference.shape) > 1 else 1)
+        self.place, self.columns = place, used
+        if knowledge:
+            used = None if used is None else np.union1d(used, known)
+            self.columns = np.setdiff1d(every if used is None else used, known)
+        self.experiments = Experiments(reference, used, knowledge.describers)
+        found = free_text_columns(self._own(reference))
+        self.free_text: Positions = found if self.columns is None else self.columns[found]
+        self.featurisers: list[Model] = []
+        if model and len(found) and not all(isinstance(step, Adapter) for step in model.steps):
+            fitted = model if is_fitted else _fitted_without_labels(model, reference)
+            self.featurisers = [fitted] if fitted else []
+
+    def __call__(self, rows: Table) -> Table:
+        """Return the inputs of raw rows."""
+        if self.featurisers:
+            return transformed(self.featurisers, rows)
+        return self.place(self._own(rows)) if self.place else self._own(rows)
+
+    def _own(self, rows: Table) -> Table:
+        return rows if self.columns is None else take_columns(rows, self.columns)
+
+
+def _fitted_without_labels(model: Model, rows: Table) -> Model | None:
+    try:
+        with quietly():
+            pipeline = make_pipeline(*clone(model.steps), "passthrough")
+            seed_in_place(pipeline, 0)
+            fitted = Model(pipeline.fit(copy_of(rows)))
+            transformed([fitted], take_rows(rows, slice(1)))
+    except Exception:  # a step may need labels, and then the rows are used as they are
+        return None
+    return fitted

@@ -1,0 +1,122 @@
+"""The parts of the kernel for a described column, and for a context.
+
+Each turns the covariance so far, `K`, into `K * factor + addend`. Its settings are `steps`, whose
+prior is standard normal, and their gradients are found by differences, so a part needs none.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+from scipy import special
+
+from emcm_plugin.aliases import Floats
+from emcm_plugin.encoding.points import Points
+from emcm_plugin.selection.distances import squared_distances
+from emcm_plugin.surrogate.formulas import matern, tanimoto
+
+Terms: TypeAlias = tuple[Floats, Floats]  # the factor and the addend
+
+
+@dataclass(frozen=True)
+class DescribedPart:
+    """One factor, however many descriptors it has.
+
+    Two values are alike by a weighted sum: of Tanimoto on their counts, or else of being equal,
+    and of Matern on their ranked descriptors.
+    """
+
+    block: int
+    steps: Floats
+    N_STEPS: ClassVar[int] = 4
+
+    def pairs(self, A: Points, B: Points | None) -> Any:
+        """Return all that does not depend on the steps, for each pair or else each row of `A`."""
+        if B is None:
+            return np.ones(len(A)), np.zeros(len(A))
+        a, b = A.described[self.block], B.described[self.block]
+        shared = tanimoto(a.counts, b.counts) if a.counts.shape[1] else a.names[:, None] == b.names
+        return shared, squared_distances(a.scores, b.scores) if a.scores.shape[1] else None
+
+    def terms(self, pairs: Any) -> Terms:
+        """Return the factor and the addend."""
+        (shared, squares), (weight, balance, length, effect) = pairs, self.steps
+        likeness = shared
+        if squares is not None:
+            share = special.expit(1.5 * balance)
+            likeness = share * shared + (1 - share) * matern(
+                squares / (2 * np.exp(0.7 * length)) ** 2
+            )
+        # How far it changes what other columns do, and the variance of its own effect.
+        weight = special.expit(1.5 * weight)
+        return 1 - weight + weight * likeness, 0.3 * np.exp(1.5 * effect) * likeness
+
+
+@dataclass(frozen=True)
+class ContextPart:
+    """The intrinsic coregionalisation model of rank one (Bonilla, Chai and Williams, 2008).
+
+    Each level has an offset, a scale, a loading on what all levels share, and a share of noise of
+    its own. What the other columns leave unexplained at a setting is shared in the same way.
+    """
+
+    steps: Floats
+
+    @staticmethod
+    def n_steps(n_levels: int) -> int:
+        """Return how many settings so many levels need."""
+        return 1 + 3 * n_levels
+
+    @property
+    def likeness(self) -> Floats:
+        """The correlation of each level's labels with the wanted level's pattern."""
+        loadings, _, noises = self._by_level()
+        return np.asarray(loadings[0] * loadings * np.sqrt(1 - noises))
+
+    @property
+    def steps_if_reversed(self) -> Floats:
+        """The prior's centre, but with the wanted level running against all the others."""
+        steps = np.zeros(len(self.steps))
+        steps[1] = -2 * _LOADING[0] / _LOADING[1]
+        return steps
+
+    def pairs(self, A: Points, B: Points | None) -> Any:
+        """Return all that does not depend on the steps, for each pair or else each row of `A`."""
+        n_levels = len(self.steps) // 3
+        if B is None:
+            return A.levels * (n_levels + 1), np.ones(len(A), dtype=bool)
+        return A.levels[:, None] * n_levels + B.levels, A.settings[:, None] == B.settings
+
+    def terms(self, pairs: Any) -> Terms:
+        """Return the factor and the addend."""
+        (cells, is_same_setting), (loadings, scales, noises) = pairs, self._by_level()
+        shared = np.outer(loadings, loadings)
+        np.fill_diagonal(shared, 1)
+        shared *= np.outer(*[scales * np.sqrt(1 - noises)] * 2)
+        at_a_setting = _NUGGET * np.exp(2 * self.steps[0]) * shared + np.diag(noises)
+        addend = np.eye(len(shared)).take(cells)
+        addend[is_same_setting] += at_a_setting.take(cells[is_same_setting])
+        return shared.take(cells), addend
+
+    def _by_level(self) -> tuple[Floats, Floats, Floats]:
+        loadings, scales, noises = self.steps[1:].reshape(3, -1)
+        noises = special.expit(_NOISE[0] + _NOISE[1] * noises)
+        noises[0] = 0  # the wanted level's is the process's own
+        return np.tanh(_LOADING[0] + _LOADING[1] * loadings), np.exp(_SCALE * scales), noises
+
+
+# The priors' centres and spreads. Before any label, two levels correlate by about 0.75.
+_LOADING, _NOISE, _SCALE, _NUGGET = (1.3, 1.2), (-3.0, 2.0), 0.4, 0.1
+
+Part: TypeAlias = DescribedPart | ContextPart
+
+
+def prior_parts(points: Points, n_levels: int) -> tuple[Part, ...]:
+    """Return the likeliest parts for points like these, whose context has so many levels."""
+    parts: list[Part] = [
+        DescribedPart(block, np.zeros(DescribedPart.N_STEPS))
+        for block in range(len(points.described))
+    ]
+    if points.levels is not None:
+        parts.append(ContextPart(np.zeros(ContextPart.n_steps(n_levels))))
+    return tuple(parts)

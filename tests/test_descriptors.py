@@ -1,0 +1,238 @@
+"""Columns that are described by a table, a function or RDKit."""
+
+import pickle
+import sys
+from collections import Counter
+from itertools import product
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from joblib import parallel_config
+from rdkit import Chem
+from rdkit.Chem import Crippen
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from support import small_trees
+
+import emcm_plugin as emcm
+from emcm_plugin import SearchSpace, SurrogateRegressor
+from emcm_plugin.encoding.points import Described, Points
+from emcm_plugin.encoding.rows import Rows
+from emcm_plugin.surrogate.censoring import Sites
+from emcm_plugin.surrogate.tuning import Hyperparameters, prior_kernel
+
+SIZES = pd.DataFrame({"size": np.linspace(0, 1, 30)}, [f"L{at * 7 % 30}" for at in range(30)])
+SPACE = SearchSpace({"ligand": list(SIZES.index), "t": (0, 1)})
+TRIED = pd.DataFrame(
+    product(SIZES.index[[0, 5, 10, 15, 25, 29]], [0, 0.3, 0.6, 1]), columns=["ligand", "t"]
+)
+TRIED["y"] = -10 * (SIZES["size"][TRIED.ligand].to_numpy() - 0.69) ** 2 - (TRIED.t - 0.5) ** 2
+
+HEADS = ["C", "CCCC", "FC(F)(F)", "ClC", "N#CC", "OCC", "CN(C)C", "OC(=O)C"]
+RINGS, TAILS = ["c1ccccc1", "c1ccncc1", "C1CCCCC1", "C1CCOC1"], ["C(=O)N", "OC", "Br", "c1ccccc1"]
+SMILES = pd.Series(map("".join, product(HEADS, RINGS, TAILS))).sample(frac=1, random_state=0)
+MOLECULES = pd.DataFrame({"smiles": SMILES.to_numpy()})
+LOGP = MOLECULES.smiles.map(lambda text: Crippen.MolLogP(Chem.MolFromSmiles(text))).astype(float)
+LIBRARY, AS_SMILES = MOLECULES.assign(y=LOGP[:30]), {"smiles": "smiles"}
+
+
+def plan(sheet, descriptors, model=None, n=4, **told):
+    told = {"goal": "max", "descriptors": descriptors, "random_state": 0} | told
+    return emcm.plan_batch(small_trees() if model is None else model, sheet, "y", n, **told)
+
+
+FORMS = {
+    "frame": SIZES,
+    "series": SIZES["size"],
+    "dict": SIZES["size"].to_dict(),
+    "polars": pl.DataFrame({"ligand": list(SIZES.index), "size": SIZES["size"].tolist()}),
+    "function": lambda values: SIZES.loc[values].to_numpy(),
+    "a blank and a constant": SIZES.assign(same=1, gap=np.nan),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_descriptors_reach_a_level_that_was_never_tried(form):
+    order = plan(TRIED, {"ligand": FORMS[form]}, space=SPACE)
+    assert abs(SIZES["size"][order.ligand] - 0.69).median() < 0.1
+    assert list(order)[:3] == ["ligand", "t", "y"]
+
+
+@pytest.mark.parametrize("is_numbered", [False, True])
+def test_a_model_that_cannot_take_the_column_gets_the_descriptors(is_numbered):
+    rename = (lambda name: int(name[1:])) if is_numbered else str
+    sheet, sizes = TRIED.assign(ligand=TRIED.ligand.map(rename)), SIZES.rename(rename)
+    space = SearchSpace({"ligand": list(sizes.index), "t": (0, 1)})
+    order = plan(sheet, {"ligand": sizes}, Ridge(), space=space)
+    known, new = (np.column_stack([sizes["size"][r.ligand], r.t]) for r in (sheet, order))
+    np.testing.assert_allclose(order.predicted, Ridge().fit(known, sheet.y).predict(new))
+
+
+def test_a_model_that_reads_the_column_gets_it_untouched():
+    steps = make_column_transformer((CountVectorizer(analyzer="char"), "smiles"))
+    model = make_pipeline(steps, Ridge())
+    order = plan(LIBRARY, AS_SMILES, model)
+    expected = clone(model).fit(MOLECULES[:30], LOGP[:30]).predict(order[["smiles"]])
+    np.testing.assert_allclose(order.predicted, expected)
+
+
+def test_three_hundred_useless_descriptors_do_not_drown_the_temperature():
+    rng = np.random.default_rng(0)
+    useless = pd.DataFrame(rng.normal(size=(30, 300)), SIZES.index)
+    rows = SPACE.sample(230, 0)
+    y = np.sin(6 * rows.t)
+    model = SurrogateRegressor(descriptors={"ligand": useless}, random_state=0)
+    assert abs(model.fit(rows[:30], y[:30]).predict(rows[30:]) - y[30:]).mean() < 0.02
+
+
+@pytest.mark.parametrize("model", [small_trees(), SurrogateRegressor()])
+def test_a_sheet_of_smiles(model):
+    order = plan(LIBRARY, AS_SMILES, model, 6)
+    assert LOGP[order.index].mean() > LOGP.quantile(0.88) and order.predicted.nunique() > 3
+    assert getattr(model, "descriptors", None) is None
+
+
+def test_the_regressor_takes_molecules_and_pickles_whole():
+    model = SurrogateRegressor(descriptors=AS_SMILES, random_state=0).fit(MOLECULES[:40], LOGP[:40])
+    saved = pickle.dumps(model)
+    assert model.score(MOLECULES[40:], LOGP[40:]) > 0.8 and saved.count(b"emcm_plugin") == 1
+    np.testing.assert_allclose(pickle.loads(saved).predict(MOLECULES), model.predict(MOLECULES))
+
+
+def test_a_first_order_of_molecules_is_spread():
+    order = plan(MOLECULES.assign(y=np.nan), AS_SMILES, n=8)
+    assert all(order.smiles.str.endswith(tail).any() for tail in TAILS)
+
+
+def test_two_spellings_are_one_experiment():
+    other = MOLECULES.smiles.map(
+        lambda text: Chem.MolToSmiles(Chem.MolFromSmiles(text), rootedAtAtom=2)
+    )
+    assert (other != MOLECULES.smiles).mean() > 0.8
+    sheet = pd.concat([LIBRARY, other.to_frame()], ignore_index=True)
+    picked = plan(sheet, AS_SMILES, n=20).index % len(MOLECULES)
+    assert picked.is_unique and picked.min() >= 30
+
+
+@pytest.mark.parametrize("is_review", [False, True])
+def test_each_distinct_value_is_described_once(is_review, monkeypatch):
+    def describe(values):
+        counts.update(values)
+        sizes.append(len(values))
+        return [[len(text), text.count("c")] for text in values]
+
+    counts, sizes, sheet = Counter(), [], pd.concat([LIBRARY.assign(t=1), LIBRARY.assign(t=2)])
+    monkeypatch.setattr("emcm_plugin.encoding.descriptors._BLOCK", 50)
+    call = emcm.review_campaign if is_review else emcm.plan_batch
+    call(Ridge(), sheet, "y", goal="max", descriptors={"smiles": describe})
+    assert counts == Counter(SMILES) and sizes == [50, 50, 28]
+
+
+def test_a_transformer_that_must_be_fitted_and_several_jobs(monkeypatch):
+    counter = CountVectorizer(analyzer="char", ngram_range=(1, 3), lowercase=False)
+    order = plan(LIBRARY, {"smiles": counter})
+    assert LOGP[order.index].mean() > LOGP.quantile(0.8) and not hasattr(counter, "vocabulary_")
+    monkeypatch.setattr("emcm_plugin.encoding.descriptors._BLOCK", 50)
+    with parallel_config("threading"):
+        pd.testing.assert_frame_equal(plan(LIBRARY, {"smiles": counter}, n_jobs=2), order)
+
+
+def test_a_long_description_shows_its_progress(monkeypatch, capsys):
+    plan(LIBRARY, AS_SMILES)
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setattr("emcm_plugin.encoding.descriptors._BLOCK", 50)
+    monkeypatch.setattr("emcm_plugin.encoding.descriptors._SECONDS_BEFORE_BAR", 0)
+    plan(LIBRARY, AS_SMILES)
+    assert "Describing smiles: 100%" in capsys.readouterr().err
+
+
+POOLS = {
+    "frame": lambda rows: rows,
+    "series": lambda rows: rows.smiles,
+    "polars": lambda rows: pl.DataFrame(rows.to_dict("list")),
+    "dask": lambda rows: dd.from_pandas(rows, 3),
+}
+
+
+@pytest.mark.containers
+@pytest.mark.parametrize("pool", POOLS)
+def test_a_query_on_a_large_pool_of_smiles(pool, monkeypatch):
+    def query(rows):
+        known = POOLS["frame" if pool == "dask" else pool](MOLECULES[:30])
+        told = {"X_training": known, "y_training": LOGP[:30], "descriptors": AS_SMILES}
+        return emcm.emcm_batch_sampling(
+            Ridge(), POOLS[pool](rows), 2, goal="max", random_state=0, **told
+        )
+
+    monkeypatch.setattr("emcm_plugin.batch.shortlist.SHORTLIST_ROWS", 16)
+    assert set(query(MOLECULES[30:])[0] + 30) <= set(LOGP[30:].nlargest(6).index)
+    with pytest.raises(ValueError, match=r"position 47 of X_pool.*'C1CC\(\('.*RDKit"):
+        query(MOLECULES[30:].replace(MOLECULES.smiles[77], "C1CC(("))
+
+
+@pytest.mark.parametrize(
+    ("sheet", "descriptors", "told", "message"),
+    [
+        (LIBRARY.replace(SMILES.iloc[77], "C1CC(("), AS_SMILES, {}, r"'C1CC\(\(' in row 77.*RDKit"),
+        (LIBRARY.assign(t=1).replace(SMILES.iloc[7], None), AS_SMILES, {}, "blank in row 7"),
+        (TRIED, {"ligand": SIZES[1:]}, {}, "'L0' in row 0.*index of its descriptors"),
+        (TRIED, {"ligand": SIZES.drop("L7")}, {"space": SPACE}, "In the space.*'L7'"),
+        (TRIED, {"ligand": SIZES.assign(maker="x")}, {}, "only numbers.*'maker'"),
+        (TRIED, {"ligand": pd.concat([SIZES] * 2)}, {}, "two rows for 'L0'"),
+        (TRIED, {"ligand": lambda values: [[1]]}, {}, "a row for each"),
+        (TRIED, {"ligand": "inchi"}, {}, 'must be "smiles"'),
+        (TRIED, {"base": SIZES}, {}, "descriptors names 'base'"),
+        (TRIED, SIZES, {}, "must be a dict"),
+        (TRIED, {"ligand": SIZES}, {"context": {"ligand": "L0"}}, "both context and descriptors"),
+    ],
+)
+def test_refusals(sheet, descriptors, told, message, capfd):
+    with pytest.raises((TypeError, ValueError), match=message):
+        plan(sheet, descriptors, **told)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_rdkit_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "rdkit", None)
+    with pytest.raises(ImportError, match=r"emcm_plugin\[chem\]"):
+        plan(LIBRARY, AS_SMILES)
+
+
+ONE_HOT = make_pipeline(OneHotEncoder(handle_unknown="ignore"), Ridge())
+
+
+@pytest.mark.parametrize("model", [Ridge(), SurrogateRegressor(), ONE_HOT])
+def test_text_that_all_differs_and_has_no_descriptors(model):
+    with pytest.warns(emcm.EmcmWarning, match="'smiles' holds different text.*descriptors="):
+        plan(LIBRARY, None, model)
+
+
+def test_the_parts_gradients_and_their_kernel_agree_with_the_likelihood():
+    rng = np.random.default_rng(0)
+    block = Described(
+        sparse.random(20, 40, 0.3, "csr", random_state=0), rng.normal(size=(20, 3)), np.arange(20)
+    )
+    points = Points(rng.random((20, 2)), None, (block,), np.arange(20) % 3, np.arange(20) // 2)
+    sites = Sites(rng.normal(size=(20, 1)), np.zeros(20))
+    posterior = Hyperparameters(prior_kernel(points, 4), points, sites, np.ones(20))
+    steps = rng.normal(0, 0.5, len(posterior.bounds))
+    loss, gradient = posterior._loss(steps)
+    nudged = [posterior._loss(steps + 1e-6 * unit)[0] for unit in np.eye(len(steps))]
+    np.testing.assert_allclose(gradient, (np.array(nudged) - loss) / 1e-6, atol=1e-3)
+    kernel = posterior.kernel(steps)
+    covariance = kernel.between(*[embedded := kernel.embed(Rows(points))] * 2)
+    np.testing.assert_allclose(kernel.diagonal(embedded, 20), covariance.diagonal())
+    covariance += kernel.noise * np.eye(20)
+    misfit = (
+        sites.values.T @ np.linalg.solve(covariance, sites.values)
+        + np.linalg.slogdet(covariance)[1]
+    )
+    assert loss == pytest.approx((misfit.item() + steps @ steps) / 2)
