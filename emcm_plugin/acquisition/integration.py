@@ -22,7 +22,9 @@ class IntegrationPoints:
 
     def __init__(self, population: Population, errors: Floats, limit: int | None = None) -> None:
         self.population, errors = population, errors / (population.mass @ errors or 1)
-        self.positions, self.weights = _drawn(population.mass * errors, limit or INTEGRATION_POINTS)
+        self.positions, self.weights = drawn_by_weight(
+            population.mass * errors, limit or INTEGRATION_POINTS
+        )
         self._own_weights = population.own_mass * errors
         self._own_weights[self.positions] -= self.weights
 
@@ -35,7 +37,7 @@ class IntegrationPoints:
         return np.where(at >= 0, self._own_weights[at], 0)
 
 
-def _drawn(weights: Floats, limit: int) -> tuple[Positions, Floats]:
+def drawn_by_weight(weights: Floats, limit: int) -> tuple[Positions, Floats]:
     """Draw rows by their weights, and return weights that make up for the rest."""
     rows = np.flatnonzero(weights)
     if len(rows) <= limit:

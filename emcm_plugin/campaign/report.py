@@ -1,13 +1,22 @@
 """The outcome of a review."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
 
 from emcm_plugin.aliases import Floats, Mask, Table
 from emcm_plugin.campaign.estimate import Estimate
-from emcm_plugin.campaign.plotting import plot_review
+from emcm_plugin.campaign.importance import no_importance
+from emcm_plugin.campaign.notebook import as_html
 from emcm_plugin.goals.goal import Goal
 from emcm_plugin.pickles import FORMAT, check_format
+from emcm_plugin.plots.effects import plot_effects
+from emcm_plugin.plots.results import Measured, plot_results
+
+Effects: TypeAlias = list[dict[str, Any]]
 
 
 @dataclass(eq=False, repr=False)
@@ -24,12 +33,19 @@ class Review:
         Repeats are judged by their mean, and rows outside a space do not count. With no goal it is
         empty.
     promising : DataFrame or None
-        With a goal, the five open rows, or settings of the space, with the highest `chance`.
+        With a goal, five different open rows, or settings of the space, with the highest `chance`.
     error : Estimate
         The RMSE and its interval, as `estimate_error` gives them.
     regret : tuple of (expected, low, high), or None
         With one objective, how much better than the best measured row the best reachable one is,
         in the label's unit. It is never negative. On a space, noise is left out.
+    fraction : tuple of (expected, low, high), or None
+        With a threshold or bounds, the fraction of `X_target`, or else of the space, or else of the
+        open rows, that lies above or within. On a space, noise is left out.
+    importance : DataFrame
+        Has `target`, `feature`, `importance`, `low` and `high`: each input's total Sobol index,
+        highest first for each target that has 10 labels. It is the share of the result's variance
+        in which the input has a part, so inputs that interact add up to more than 1.
     """
 
     predictions: Table
@@ -38,11 +54,16 @@ class Review:
     error: Estimate
     _text: str
     regret: tuple[float, float, float] | None = field(default=None, kw_only=True)
+    fraction: tuple[float, float, float] | None = field(default=None, kw_only=True)
+    importance: pd.DataFrame = field(kw_only=True)
+    _level: float = field(kw_only=True)
+    _effects: Effects | Callable[[], Effects] = field(kw_only=True)  # worked out when first needed
     _targets: list[Any] = field(kw_only=True)
     _goal: Goal | None = field(kw_only=True)
     _measured: Floats = field(kw_only=True)
     _figures: Floats = field(kw_only=True)
     _is_best: Mask = field(kw_only=True)
+    _competes: Mask = field(kw_only=True)
 
     def plot(self) -> Any:
         """Draw measured against predicted labels, and the labels against the goal or the front.
@@ -50,20 +71,55 @@ class Review:
         Returns
         -------
         matplotlib.figure.Figure
-            With a panel for each of up to five targets, and one for a goal or threshold.
+            With a panel for each of up to five targets, and others for a goal or threshold. With
+            one objective, the last shows the best so far. Labels over decades get a log axis.
         """
-        return plot_review(self._targets, self._goal, self._measured, self._figures, self._is_best)
+        parts = self._measured, self._figures, self._is_best, self._competes
+        return plot_results(Measured(self._targets, *parts), self._goal)
+
+    def plot_effects(self) -> Any:
+        """Draw the importances, and the result against each of the leading inputs.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            For each of up to four targets: the importances; a panel for each of up to four inputs,
+            with the result averaged over the others; and a map of the first two.
+
+        Raises
+        ------
+        ValueError
+            If there are no importances yet.
+        """
+        if self.importance.empty:
+            raise ValueError(
+                "There are no effects to draw. They need 10 measured rows whose results differ, "
+                "and a review that was made by this release."
+            )
+        return plot_effects(self.importance, self._worked_out_effects(), self._level)
+
+    def _worked_out_effects(self) -> Effects:
+        if callable(self._effects):
+            self._effects = self._effects()
+        return self._effects
+
+    def _repr_html_(self) -> str:
+        return as_html(self._text, self.importance)
 
     def __repr__(self) -> str:
         return self._text
 
     def __getstate__(self) -> dict[str, Any]:
         goal = self._goal and vars(self._goal)
+        self._worked_out_effects()
         return vars(self) | {"format": FORMAT, "error": tuple(self.error), "_goal": goal}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Before there were formats, it held an Estimate and a Goal, and no regret.
-        vars(self).update({"regret": None} | state)
+        # Before there were formats, it held an Estimate and a Goal, and none of these.
+        vars(self).update(
+            regret=None, fraction=None, importance=no_importance(), _level=0.9, _effects=[]
+        )
+        vars(self).update({"_competes": np.ones(len(state["_is_best"]), dtype=bool)} | state)
         if vars(self).pop("format", None):
             check_format(state, "Review")
             self.error, self._goal = (

@@ -1,7 +1,8 @@
 """Say where a campaign stands, from its sheet alone."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,26 +12,28 @@ from emcm_plugin.aliases import Estimator, Floats, Positions, Seed, Table
 from emcm_plugin.arguments import as_generator
 from emcm_plugin.campaign.campaign import Campaign, joined
 from emcm_plugin.campaign.candidates import across_space
+from emcm_plugin.campaign.effects import effects
 from emcm_plugin.campaign.estimate import Estimate, as_estimate, check_level
 from emcm_plugin.campaign.fitting import open_query
+from emcm_plugin.campaign.fraction import fraction
+from emcm_plugin.campaign.importance import importance, no_importance
 from emcm_plugin.campaign.ordering import fit_rule
 from emcm_plugin.campaign.predictions import Predictor
-from emcm_plugin.campaign.regret import regret
-from emcm_plugin.campaign.report import Review
-from emcm_plugin.campaign.summary import Prospects, describe
+from emcm_plugin.campaign.prospects import N_PROMISING, prospects
+from emcm_plugin.campaign.report import Effects, Review
+from emcm_plugin.campaign.summary import Findings, describe
+from emcm_plugin.campaign.varying import Varying
 from emcm_plugin.encoding.experiments import are_among
 from emcm_plugin.fitting.fitter import Fitter
 from emcm_plugin.model_error.cross_validation import FOLDS, MIN_LABELS, CrossValidation
 from emcm_plugin.model_error.interval import ESTIMATED_ROWS, error_interval
 from emcm_plugin.models.quiet import keeping_filters
-from emcm_plugin.pool import open_pool
+from emcm_plugin.pool import Pool, open_pool
 from emcm_plugin.pool.memory_pool import MemoryPool
-from emcm_plugin.sheet.orders import prediction_columns, with_columns, with_new_rows
+from emcm_plugin.sheet.orders import prediction_columns, with_columns
 from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.surrogate.process import sample_of
 from emcm_plugin.tables.containers import take_rows
-
-_PROMISING = 5
 
 
 @keeping_filters()
@@ -53,7 +56,7 @@ def review_campaign(
     random_state: Seed = None,
     n_jobs: int | None = None,
 ) -> Review:
-    """Predict every row of a sheet, estimate the model's error, and find the best rows so far.
+    """Say where a campaign stands: its best rows, what is left to gain, and what matters.
 
     It reads the sheet as `plan_batch` does, and leaves it unchanged.
 
@@ -75,8 +78,8 @@ def review_campaign(
     group : column name, list of them, or None, default=None
         What the rows of a plate or a patient share. Intervals allow for a group with no label.
     X_target : table or None, default=None
-        The rows on which to estimate the error. By default, the space, or else the rows with no
-        result, or else all.
+        The rows over which to take the error, the importances and any fraction. By default, the
+        space or else the sheet's own.
     level : float, default=0.9
         How often an interval should hold the truth.
     random_state : int, RandomState, Generator or None, default=None
@@ -87,9 +90,9 @@ def review_campaign(
     Returns
     -------
     Review
-        With `.predictions`, `.best`, `.promising`, `.regret`, `.error` and `.plot()`. Print it
-        for a summary. What needs more labels than there are is NaN or None: 2 for predictions,
-        and 10 for the rest.
+        With `.predictions`, `.best`, `.promising`, `.regret`, `.fraction`, `.importance`, `.error`,
+        `.plot()` and `.plot_effects()`. Print it for a summary. What needs more labels than there
+        are is NaN, None or empty: 2 for predictions, and 10 for the rest.
 
     Raises
     ------
@@ -115,60 +118,96 @@ def review_campaign(
     sheet, wanted = campaign.sheet, campaign.goal
     names = prediction_columns(sheet.targets, bool(wanted))
     numbers = {name: np.full(len(campaign.table), np.nan) for name in names}
-    likeness: dict[str, float] = {}
-    error, prospects = as_estimate((np.full(len(sheet.targets), np.nan),) * 3), Prospects()
+    unknown = as_estimate((np.full(len(sheet.targets), np.nan),) * 3)
+    found, later = Findings(_best(campaign), unknown, no_importance()), None
     if (~np.isnan(sheet.labels)).sum(axis=0).max() > 1:
-        usage = _usage(campaign, X_target, random_state)
-        predictor, settings = _fit(
-            campaign, usage if X_target is None else None, level, random_state, n_jobs
-        )
+        deployment = _deployment(campaign, X_target)
+        spread = across_space(campaign, as_generator(random_state)) if campaign.space else None
+        predictor, settings = _fit(campaign, spread, level, random_state, n_jobs)
         for name, values in predictor.columns(sheet.X).items():
             numbers[name][sheet.X.index] = values
-        error = _error(predictor, usage, X_target is None) or error
-        likeness = predictor.likeness()
-        if wanted is not None and not wanted.is_threshold:
-            prospects = _prospects(predictor, numbers, settings, usage)
+        found, later = _examined(predictor, found, numbers, settings, deployment, spread)
     predictions = with_columns(campaign.table, np.arange(len(campaign.table)), numbers)
-    best = _best(campaign)
-    measured = sheet.results.values[sheet.X.index.get_indexer(sheet.rows["measured"])]
-    figures = np.array([numbers[name][sheet.rows["measured"]] for name in names])
+    measured = sheet.rows["measured"]
+    at = sheet.X.index.get_indexer(measured)
+    competes = campaign.competes
     return Review(
         predictions,
-        take_rows(predictions, best),
-        prospects.promising,
-        error,
-        describe(campaign, best, error, prospects, likeness, level),
-        regret=prospects.regret,
+        take_rows(predictions, found.best),
+        found.prospects.promising,
+        found.error,
+        describe(campaign, found, level),
+        regret=found.prospects.regret,
+        fraction=found.fraction,
+        importance=found.importance,
+        _level=level,
+        _effects=later or [],
         _targets=sheet.targets,
         _goal=wanted,
-        _measured=measured,
-        _figures=figures,
-        _is_best=np.isin(sheet.rows["measured"], best),
+        _measured=sheet.results.values[at],
+        _figures=np.array([numbers[name][measured] for name in names]),
+        _is_best=np.isin(measured, found.best),
+        _competes=np.ones(len(at), dtype=bool) if competes is None else competes[sheet.places[at]],
     )
 
 
-def _usage(campaign: Campaign, X_target: Table | None, random_state: Seed) -> Table:
-    """Return a sample of the rows on which the error counts."""
-    sheet = campaign.sheet
-    if X_target is not None:
-        pool = open_pool(sheet.read_alike(X_target, "X_target"))
-        if not pool.n_rows:
-            raise ValueError("X_target is empty. Give it at least one row, or leave it out.")
-        return pool.take(sample_of(pool.n_rows, ESTIMATED_ROWS))
-    if campaign.space is not None:
-        return across_space(campaign, as_generator(random_state))
-    rows = campaign.inside(joined(sheet.table_of("open"), sheet.table_of("pending")))
-    rows = rows if len(rows) else campaign.inside(sheet.X)
-    return rows.iloc[sample_of(len(rows), ESTIMATED_ROWS)]
+def _deployment(campaign: Campaign, X_target: Table | None) -> Pool | None:
+    if X_target is None:
+        return None
+    pool = open_pool(campaign.sheet.read_alike(X_target, "X_target"))
+    if not pool.n_rows:
+        raise ValueError("X_target is empty. Give it at least one row, or leave it out.")
+    return pool
+
+
+def _examined(
+    predictor: Predictor,
+    found: Findings,
+    numbers: dict[str, Floats],
+    settings: pd.DataFrame | None,
+    deployment: Pool | None,
+    spread: pd.DataFrame | None,
+) -> tuple[Findings, Callable[[], Effects]]:
+    """Return the findings that need a fit, and what works out the effects."""
+    campaign, query, level = predictor.campaign, predictor.query, predictor.level
+    sheet, goal, listed = campaign.sheet, campaign.goal, deployment
+    # The error counts on `usage`, and inputs vary as they do in `varied`.
+    if deployment is not None:
+        some = deployment.take(sample_of(deployment.n_rows, ESTIMATED_ROWS))
+        usage = varied = query.schema.conform(some, "X_target")
+        name = "X_target"
+    elif spread is not None:
+        usage, varied, name = spread, spread, "the space"
+    else:
+        varied, rows = campaign.inside(sheet.X), campaign.inside(sheet.table_of("open"))
+        listed, name = MemoryPool(rows, progress=False), "the open rows"
+        rows = joined(rows, campaign.inside(sheet.table_of("pending")))
+        rows = rows if len(rows) else varied
+        usage = rows.iloc[sample_of(len(rows), ESTIMATED_ROWS)]
+    found = found._replace(error=_error(predictor, usage, deployment is None) or found.error)
+    if goal is not None and not goal.is_threshold:
+        found = found._replace(prospects=prospects(predictor, numbers, settings, usage))
+    varying = Varying(predictor)
+    found = found._replace(
+        fraction=fraction(predictor, listed, is_own=deployment is None),
+        fraction_of=name,
+        importance=importance(varying, varied, level, query.rng),
+        likeness=predictor.likeness(),
+    )
+    return found, partial(effects, varying, varied, found.importance, level)
 
 
 def _fit(
-    campaign: Campaign, usage: Table | None, level: float, random_state: Seed, n_jobs: int | None
+    campaign: Campaign,
+    spread: pd.DataFrame | None,
+    level: float,
+    random_state: Seed,
+    n_jobs: int | None,
 ) -> tuple[Predictor, pd.DataFrame | None]:
     """Return the predictor and, from a space that is searched, candidate settings."""
     goal, sheet = campaign.goal, campaign.sheet
     if campaign.space is not None and goal is not None and not goal.is_threshold:
-        rule = fit_rule(campaign, _PROMISING, random_state, n_jobs, n_folds=FOLDS)
+        rule = fit_rule(campaign, N_PROMISING, random_state, n_jobs, n_folds=FOLDS)
         problem, keys = rule.problem, rule.problem.rows.keys[rule.problem.candidates]
         is_new = (
             are_among(keys, problem.fresh_keys) & ~pd.Index(keys).duplicated() & problem.in_context
@@ -178,10 +217,7 @@ def _fit(
         at_hand = problem.table.index[once], replace(problem.rows[once], results=None)
         return Predictor(campaign, rule.fitter, level, at_hand), settings
     others = sheet.X.drop(sheet.measured.index)
-    if campaign.space is not None:
-        others = joined(
-            others, across_space(campaign, as_generator(random_state)) if usage is None else usage
-        )
+    others = others if spread is None else joined(others, spread)
     query = open_query(
         campaign, MemoryPool(others if len(others) else sheet.measured, False), random_state
     )
@@ -201,7 +237,6 @@ def _error(predictor: Predictor, usage: Table, is_own: bool) -> Estimate | None:
     has_enough = (~np.isnan(fitter.labels)).sum(axis=0) >= MIN_LABELS
     if not has_enough.any():
         return None
-    usage = usage if is_own else predictor.query.schema.conform(usage, "X_target")
     has_groups = is_own or set(campaign.group) <= set(campaign.sheet.features.inputs)
     is_new = campaign.group and (not has_groups or predictor.in_new_groups(usage).mean() >= 0.5)
     validation = CrossValidation(fitter, predictor.groups if is_new else None)
@@ -213,29 +248,6 @@ def _error(predictor: Predictor, usage: Table, is_own: bool) -> Estimate | None:
         validation, usage, rows, 2, predictor.level
     )
     return as_estimate((figures[0], figures[1], figures[2]))
-
-
-def _prospects(
-    predictor: Predictor, numbers: dict[str, Floats], settings: pd.DataFrame | None, usage: Table
-) -> Prospects:
-    """Return what the open rows, or some settings of the space, may still bring."""
-    campaign, sheet = predictor.campaign, predictor.campaign.sheet
-    if settings is None:
-        rows = campaign.inside(sheet.table_of("open"))
-        numbers = {name: values[rows.index] for name, values in numbers.items()}
-    else:
-        rows, numbers = settings, predictor.columns(settings)
-    chance = numbers["chance"]
-    room = regret(predictor, joined(rows, campaign.inside(sheet.table_of("pending"))))
-    if not len(rows) or np.isnan(chance).any():
-        return Prospects(regret=room)
-    top = np.argsort(-chance, kind="stable")[:_PROMISING]
-    promising = with_columns(
-        *with_new_rows(campaign.table, rows.iloc[top]), {n: v[top] for n, v in numbers.items()}
-    )
-    if settings is not None and room is None:  # those settings crowd around the best ones
-        chance = predictor.columns(usage)["chance"]
-    return Prospects(promising, room, float(chance.mean()))
 
 
 def _best(campaign: Campaign) -> Positions:

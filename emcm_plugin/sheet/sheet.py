@@ -31,6 +31,8 @@ from emcm_plugin.space.categories import Categories
 from emcm_plugin.tables.containers import is_frame, to_pandas
 from emcm_plugin.tables.names import Names
 
+OUR_OWN = "from an earlier order"
+
 
 @dataclass(frozen=True)
 class Parts:
@@ -203,7 +205,7 @@ def read_sheet(
     labels, scatter = merged(results.at(teaches), codes)
     by_state = {state: rows[states == state] for state in STATES}
     by_state["skipped"] = np.union1d(by_state["skipped"], skipped)
-    ignored = chosen.ignored | dict.fromkeys(earlier, "from an earlier order")
+    ignored = chosen.ignored | dict.fromkeys(earlier, OUR_OWN)
     distinct = X[teaches].iloc[np.unique(codes, return_index=True)[1]]
     return Sheet(
         columns,

@@ -178,6 +178,20 @@ class Surrogate:
         return np.asarray(np.mean([kernel.parts[-1].likeness for kernel in kernels], axis=0))
 
     @property
+    def in_each_kernel(self) -> list["Surrogate"]:
+        """The surrogate in each likely kernel alone. They differ in which columns matter."""
+        return [replace(self, process=one, members=()) for one in (self.process, *self.members)]
+
+    @property
+    def log_skill(self) -> float:
+        """How much likelier the left-out labels are under its means than under a constant."""
+        left_out, known = self.calibration.left_out, self.known[self.process.basis]
+        assert left_out is not None
+        values = self.transform.at(known.levels)(known.labels)[:, 0]
+        left = np.mean((values - left_out.mean) ** 2) + 1e-300
+        return float(len(values) / 2 * np.log(values.var(ddof=1) / left))
+
+    @property
     def quick(self) -> "Surrogate":
         """A rougher surrogate, for scanning a large pool."""
         return replace(

@@ -140,6 +140,15 @@ def candidate_curves(labels: Floats, sides: Sides) -> list[tuple[Curve | None, f
     return [(None, 0), *((curve, penalty) for curve, penalty in found if curve)]
 
 
+def spans_decades(labels: Floats) -> bool:
+    """Tell whether labels are all positive, and so spread that people think of their logarithms."""
+    known = labels[~np.isnan(labels)]
+    if not len(known) or known.min() <= 0 or known.max() < _LEAST_SPAN * known.min():
+        return False
+    # A yield from 0.1 to 100 spans them too, but is mostly far from 0.
+    return bool(np.median(known) < known.max() / 10)
+
+
 def _logarithm(labels: Floats) -> Curve | None:
     """The logarithm of labels that keep one sign, and span decades."""
     sign, sizes = int(np.sign(labels[0])), np.sign(labels[0]) * labels

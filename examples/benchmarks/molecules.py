@@ -20,11 +20,14 @@ from rdkit.Chem import rdFingerprintGenerator, rdMolDescriptors
 from sklearn.metrics import root_mean_squared_error
 
 import emcm_plugin as emcm
+from emcm_plugin.encoding.descriptors import Describer
 
 # Each file, and the sign that makes its wanted end high.
 TABLES = {"esol.csv": -1, "lipophilicity.csv": 1, "docking.csv.gz": -1, "kappa.csv": 1}
 MOST_ROWS, BATCH, ROUNDS, TOP = 1500, 24, 8, 0.02
 AS_SMILES = {"descriptors": {"smiles": "smiles"}}
+# The same, but each molecule is described once in the whole run, and not once in each call.
+REMEMBERED = {"descriptors": {"smiles": Describer("smiles", "smiles")}}
 
 
 @cache
@@ -44,7 +47,7 @@ def drawn(data: Path, name: str, rng: np.random.Generator) -> tuple[pd.DataFrame
 def errors(data: Path, name: str, form: str, seed: int, repeat: int) -> pd.DataFrame:
     """Return the logs of the surrogate's errors over the forest's."""
     smiles, bits, y = drawn(data, name, np.random.default_rng([seed, repeat]))
-    X, told = (smiles, AS_SMILES) if form == "smiles" else (bits, {})
+    X, told = (smiles, REMEMBERED) if form == "smiles" else (bits, {})
     figures = {}
     for n in (48, 192):
         forest = make_learner("forest", 1).set_params(random_state=repeat).fit(bits[:n], y[:n])
@@ -59,7 +62,7 @@ def found(data: Path, name: str, form: str, seed: int, repeat: int) -> pd.DataFr
     """Return the share of the top rows that one campaign finds."""
     rng = np.random.default_rng([seed, repeat])
     smiles, bits, y = drawn(data, name, rng)
-    X, told = (smiles, AS_SMILES) if form == "smiles" else (bits, {})
+    X, told = (smiles, REMEMBERED) if form == "smiles" else (bits, {})
     sheet, model = X.assign(y=y[:BATCH]), make_learner("forest", 1)
     for _ in range(ROUNDS - 1):
         with warnings.catch_warnings(action="ignore", category=emcm.EmcmWarning):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from emcm_plugin.aliases import Floats
-from emcm_plugin.optional import require
+from emcm_plugin.plots.drawing import AS_TEXT, legend, new_figure
 
 # Okabe and Ito's colours, less the yellow that vanishes on white. Markers differ too.
 _COLOURS = ("#000000", "#E69F00", "#0072B2", "#009E73", "#D55E00", "#CC79A7", "#56B4E9")
@@ -16,9 +16,8 @@ _MARKERS = "os^Dv*PX"
 
 def new_axes(count: int) -> list[Any]:
     """Return so many axes, side by side in a new figure."""
-    pyplot = require("matplotlib.pyplot", extra="plot")
-    size = (5 * count, 4) if count > 1 else None
-    return list(pyplot.subplots(1, count, figsize=size, squeeze=False, layout="constrained")[1][0])
+    figure = new_figure(*((5 * count, 4) if count > 1 else (6.4, 4.8)))
+    return list(figure.subplots(1, count, squeeze=False)[0])
 
 
 def plot_bands(bands: Mapping[Any, tuple[Floats, ...]], label: str, ax: Any) -> Any:
@@ -30,16 +29,19 @@ def plot_bands(bands: Mapping[Any, tuple[Floats, ...]], label: str, ax: Any) -> 
         if not np.isnan(low).all():
             ax.fill_between(labels, low, high, color=colour, alpha=0.12, lw=0)
     ax.set_xlabel("Labelled rows")
-    ax.set_ylabel(label)
+    ax.set_ylabel(label, **AS_TEXT)
     _legend_above_the_data(ax)
     return ax
 
 
 def _legend_above_the_data(ax: Any) -> None:
     """Make room inside the axes, since a legend outside them is cut off in most layouts."""
+    lines = [line for line in ax.lines if not line.get_label().startswith("_child")]
     for n_columns in (3, 2, 1):
-        legend = ax.legend(frameon=False, loc="upper right", ncols=n_columns)
-        box = legend.get_window_extent().transformed(ax.transAxes.inverted())
+        found = legend(
+            ax, lines, [line.get_label() for line in lines], loc="upper right", ncols=n_columns
+        )
+        box = found.get_window_extent().transformed(ax.transAxes.inverted())
         if box.x0 >= 0:
             break
     # The margin allows for a title or a layout that later shrinks the axes.

@@ -1,0 +1,1 @@
+"""Draw reviews and comparisons from arrays. Nothing here sees a model or a sheet."""
