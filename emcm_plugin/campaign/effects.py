@@ -1,5 +1,6 @@
 """The result against each leading input, averaged over the others: its partial dependence."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from emcm_plugin.tables.containers import is_numeric, to_floats
 from emcm_plugin.tables.values import distinct
 
 _MOST_TARGETS, _MOST_INPUTS = 4, 4
+_SLIGHT = 0.01  # of the variance. An input with less has a flat curve.
 _GRID, _FEW_VALUES, _MOST_LEVELS = 24, 6, 16
 _OTHERS, _DRAWS = 48, 400  # rows that the other inputs are averaged over, and joint draws
 
@@ -30,7 +32,9 @@ def effects(
     others, found = _typical(rows, rng), []
     by_name = {one.name: one for one in varying.inputs}
     for at in shown[:_MOST_TARGETS]:
-        ranked = importance["feature"][[name == targets[at] for name in importance["target"]]]
+        own = importance[[name == targets[at] for name in importance["target"]]]
+        # The map needs two, whatever they amount to.
+        ranked = own["feature"][(own["importance"] >= _SLIGHT) | (np.arange(len(own)) < 2)]
         labels, axes = varying.labels(at), list[_Axis]()
         for name in ranked:
             if len(axes) < _MOST_INPUTS and (
@@ -61,6 +65,12 @@ def _typical(rows: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
     """Return a few rows. A space's first ones are evenly spread already, and a sheet's are not."""
     is_drawn = rows.index.dtype.kind == "i" and (rows.index < 0).all()
     return rows[:_OTHERS] if is_drawn else rows.iloc[rng.permutation(len(rows))[:_OTHERS]]
+
+
+def _typical_labels(posterior: Posterior) -> Floats:
+    """Return evenly spaced quantiles of each noiseless value, which stand in for draws."""
+    noiseless = replace(posterior, noise=0 * posterior.noise)
+    return np.array([noiseless.quantile(level) for level in np.linspace(0.05, 0.95, 10)])
 
 
 class _Axis:
@@ -119,11 +129,7 @@ class _Dependence:
         posterior = self._posterior({axis.name: axis.values})
         draws = self._mean(posterior.sample(_DRAWS, rng, with_noise=False))
         low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
-        return {
-            "mean": self._mean(posterior.quantile(0.5)).clip(low, high),
-            "low": low,
-            "high": high,
-        }
+        return {"mean": np.median(draws, axis=0), "low": low, "high": high}
 
     def map(self, across: _Axis, up: _Axis) -> dict[str, Any]:
         """Return the mean over two axes, with NaN where they overfill a mixture."""
@@ -131,7 +137,7 @@ class _Dependence:
         for place in range(len(up.grid)):
             held = up.values.iloc[np.full(len(across.grid), place)]
             posterior = self._posterior({across.name: across.values, up.name: held})
-            means.append(self._mean(posterior.quantile(0.5)))
+            means.append(self._mean(_typical_labels(posterior)).mean(axis=0))
             for mixture in region.mixtures if region else ():
                 if {across.name, up.name} <= mixture.parts.keys():
                     totals = to_floats(across.values) + to_floats(held)

@@ -17,7 +17,7 @@ from emcm_plugin.surrogate.surrogate import Surrogate
 
 COLUMNS = ["target", "feature", "importance", "low", "high"]
 _ROWS, _LEAST_PAIRS, _MOST_PAIRS = 8192, 32, 2048  # for all inputs together, and for each
-_DRAWN_PAIRS, _DRAWS = 48, 240
+_LEADING, _DRAWN_PAIRS, _DRAWS = 16, 48, 240
 _SEARCHED = 3.0  # nats that tuning a kernel to pure noise gains, beyond the log of the inputs
 
 
@@ -28,13 +28,14 @@ def importance(
     inputs, targets, found = varying.inputs, varying.campaign.sheet.targets, []
     if not (inputs and varying.surrogates):
         return no_importance()
-    n = int(np.clip(_ROWS // len(inputs), _LEAST_PAIRS, _MOST_PAIRS))
-    parts: dict[int, list[tuple[Floats, Floats]]] = {at: [] for at in varying.surrogates}
-    for encoded in _redrawn(varying, rows, n, rng):
-        for at, surrogate in varying.surrogates.items():
-            parts[at].append(_indices(surrogate, encoded, n, varying.is_log(at), rng))
+    indices = _estimated(varying, inputs, rows, rng)
+    if len(inputs) > 2 * _LEADING:  # each had few pairs, so those that matter get more
+        highest = np.max([estimates for estimates, _ in indices.values()], axis=0)
+        leading = np.argsort(-highest, kind="stable")[:_LEADING]
+        for at, again in _estimated(varying, [inputs[i] for i in leading], rows, rng).items():
+            indices[at][0][leading], indices[at][1][leading] = again
     for at, surrogate in varying.surrogates.items():
-        estimates, draws = (np.concatenate(some) for some in zip(*parts[at], strict=True))
+        estimates, draws = indices[at]
         # In pure noise a draw still varies with every input, so the labels must show a pattern.
         has_pattern = special.expit(surrogate.log_skill - _SEARCHED - np.log(len(inputs)))
         draws[:, rng.permutation(draws.shape[1])[round(has_pattern * draws.shape[1]) :]] = 0
@@ -52,17 +53,28 @@ def no_importance() -> pd.DataFrame:
     return pd.DataFrame(columns=COLUMNS).astype(dict.fromkeys(COLUMNS[2:], float))
 
 
+def _estimated(
+    varying: Varying, inputs: list[Input], rows: pd.DataFrame, rng: np.random.Generator
+) -> dict[int, list[Floats]]:
+    """Return, by target, some inputs' indices and draws of them."""
+    n = int(np.clip(_ROWS // len(inputs), _LEAST_PAIRS, _MOST_PAIRS))
+    parts: dict[int, list[tuple[Floats, Floats]]] = {at: [] for at in varying.surrogates}
+    for encoded in _redrawn(varying, inputs, rows, n, rng):
+        for at, surrogate in varying.surrogates.items():
+            parts[at].append(_indices(surrogate, encoded, n, varying.is_log(at), rng))
+    return {at: list(map(np.concatenate, zip(*own, strict=True))) for at, own in parts.items()}
+
+
 def _redrawn(
-    varying: Varying, rows: pd.DataFrame, n: int, rng: np.random.Generator
+    varying: Varying, inputs: list[Input], rows: pd.DataFrame, n: int, rng: np.random.Generator
 ) -> Iterator[Rows]:
     """Yield blocks of `n` rows, followed by the same with each of some inputs drawn anew."""
     own, others = (np.resize(rng.permutation(len(rows)), n) for _ in range(2))
     others, size = rng.permutation(others), max(_ROWS // n, 1)
-    for start in range(0, len(varying.inputs), size):
-        inputs: list[Input] = varying.inputs[start : start + size]
+    for start in range(0, len(inputs), size):
         marks = [
             np.zeros(rows.shape[1], dtype=bool),
-            *(rows.columns.isin(one.columns) for one in inputs),
+            *(rows.columns.isin(one.columns) for one in inputs[start : start + size]),
         ]
         is_set = np.repeat(marks, n, axis=0)
         sources = np.where(is_set, *(np.tile(some, len(marks))[:, None] for some in (others, own)))
@@ -91,9 +103,12 @@ def _indices(
             values = shown(pair.sample(_DRAWS // len(kernels), rng, with_noise=False))
             before, after = values[:, :m], values[:, m:]
             own.append(_jansen(before, after, _variance(before, after)))
-    return estimates, np.array([np.concatenate(own) for own in draws]) + (estimates - strays)[
-        :, None
-    ]
+    deviations = np.array([np.concatenate(own) for own in draws]) - strays[:, None]
+    # All the pairs are a sample too, whose luck a Bayesian bootstrap gives.
+    weights = rng.dirichlet(np.ones(n), deviations.shape[1]).T
+    changes, squares = (centres[1:] - centres[0]) ** 2 / 2, (centres - centres.mean()) ** 2
+    resampled = changes @ weights / (squares.mean(axis=0) @ weights + 1e-300)
+    return estimates, resampled + deviations
 
 
 def _variance(before: Floats, after: Floats) -> Floats:

@@ -9,7 +9,7 @@ from emcm_plugin.campaign.campaign import joined
 from emcm_plugin.campaign.predictions import Predictor
 from emcm_plugin.surrogate.posterior import Posterior
 
-_JOINT_ROWS, _DRAWS = 2048, 1000  # round bounds on memory
+_JOINT_ROWS, _DRAWS = 2048, 500  # round bounds on memory
 _HOPEFUL = 0.999  # rows are kept for the joint draws by this quantile of their utility
 _LEAST_FEASIBLE = 1e-3  # a row that is less likely to meet the bounds is kept last
 
@@ -39,7 +39,8 @@ def regret(predictor: Predictor, rows: pd.DataFrame) -> tuple[float, float, floa
         baseline = np.maximum(baseline, measured) if is_limit else measured
     gains = np.maximum(reached.max(axis=1, initial=-np.inf) - baseline, 0)
     low, high = np.quantile(gains, [(1 - predictor.level) / 2, (1 + predictor.level) / 2])
-    return float(gains.mean()), float(low), float(high)
+    expected = float(gains.mean())  # which a lopsided distribution may have outside its quantiles
+    return expected, min(float(low), expected), max(float(high), expected)
 
 
 def _counting(predictor: Predictor, rows: pd.DataFrame, is_new: bool) -> dict[int, Posterior]:

@@ -1,5 +1,6 @@
 """Carry cross-validated residuals over to unlabelled rows. docs/estimate.md explains how."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -105,6 +106,8 @@ class TargetErrors:
         self, mean: Floats, deviations: Floats, predictions: Floats
     ) -> tuple[Floats, Floats]:
         """Return the gaps from the model's predictions to the process's, and its deviations."""
-        low, high = (self.transform.inverse(mean + sign * deviations) for sign in (-1, 1))
+        # Past an end of the range both would be that end, and any miss there would seem vast.
+        endless = replace(self.transform, low=-np.inf, high=np.inf)
+        low, high = (endless.inverse(mean + sign * deviations) for sign in (-1, 1))
         least = 1e-3 * deviations / self.transform.slope(self.labels).max()
         return self.transform.inverse(mean) - predictions, np.maximum((high - low) / 2, least)

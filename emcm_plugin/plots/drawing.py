@@ -1,7 +1,7 @@
 """What every plot shares: colours, figures, and names that stay as the user wrote them."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from emcm_plugin.optional import require
@@ -22,6 +22,16 @@ def wrapped(name: Any, width: int = 40, n_lines: int = 2) -> str:
     if len(text) > most:
         text = f"{text[: most // 2 - 1]}\N{HORIZONTAL ELLIPSIS}{text[-(most // 2) :]}"
     return text if len(text) <= width else "\n".join(textwrap.wrap(text, width))
+
+
+def told_apart(names: Iterable[Any], width: int, n_lines: int) -> list[str]:
+    """Return names in a few lines each. Those that would then look alike are given in full."""
+    texts = [str(name) for name in names]
+    short = [wrapped(text, width, n_lines) for text in texts]
+    return [
+        own if short.count(own) == 1 else "\n".join(textwrap.wrap(text, max(2 * width, 40)))
+        for text, own in zip(texts, short, strict=True)
+    ]
 
 
 def label_axes(ax: Any, x: Any, y: Any) -> None:

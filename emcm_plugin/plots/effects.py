@@ -13,6 +13,7 @@ from emcm_plugin.plots.drawing import (
     label_axes,
     legend,
     new_figure,
+    told_apart,
     wrapped,
 )
 
@@ -52,7 +53,7 @@ def _plot_bars(ax: Any, importance: pd.DataFrame) -> None:
     ax.barh(places, shown["importance"], 0.7, color=POINT, alpha=0.6)
     ax.hlines(places, shown["low"], shown["high"], color="black")
     n_lines = 2 if len(shown) <= _MOST_BARS // 2 else 1
-    ax.set_yticks(places, [wrapped(name, 22, n_lines) for name in shown["feature"]], **AS_TEXT)
+    ax.set_yticks(places, told_apart(shown["feature"], 22, n_lines), **AS_TEXT)
     margin = 0.6 + max(4 - len(shown), 0) / 2  # so that a lone bar is no block
     ax.set(xlim=0, ylim=(places[-1] - margin, margin))
     more = f"\n{n_more} more inputs have less" if n_more > 0 else ""
@@ -64,14 +65,12 @@ def _plot_curve(ax: Any, curve: dict[str, Any], own: dict[str, Any], level: floa
     label = "mean over the other inputs"
     if curve["names"]:
         x = x + 0.25 * (np.arange(len(x)) * 0.618 % 1) + 0.1  # beside the interval, and apart
-        ax.vlines(
-            grid, curve["low"], curve["high"], color=POINT, alpha=0.4, linewidth=5, label=band
-        )
         ax.plot(grid, curve["mean"], "o", color=POINT, label=label)
+        ax.vlines(grid, curve["low"], curve["high"], color=POINT, alpha=0.4, lw=5, label=band)
         ax.set_xlim(-0.5, len(grid) - 0.3)
     else:
-        ax.fill_between(grid, curve["low"], curve["high"], color=POINT, alpha=0.2, lw=0, label=band)
         ax.plot(grid, curve["mean"], color=POINT, label=label)
+        ax.fill_between(grid, curve["low"], curve["high"], color=POINT, alpha=0.2, lw=0, label=band)
     ax.plot(x, own["labels"], ".", color=FAINT, alpha=0.6, zorder=1, label="measured row")
     _set_ticks(ax.xaxis, curve)
     if curve["is_log"]:
@@ -100,7 +99,7 @@ def _plot_map(block: Any, ax: Any, own: dict[str, Any]) -> None:
 def _set_ticks(axis: Any, curve: dict[str, Any]) -> None:
     if not curve["names"]:
         return
-    names = [wrapped(name, 18, 1) for name in curve["names"]]
+    names = told_apart(curve["names"], 18, 1)
     is_crowded = axis.axis_name == "x" and len(names) * max(map(len, names)) > 36
     slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
     axis.set_ticks(curve["grid"], names, fontsize="small", **slant, **AS_TEXT)
