@@ -13,8 +13,9 @@ from emcm_plugin.query.costs import fits, relative_prices
 
 # A candidate is picked only when none of an earlier tier is left.
 NEW, LONE_OUTLIER, LABELLED, FAILED, COPY, BARRED = range(6)
-_FIRST_OUTSIDE = 0.75
-_MOST_OUTSIDE = 0.35  # of the money. The rest confirms the best guesses in the context.
+# The most of an order's money that goes outside the context: in a first design, and later.
+# The rest confirms the best guesses in it, and is all that is left if the cheap rows are useless.
+_FIRST_OUTSIDE, _MOST_OUTSIDE = 0.5, 0.35
 
 
 class Quota(NamedTuple):

@@ -32,7 +32,7 @@ def effects(
     others, found = _typical(rows, rng), []
     by_name = {one.name: one for one in varying.inputs}
     for at in shown[:_MOST_TARGETS]:
-        own = importance[[name == targets[at] for name in importance["target"]]]
+        own = importance[importance["target"].isin([targets[at]])]
         # The map needs two, whatever they amount to.
         ranked = own["feature"][(own["importance"] >= _SLIGHT) | (np.arange(len(own)) < 2)]
         labels, axes = varying.labels(at), list[_Axis]()

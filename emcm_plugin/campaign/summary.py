@@ -96,7 +96,7 @@ class _Text:
     def what_matters(self) -> list[str]:
         importance, lines = self.found.importance, []
         for name in self.sheet.targets[:_LISTED]:
-            own = importance[[target == name for target in importance["target"]]]
+            own = importance[importance["target"].isin([name])]
             sure = own[own["low"] > _MATTERS]
             shares = [f"{row.feature} {row.importance:.0%}" for row in sure.itertuples()]
             if len(own):

@@ -31,7 +31,7 @@ def plot_effects(importance: pd.DataFrame, effects: list[dict[str, Any]], level:
     for block, own, count, height in zip(blocks, effects, counts, heights, strict=True):
         block.suptitle(f"What drives {wrapped(own['target'], 60, 1)}", weight="bold", **AS_TEXT)
         first, *others = (block.add_subplot(height, width, at + 1) for at in range(count))
-        _plot_bars(first, importance[[name == own["target"] for name in importance["target"]]])
+        _plot_bars(first, importance[importance["target"].isin([own["target"]])])
         for ax, curve in zip(others, own["curves"], strict=False):
             _plot_curve(ax, curve, own, level)
             if ax is not others[0]:
