@@ -68,7 +68,7 @@ def open_query(campaign: Campaign, pool: MemoryPool, random_state: Seed) -> Quer
 
 def _suspects(model: Model, sheet: Sheet, X: pd.DataFrame) -> str:
     """Say what in these rows a model is likely to have refused."""
-    X = X[sheet.features.inputs]
+    X = X[sheet.features.inputs].infer_objects()
     texts = [name for name in X if holds_levels(X[name])]
     others = [name for name in X if not is_numeric(X[name]) and name not in texts]
     advice = ""

@@ -109,7 +109,7 @@ def review_campaign(
         group=group,
         features=features,
         status=status,
-        has_X_target=X_target is not None,
+        has_X_target=False,  # here it steers no pick, so it goes with any goal
         target_range=target_range,
         context=context,
         descriptors=descriptors,
