@@ -146,15 +146,30 @@ def run_here(monkeypatch, capsys, script, *arguments):
         ("goals.py . --suites best window --tables barrel", "goal", 0.6, 1),
         ("ranges.py --tasks branin --strategies space", "space", 0, 0.1),
         ("ordinary.py --suites screens --learners ridge", "screens", 0.6, 0.97),
+        ("related.py . --tasks barrel --strategies context", "context", 0.3, 1),
+        ("fidelities.py . --tasks barrel --strategies context", "context", 0.5, 1),
+        ("effects.py --tasks borehole", "borehole", 0, 0.03),
         ("honesty.py . --tables barrel", "all", 0.8, 1),
         ("ablation.py . --parts balance", "balance \\| screens, ridge", 1.01, 1.4),
     ],
 )
 def test_the_benchmarks_of_goals_and_designs(command, row, low, high, monkeypatch, capsys):
     Path("laboratory").mkdir()
-    lab_sheet(300, 300)[0].to_csv("laboratory/barrel.csv", index=False)
+    table = lab_sheet(300, 300)[0]
+    if command.startswith("related"):  # which splits it by this column
+        table.insert(0, "n", np.arange(300) % 3)
+    table.to_csv("laboratory/barrel.csv", index=False)
     output = run_here(monkeypatch, capsys, *command.split(), "--repeats", 1, "--jobs", 1)
     assert low <= figures(output, row)[0] <= high
+
+
+def test_the_molecules_benchmark(monkeypatch, capsys):
+    sizes = [(a, b) for a in range(1, 17) for b in range(1, 17)]
+    chains = [f"{'C' * a}N{'C' * b}O" for a, b in sizes]
+    pd.DataFrame({"smiles": chains, "y": map(sum, sizes)}).to_csv("esol.csv", index=False)
+    options = ["--parts", "error", "--tables", "esol.csv", "--repeats", 1, "--jobs", 1]
+    output = run_here(monkeypatch, capsys, "molecules.py", ".", *options)
+    assert figures(output, "smiles \\| all")[0] < figures(output, "bits \\| all")[0] / 2
 
 
 def test_the_goal_speed_benchmark(monkeypatch, capsys):

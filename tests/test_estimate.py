@@ -260,3 +260,14 @@ def test_more_rows_than_the_samples_hold(monkeypatch):
 def test_refusals(options, message):
     with pytest.raises(ValueError, match=message):
         estimate(**{"model": Ridge().fit(X, Y), **options}, is_fitted=True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_labels_that_pile_up_at_an_end_do_not_inflate_the_error(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.random((1000, 3))
+    y = np.maximum(100 * X[:, 0] - 50 + rng.normal(0, 5, 1000), 0)
+    model = Ridge().fit(X[:80], y[:80])
+    found = emcm.estimate_error(model, X[80:], X_training=X[:80], y_training=y[:80], random_state=0)
+    truth = np.sqrt(np.mean((model.predict(X[80:]) - y[80:]) ** 2))
+    assert found.error == pytest.approx(truth, rel=0.25) and found.high < 1.6 * truth
