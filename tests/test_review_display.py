@@ -78,7 +78,10 @@ def test_long_levels_that_differ_in_the_middle_are_told_apart():
     levels = [f"C[N+]12CC(=O)O[B-]1({ring})OC(=O)C2" for ring in ("c1ccsc1", "c1ccoc1")]
     X = SHEET[["a"]].assign(fragment=np.resize(levels, 200))
     ax = review(X.assign(y=(X.a + 3 * (X.index % 2))[:30])).plot_effects().axes[1]
-    assert {tick.get_text() for tick in ax.get_xticklabels()} == set(levels)
+    assert [tick.get_text()[1:] for tick in ax.get_xticklabels()] == [
+        "oc1)OC(=O)C2",
+        "sc1)OC(=O)C2",
+    ]
 
 
 @pytest.mark.parametrize("n_inputs", [1, 40])

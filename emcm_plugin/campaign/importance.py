@@ -40,7 +40,9 @@ def importance(
         has_pattern = special.expit(surrogate.log_skill - _SEARCHED - np.log(len(inputs)))
         draws[:, rng.permutation(draws.shape[1])[round(has_pattern * draws.shape[1]) :]] = 0
         estimates = np.clip(has_pattern * estimates, 0, 1)
-        low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1)
+        low, middle, high = np.quantile(draws, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=1)
+        # Mere doubt lifts every draw above the estimate, and is no evidence that an input matters.
+        low -= np.maximum(middle - estimates, 0)
         ends = np.clip(low, 0, estimates), np.clip(high, estimates, 1)
         figures = zip(inputs, estimates, *ends, strict=True)
         own = [(targets[at], one.name, *numbers) for one, *numbers in figures]

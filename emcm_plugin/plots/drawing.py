@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from os.path import commonprefix
 from typing import Any
 
 from emcm_plugin.optional import require
@@ -25,13 +26,17 @@ def wrapped(name: Any, width: int = 40, n_lines: int = 2) -> str:
 
 
 def told_apart(names: Iterable[Any], width: int, n_lines: int) -> list[str]:
-    """Return names in a few lines each. Those that would then look alike are given in full."""
+    """Return names in a few lines each. Any that would look alike start where they differ."""
     texts = [str(name) for name in names]
     short = [wrapped(text, width, n_lines) for text in texts]
-    return [
-        own if short.count(own) == 1 else "\n".join(textwrap.wrap(text, max(2 * width, 40)))
-        for text, own in zip(texts, short, strict=True)
-    ]
+    for look in set(short):
+        alike = [at for at, own in enumerate(short) if own == look]
+        shared = len(commonprefix([texts[at] for at in alike]))
+        if len(alike) > 1 and shared > 1 and len({texts[at] for at in alike}) > 1:
+            rests = (f"\N{HORIZONTAL ELLIPSIS}{texts[at][shared:]}" for at in alike)
+            for at, own in zip(alike, told_apart(rests, width, n_lines), strict=True):
+                short[at] = own
+    return short
 
 
 def label_axes(ax: Any, x: Any, y: Any) -> None:
