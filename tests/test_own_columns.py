@@ -168,6 +168,7 @@ def test_an_encoder_of_common_levels_still_reads_its_column():
     assert "real, flag (dropped by the pipeline)" in str(review)
 
 
+@pytest.mark.skipif(pl.__version__.startswith("1.20."), reason="it cannot read such long integers")
 @pytest.mark.parametrize("heading", ["__UNNAMED__0", "__index_level_0__"])
 def test_a_saved_index_and_a_long_barcode_in_polars(heading):
     lines = [

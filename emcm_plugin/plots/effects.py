@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from emcm_plugin.optional import require
 from emcm_plugin.plots.drawing import (
     AS_TEXT,
     BEST,
@@ -33,7 +34,7 @@ def plot_effects(importance: pd.DataFrame, effects: list[dict[str, Any]], level:
         first, *others = (block.add_subplot(height, width, at + 1) for at in range(count))
         _plot_bars(first, importance[importance["target"].isin([own["target"]])])
         for ax, curve in zip(others, own["curves"], strict=False):
-            _plot_curve(ax, curve, own, level)
+            _plot_curve(ax, curve, own)
             if ax is not others[0]:
                 ax.sharey(others[0])
         if own["map"]:
@@ -41,9 +42,10 @@ def plot_effects(importance: pd.DataFrame, effects: list[dict[str, Any]], level:
         for ax in others:
             entries |= dict(zip(*ax.get_legend_handles_labels()[::-1], strict=True))
     if entries:
-        legend(
-            figure, list(entries.values()), list(entries), loc="outside lower center", ncols=width
-        )
+        band = require("matplotlib.patches", extra="plot").Patch(color=POINT, alpha=0.25, lw=0)
+        entries[f"{level * 100:g}% interval of the mean"] = band
+        placing = {"loc": "outside lower center", "ncols": 4 if width > 2 else 2}
+        legend(figure, list(entries.values()), list(entries), **placing)
     return figure
 
 
@@ -60,17 +62,16 @@ def _plot_bars(ax: Any, importance: pd.DataFrame) -> None:
     ax.set_xlabel(f"Share of the variance (total Sobol index){more}")
 
 
-def _plot_curve(ax: Any, curve: dict[str, Any], own: dict[str, Any], level: float) -> None:
-    grid, x, band = curve["grid"], curve["measured"], f"its {level * 100:g}% interval"
-    label = "mean over the other inputs"
+def _plot_curve(ax: Any, curve: dict[str, Any], own: dict[str, Any]) -> None:
+    grid, x, label = curve["grid"], curve["measured"], "mean over the other inputs"
     if curve["names"]:
         x = x + 0.25 * (np.arange(len(x)) * 0.618 % 1) + 0.1  # beside the interval, and apart
         ax.plot(grid, curve["mean"], "o", color=POINT, label=label)
-        ax.vlines(grid, curve["low"], curve["high"], color=POINT, alpha=0.4, lw=5, label=band)
+        ax.vlines(grid, curve["low"], curve["high"], color=POINT, alpha=0.4, lw=5)
         ax.set_xlim(-0.5, len(grid) - 0.3)
     else:
         ax.plot(grid, curve["mean"], color=POINT, label=label)
-        ax.fill_between(grid, curve["low"], curve["high"], color=POINT, alpha=0.2, lw=0, label=band)
+        ax.fill_between(grid, curve["low"], curve["high"], color=POINT, alpha=0.2, lw=0)
     ax.plot(x, own["labels"], ".", color=FAINT, alpha=0.6, zorder=1, label="measured row")
     _set_ticks(ax.xaxis, curve)
     if curve["is_log"]:
