@@ -24,7 +24,7 @@ html_theme_options = {"page_width": "1100px"}
 _LINK = re.compile(r"\[([^\]]*)\]\((?!\w+:)([^)#\s]+)(#[^)]*)?\)")
 
 
-def _relink(text: str, folder: Path) -> str:
+def _relink(text: str, folder: Path, here: Path) -> str:
     """Make links that were written for a repository browser work in the rendered pages."""
 
     def rewritten(match: re.Match[str]) -> str:
@@ -34,16 +34,17 @@ def _relink(text: str, folder: Path) -> str:
             target = DOCS / "index.md"
         elif target.is_dir():
             return f"{label} (`{target.relative_to(ROOT).as_posix()}`)"
-        return f"[{label}]({Path(os.path.relpath(target, DOCS)).as_posix()}{anchor})"
+        return f"[{label}]({Path(os.path.relpath(target, here)).as_posix()}{anchor})"
 
     return _LINK.sub(rewritten, text)
 
 
 def _read(app, page: str, source: list[str]) -> None:
+    here = (DOCS / page).parent
     if page == "index":
-        source[0] = _relink((ROOT / "README.md").read_text("utf-8"), ROOT) + "\n" + source[0]
+        source[0] = _relink((ROOT / "README.md").read_text("utf-8"), ROOT, here) + "\n" + source[0]
     else:
-        source[0] = _relink(source[0], DOCS)
+        source[0] = _relink(source[0], here, here)
 
 
 def setup(app) -> None:

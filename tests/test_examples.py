@@ -11,7 +11,7 @@ from support import ROOT, run_python
 import emcm_plugin as emcm
 
 EXAMPLES = ROOT / "examples"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def python_in(page):

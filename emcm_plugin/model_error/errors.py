@@ -1,4 +1,4 @@
-"""Carry cross-validated residuals over to unlabelled rows. docs/estimate.md explains how."""
+"""Carry cross-validated residuals over to unlabelled rows. docs/method/estimate.md explains how."""
 
 from dataclasses import replace
 from typing import NamedTuple

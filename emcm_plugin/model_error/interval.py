@@ -13,7 +13,7 @@ from emcm_plugin.warning import warn
 ESTIMATED_ROWS = 3000  # a sample of this size adds about 2% to the estimate's scatter
 # By power, the variance of the estimate's logarithm is these multiples of: the sampling variance,
 # 1 / labels, the squared step from plain cross-validation, and stacking weight / labels.
-# They were fitted on the design tables, which docs/estimate.md lists.
+# They were fitted on the design tables, which docs/method/estimate.md lists.
 _SPREAD = {1: (0.7, 0.32, 0.04, 4), 2: (1.2, 0.5, 0.08, 4)}
 _TAILS = 6  # degrees of freedom, which match the tails of the misses on the design tables
 _FORECAST_SPREAD = 0.08, 0.4  # for each doubling, and for each unit of fall; the same tables

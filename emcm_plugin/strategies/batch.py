@@ -1,4 +1,4 @@
-"""Our own batch strategy. docs/batch.md explains the rule."""
+"""Our own batch strategy. docs/method/batch.md explains the rule."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
