@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
+from sklearn.tree import DecisionTreeRegressor
 from support import lab_sheet, small_trees
 
 import emcm_plugin as emcm
@@ -188,3 +189,12 @@ def test_a_row_outside_the_space_is_not_best(outside):
     found = on_space(pd.concat([sheet, pd.DataFrame(extra, [99])]), space=space, goal="max")
     assert found.best.index.tolist() == [sheet["y"].idxmax()]
     assert "outside the space, so not counted as best: 1 row" in str(found)
+
+
+def test_the_regret_of_a_model_that_is_blended_in():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.random((600, 2)), columns=list("ab"))
+    y = 10 * (X.a > 0.5) + 5 * (X.b > 0.5) + rng.normal(0, 0.5, 600)
+    sheet, steps = X.assign(y=y[:60]), DecisionTreeRegressor(max_depth=2)
+    expected, _, high = emcm.review_campaign(steps, sheet, "y", goal="max", random_state=0).regret
+    assert expected > 0 and 0.25 < high < 2  # noise alone makes some open row better, by 0.54

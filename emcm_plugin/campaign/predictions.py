@@ -91,10 +91,14 @@ class Predictor:
         at = index.get_indexer(rows.index)
         if known is None or (at < 0).all():
             return self.fitter.reader(rows)
-        if (at >= 0).all():
-            return known[at]
-        both = known[at[at >= 0]].followed_by(self.fitter.reader(rows[at < 0]))
-        return both[np.argsort(np.argsort(at < 0, kind="stable"))]
+        found = known[at[at >= 0]]
+        if (at < 0).any():
+            found = found.followed_by(self.fitter.reader(rows[at < 0]))
+            found = found[np.argsort(np.argsort(at < 0, kind="stable"))]
+        predictions = found.predictions.copy()
+        if (is_skipped := np.isnan(predictions).any(axis=1)).any():  # the fit skips labelled rows
+            predictions[is_skipped] = self.query.predict(rows[is_skipped], "the measured rows")
+        return replace(found, predictions=predictions)
 
     def posteriors(
         self, rows: pd.DataFrame, read: Rows, in_new_groups: bool
@@ -149,15 +153,12 @@ class Predictor:
     def _figures(self, rows: pd.DataFrame, read: Rows, is_new: bool) -> Floats:
         sheet, goal = self.campaign.sheet, self.goal
         predictions = read.predictions.copy()
-        if (is_skipped := np.isnan(predictions).any(axis=1)).any():  # as labelled rows are at first
-            predictions[is_skipped] = self.query.predict(rows[is_skipped], "the measured rows")
         known, places = (
             sheet.known_of(rows),
             np.append(sheet.places, -1)[sheet.X.index.get_indexer(rows.index)],
         )
         # A row's own label is left out of its prediction.
         is_own = (places >= 0)[:, None] & ~np.isnan(sheet.labels[places]) & np.isnan(known)
-        read = replace(read, predictions=predictions.copy())
         if is_own.any():
             predictions[is_own] = self._held_out()[places][is_own]
         predictions[:, (~np.isnan(sheet.labels)).sum(axis=0) < 2] = np.nan

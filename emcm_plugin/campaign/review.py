@@ -241,8 +241,6 @@ def _error(predictor: Predictor, usage: Table, is_own: bool) -> Estimate | None:
     is_new = campaign.group and (not has_groups or predictor.in_new_groups(usage).mean() >= 0.5)
     validation = CrossValidation(fitter, predictor.groups if is_new else None)
     rows = predictor.encoded(usage) if is_own else fitter.reader(usage)
-    if np.isnan(rows.predictions).any():  # labelled rows are not predicted at first
-        rows = replace(rows, predictions=predictor.query.predict(usage))
     figures = np.full((3, len(has_enough)), np.nan)
     figures[:, sorted(validation.outputs)] = error_interval(
         validation, usage, rows, 2, predictor.level
