@@ -145,7 +145,7 @@ def run_here(monkeypatch, capsys, script, *arguments):
     [
         ("goals.py . --suites best window --tables barrel", "goal", 0.6, 1),
         ("ranges.py --tasks branin --strategies space", "space", 0, 0.1),
-        ("ordinary.py --suites screens --learners ridge", "screens", 0.6, 0.97),
+        ("ordinary.py --suites screens --learners ridge --repeats 4", "screens", 0.6, 0.97),
         ("related.py . --tasks barrel --strategies context", "context", 0.3, 1),
         ("fidelities.py . --tasks barrel --strategies context", "context", 0.5, 1),
         ("effects.py --tasks borehole", "borehole", 0, 0.03),
@@ -159,7 +159,9 @@ def test_the_benchmarks_of_goals_and_designs(command, row, low, high, monkeypatc
     if command.startswith("related"):  # which splits it by this column
         table.insert(0, "n", np.arange(300) % 3)
     table.to_csv("laboratory/barrel.csv", index=False)
-    output = run_here(monkeypatch, capsys, *command.split(), "--repeats", 1, "--jobs", 1)
+    # In full, since the scripts remember tables by their path.
+    script, *words = [Path.cwd() if word == "." else word for word in command.split()]
+    output = run_here(monkeypatch, capsys, script, "--repeats", 1, "--jobs", 1, *words)
     assert low <= figures(output, row)[0] <= high
 
 
