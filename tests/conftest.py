@@ -5,6 +5,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from support import make_rows
@@ -38,3 +39,10 @@ def register():
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.random.seed(0)
+
+
+@pytest.fixture(autouse=True)
+def closed_figures():
+    """Close a test's figures, since Matplotlib warns once twenty are open."""
+    yield
+    plt.close("all")
