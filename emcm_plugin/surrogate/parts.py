@@ -38,6 +38,10 @@ class DescribedPart:
         shared = tanimoto(a.counts, b.counts) if a.counts.shape[1] else a.names[:, None] == b.names
         return shared, squared_distances(a.scores, b.scores) if a.scores.shape[1] else None
 
+    def merged(self, pairs: Any, *weights: Floats) -> tuple[Any, ...]:
+        """Return the pairs and their weights as they are, since few are alike."""
+        return pairs, *weights
+
     def terms(self, pairs: Any) -> Terms:
         """Return the factor and the addend."""
         (shared, squares), (weight, balance, length, effect) = pairs, self.steps
@@ -81,22 +85,28 @@ class ContextPart:
         return steps
 
     def pairs(self, A: Points, B: Points | None) -> Any:
-        """Return all that does not depend on the steps, for each pair or else each row of `A`."""
+        """Code each pair, or else each row of `A`, by its levels and whether settings match."""
         n_levels = len(self.steps) // 3
         if B is None:
-            return A.levels * (n_levels + 1), np.ones(len(A), dtype=bool)
-        return A.levels[:, None] * n_levels + B.levels, A.settings[:, None] == B.settings
+            return A.levels * (n_levels + 1) + n_levels**2
+        is_same_setting = A.settings[:, None] == B.settings
+        return A.levels[:, None] * n_levels + B.levels + is_same_setting * n_levels**2
+
+    def merged(self, pairs: Any, *weights: Floats) -> tuple[Any, ...]:
+        """Return each code once, and the sums of its weights."""
+        codes = np.arange(2 * (len(self.steps) // 3) ** 2)
+        return codes, *(np.bincount(pairs.ravel(), some.ravel(), len(codes)) for some in weights)
 
     def terms(self, pairs: Any) -> Terms:
         """Return the factor and the addend."""
-        (cells, is_same_setting), (loadings, scales, noises) = pairs, self._by_level()
+        loadings, scales, noises = self._by_level()
         shared = np.outer(loadings, loadings)
         np.fill_diagonal(shared, 1)
         shared *= np.outer(*[scales * np.sqrt(1 - noises)] * 2)
+        offsets = np.eye(len(shared))
         at_a_setting = _NUGGET * np.exp(2 * self.steps[0]) * shared + np.diag(noises)
-        addend = np.eye(len(shared)).take(cells)
-        addend[is_same_setting] += at_a_setting.take(cells[is_same_setting])
-        return shared.take(cells), addend
+        factors, addends = np.array([[shared, shared], [offsets, offsets + at_a_setting]])
+        return factors.take(pairs), addends.take(pairs)
 
     def _by_level(self) -> tuple[Floats, Floats, Floats]:
         loadings, scales, noises = self.steps[1:].reshape(3, -1)

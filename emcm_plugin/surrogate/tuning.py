@@ -1,6 +1,7 @@
 """The default kernel's hyperparameters: the most probable ones, and draws of others."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import linalg, optimize, sparse
@@ -221,11 +222,9 @@ class Hyperparameters:
         for factor, addend in terms[:-1]:
             befores.append(befores[-1] * factor + addend)
         stages = zip(self._parts(steps), self.pairs, terms, befores, strict=True)
-        for part, pairs, (factor, addend), before in reversed(list(stages)):
-            weighted, nudges = slack * before, _NUDGE * np.eye(len(part.steps))
-            moved = (replace(part, steps=part.steps + nudge).terms(pairs) for nudge in nudges)
-            changes = [np.vdot(weighted, f - factor) + np.vdot(slack, a - addend) for f, a in moved]
-            gradient, slack = [*np.divide(changes, _NUDGE), *gradient], slack * factor
+        for part, pairs, (factor, _), before in reversed(list(stages)):
+            gradient = _by_differences(part, *part.merged(pairs, slack * before, slack)) + gradient
+            slack = slack * factor
         return slack, gradient
 
     def _slack(self, root: Floats) -> tuple[float, Floats]:
@@ -242,6 +241,16 @@ class Hyperparameters:
         _, falling, root = self._covariance(self.prior.signal, self.prior.noise, 0.0, squares, [])
         gradient = np.round(_by_column(-self._slack(root)[1] * falling, stretched), 9)
         return np.sort(np.argsort(gradient, kind="stable")[:_MOST_LENGTHS])
+
+
+def _by_differences(part: Part, pairs: Any, of_factor: Floats, of_addend: Floats) -> list[float]:
+    """Return the gradient in a part's steps, given those in its factor and its addend."""
+    (factor, addend), nudges = part.terms(pairs), _NUDGE * np.eye(len(part.steps))
+    moved = (replace(part, steps=part.steps + nudge).terms(pairs) for nudge in nudges)
+    return [
+        float(np.vdot(of_factor, f - factor) + np.vdot(of_addend, a - addend)) / _NUDGE
+        for f, a in moved
+    ]
 
 
 def _by_column(weights: Floats, points: Matrix) -> Floats:
