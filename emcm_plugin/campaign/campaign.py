@@ -30,7 +30,8 @@ from emcm_plugin.query.readings import Readings
 from emcm_plugin.sheet.cells import Column
 from emcm_plugin.sheet.columns import Columns
 from emcm_plugin.sheet.orders import FOR_EACH_ROW, prediction_columns
-from emcm_plugin.sheet.sheet import Parts, Sheet, read_sheet
+from emcm_plugin.sheet.reading import Parts, read_sheet
+from emcm_plugin.sheet.sheet import Sheet
 from emcm_plugin.space.placing import contains, coordinates, has_distributions
 from emcm_plugin.space.region import Region
 from emcm_plugin.space.search_space import SearchSpace

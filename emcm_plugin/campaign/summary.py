@@ -10,7 +10,7 @@ from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.estimate import Estimate
 from emcm_plugin.campaign.prospects import Prospects
 from emcm_plugin.model_error.cross_validation import MIN_LABELS
-from emcm_plugin.sheet.sheet import OUR_OWN
+from emcm_plugin.sheet.reading import OUR_OWN
 
 _LISTED = 12  # names or targets in one line
 _LEADING = 4  # inputs that name a row of the sheet
