@@ -62,6 +62,16 @@ def test_likeness_is_learnt_and_the_review_judges_only_the_context(old, least, m
 
 
 @pytest.mark.statistical
+def test_a_context_of_pure_noise_does_not_flatten_what_a_few_labels_show():
+    means = []
+    for seed in range(4):
+        noise = pd.Series(np.random.default_rng(seed).normal(size=60))
+        sheet = X.assign(y=pd.concat([noise, TRUTH[60:].sample(6, random_state=seed)]))
+        means.append(TRUTH[plan(sheet, goal="max").index].mean())
+    assert np.mean(means) > TRUTH[60:].quantile(0.85)
+
+
+@pytest.mark.statistical
 def test_intervals_in_the_context_hold():
     held = []
     for seed in range(6):

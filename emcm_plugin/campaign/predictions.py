@@ -14,8 +14,9 @@ from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.fitting.fitter import Fitter, varies
 from emcm_plugin.model_error.cross_validation import MIN_GROUPS, MIN_LABELS
 from emcm_plugin.sheet.orders import prediction_columns
+from emcm_plugin.surrogate.calibration import LEAST_AT_A_LEVEL
 from emcm_plugin.surrogate.posterior import Posterior
-from emcm_plugin.surrogate.surrogate import LEAST_AT_A_LEVEL, Surrogate
+from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.warning import warn
 
 _ROWS_AT_ONCE = 2048  # a round bound on memory

@@ -15,6 +15,8 @@ _LOG_SCALES = np.arange(-240, 61) * 0.04
 _SCALE_SPREAD = 0.5  # of the prior on the scale's log, which counts while labels are few
 _LEAST_SLOPE = 0.1  # keeps the rows' order
 _JUDGED_LABELS = 512  # bounds the time
+LEAST_AT_A_LEVEL = 4  # labels, before a context's offset and scale are known well enough
+_LEAST_FOR_A_SLOPE = 10  # with fewer, leaving a label out moves its level's offset against it
 
 
 class Marginals(NamedTuple):
@@ -98,20 +100,25 @@ def calibrate(
     values: Floats,
     sides: Sides,
     guesses: Floats | None,
-    judged: Positions | None = None,
+    in_context: Positions | None = None,
 ) -> Calibration:
     """Return the likeliest calibration, given any other model's held-out guesses.
 
-    The scale and the tails are those of the `judged` labels, or of all.
+    Other contexts may be easier to foretell, or pure noise, so only the labels `in_context` count
+    once there are enough.
     """
     weight, likely = 0.0, expected_values(*left_out, values, sides)
     if guesses is not None:
         weight, error = stacking_weight(left_out, likely, guesses)
         weight = float(np.clip(round(weight - error, 6), 0, 1))  # luck alone earns no say
         left_out = left_out.blended(guesses, weight)
-    slope = _slope(left_out, likely)
+    judged = np.arange(len(values))
+    if in_context is not None and len(in_context) >= LEAST_AT_A_LEVEL:
+        judged = in_context
+    slope = 1.0
+    if in_context is None or len(in_context) >= _LEAST_FOR_A_SLOPE:
+        slope = _slope(Marginals(left_out.mean[judged], left_out.variance[judged]), likely[judged])
     left_out = left_out._replace(mean=slope * left_out.mean)
-    judged = np.arange(len(values)) if judged is None else judged
     deviations, some = np.sqrt(left_out.variance), judged[sample_of(len(judged), _JUDGED_LABELS)]
     misses = abs(likely - left_out.mean) / deviations
     typical = misses[sides == 0].mean() if misses[sides == 0].any() else 1.0

@@ -103,7 +103,7 @@ class ContextPart:
         shared = np.outer(loadings, loadings)
         np.fill_diagonal(shared, 1)
         shared *= np.outer(*[scales * np.sqrt(1 - noises)] * 2)
-        offsets = np.eye(len(shared))
+        offsets = np.diag([_WANTED_OFFSET, *np.ones(len(shared) - 1)])
         at_a_setting = _NUGGET * np.exp(2 * self.steps[0]) * shared + np.diag(noises)
         factors, addends = np.array([[shared, shared], [offsets, offsets + at_a_setting]])
         return factors.take(pairs), addends.take(pairs)
@@ -117,6 +117,8 @@ class ContextPart:
 
 # The priors' centres and spreads. Before any label, two levels correlate by about 0.75.
 _LOADING, _NOISE, _SCALE, _NUGGET = (1.3, 1.2), (-3.0, 2.0), 0.4, 0.1
+# A variance. Other levels guide the wanted one's rows, so its labels' mean is far from typical.
+_WANTED_OFFSET = 9.0
 
 Part: TypeAlias = DescribedPart | ContextPart
 

@@ -26,7 +26,6 @@ from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.process import RANK, Process
 from emcm_plugin.surrogate.transforms import OutputTransform
 
-LEAST_AT_A_LEVEL = 4  # labels, before a context's offset and scale are known well enough
 _SCREENING_RANK = 128  # a scan's deviations cost this for each label and row
 _UNTESTED_VARIANCE = 0.05  # a round guess at the error of a model that has no labels to judge it
 
@@ -118,10 +117,9 @@ class Surrogate:
         members = [self.left_out(process, folds) for process in (self.process, *self.members)]
         guesses = None if held_out is None else self.transform.of_guesses(held_out[basis])
         left_out = pooled([Marginals(m[:, 0], v[:, 0]) for m, v in members], values, sides)
-        judged, levels = None, self.known.levels
-        if levels is not None and (levels[basis] == 0).sum() >= LEAST_AT_A_LEVEL:
-            judged = np.flatnonzero(levels[basis] == 0)  # other contexts may be easier to foretell
-        found = calibrate(self.process, left_out, values, sides, guesses, judged)
+        levels = self.known.levels
+        in_context = None if levels is None else np.flatnonzero(levels[basis] == 0)
+        found = calibrate(self.process, left_out, values, sides, guesses, in_context)
         return replace(self, calibration=found)
 
     def left_out(self, process: Process, folds: Positions | None = None) -> Marginals:
