@@ -1,6 +1,6 @@
 """A design for when labels say nothing yet."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -17,18 +17,14 @@ from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.process import Process
 from emcm_plugin.tables.scaling import column_extremes
 
-# A smooth model learns most from the edges, and a local one from typical rows.
-_SMOOTH_STRETCH, _SMOOTH_NOISE = 0.2, 1e-4
-
 
 @dataclass(frozen=True)
 class Design:
-    """Coverage, or variance reduction in the prior kernel, weighted by any members' errors."""
+    """Coverage, or variance reduction among fingerprints, weighted by any members' errors."""
 
     prior: DefaultKernel
     labelled: Rows
     reason: str
-    is_smooth: bool = False
     guesser: LabelGuesser | None = None
 
     def over(self, population: Population) -> Scorer:
@@ -36,14 +32,12 @@ class Design:
         kernel, errors = self.prior, None
         if self.guesser:
             errors = self.guesser.squared_errors(population.rows).sum(axis=1)
-        if not (self.is_smooth or kernel.has_fingerprints):
+        if not kernel.has_fingerprints:
             # Scaled by its range, a column that separates clusters outweighs one of noise.
             low, high = column_extremes(population.rows.points.smooth[population.mass > 0], 0)
             place = partial(_scaled, sparse.diags(1 / np.where(high > low, high - low, 1)))
             errors = np.ones(len(population.mass)) if errors is None else errors
             return Covering(place, place(self.labelled), IntegrationPoints(population, errors))
-        if not kernel.has_fingerprints:
-            kernel = replace(kernel, stretch=kernel.stretch * _SMOOTH_STRETCH, noise=_SMOOTH_NOISE)
         process = Process(kernel, kernel.noise).condition(self.labelled)
         before = process.at(population.rows)
         errors = before.variance if errors is None else errors
@@ -54,9 +48,7 @@ class Design:
         return self.guesser.screen(population) if self.guesser else None
 
     def __str__(self) -> str:
-        kernel = (
-            f" (kernel: {self.prior.name})" if self.is_smooth or self.prior.has_fingerprints else ""
-        )
+        kernel = f" (kernel: {self.prior.name})" if self.prior.has_fingerprints else ""
         return f"a space-filling design, since {self.reason}{kernel}"
 
 

@@ -20,25 +20,16 @@ from emcm_plugin.surrogate.transforms import OutputTransform
 from emcm_plugin.surrogate.trees import Trees
 
 
-def design(problem: Problem, fitter: Fitter, reason: str) -> Acquisition:
+def design(fitter: Fitter, reason: str) -> Acquisition:
     """Return the acquisition function that needs no labels."""
-    spread = Design(fitter.prior, fitter.rows, reason, _model_is(problem, KERNEL_MODELS))
-    return Balanced(spread, fitter.rows)
-
-
-def _model_is(problem: Problem, kinds: tuple[type, ...]) -> bool:
-    models = problem.query.models
-    return bool(models) and any(isinstance(part, kinds) for part in parts_of(models[0].core))
+    return Balanced(Design(fitter.prior, fitter.rows, reason), fitter.rows)
 
 
 def for_error(problem: Problem, fitter: Fitter, n_members: int, n_jobs: int | None) -> Acquisition:
     """Return the acquisition function that cuts the model's error in every output that counts."""
     structure, rng = fitter.structure, problem.query.rng
     is_smooth = (
-        structure
-        or fitter.prior.has_bits
-        or problem.query.knowledge
-        or _model_is(problem, (*KERNEL_MODELS, SVR, NuSVR))
+        structure or fitter.prior.has_bits or problem.query.knowledge or _has_kernel(problem)
     )
 
     def for_outputs(outputs: Outputs) -> Acquisition:
@@ -68,3 +59,8 @@ def for_error(problem: Problem, fitter: Fitter, n_members: int, n_jobs: int | No
     groups = group_outputs(fitter.labels, weights, apart=apart)
     shares = np.array([outputs.weights.sum() for outputs in groups])
     return Sum([for_outputs(outputs) for outputs in groups], shares)
+
+
+def _has_kernel(problem: Problem) -> bool:
+    models, kinds = problem.query.models, (*KERNEL_MODELS, SVR, NuSVR)
+    return bool(models) and any(isinstance(part, kinds) for part in parts_of(models[0].core))

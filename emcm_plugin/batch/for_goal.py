@@ -25,10 +25,10 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
     targets = np.flatnonzero(goal.counts).tolist()
     fitted = {at: found for at in targets if (found := fitter.of_target(at))}
     if not fitted:
-        return design(problem, fitter, "no two labels differ yet")
+        return design(fitter, "no two labels differ yet")
     if len(goal.objectives) and not set(goal.objectives) & set(fitted):
         if np.isnan(fitter.labels[:, goal.objectives]).all():
-            return design(problem, fitter, "what is to be improved has no labels yet")
+            return design(fitter, "what is to be improved has no labels yet")
     # With no labels, the model's predictions are what there is to improve on.
     has_labels = any(len(part.known) for part in fitted.values())
     labels = fitter.labels if has_labels else fitter.others.predictions
@@ -36,7 +36,7 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
     for at in goal.bounded:
         own = labels[~np.isnan(labels[:, at]), at]
         if len(own) and not varies(own) and not goal.only([at]).within(labels, censored).any():
-            return design(problem, fitter, "a bound is broken by labels that are all equal")
+            return design(fitter, "a bound is broken by labels that are all equal")
     goal = goal.only(list(fitted))  # no other target tells rows apart
     posteriors = {at: part.quick.posterior(fitter.others) for at, part in fitted.items()}
     expected = np.full((len(fitter.others), labels.shape[1]), np.nan)

@@ -100,13 +100,13 @@ class Rule:
         )
         exploring = hot_spot = None
         if has_no_labels:
-            acquisition = design(problem, fitter, "there are under two labels")
+            acquisition = design(fitter, "there are under two labels")
         elif goal is not None:
             if goal.explore:
                 exploring = for_error(problem, fitter, n_members, n_jobs)
             acquisition = for_goal(problem, fitter, goal)
         elif not query.knowledge.context and is_uninformative(problem):
-            acquisition = design(problem, fitter, "the model tells no rows apart")
+            acquisition = design(fitter, "the model tells no rows apart")
         else:
             acquisition = for_error(problem, fitter, n_members, n_jobs)
             if query.y is not None and not (len(problem.deployment) or query.knowledge.context):
@@ -183,7 +183,7 @@ def spread(query: Query) -> Picks:
     problem = Problem.read(query, Conditions(query.n), None, ())
     rows = problem.rows[problem.labelled], problem.population.rows
     fitter = Fitter(query, Structure(), problem.reader, *rows, problem.conditions.readings, {})
-    acquisition = design(problem, fitter, "the strategy tells no rows apart")
+    acquisition = design(fitter, "the strategy tells no rows apart")
     choice = Rule(problem, fitter, acquisition, acquisition.over(problem.population)).choose()
     if choice.has_nothing_new:
         warn_all_labelled()

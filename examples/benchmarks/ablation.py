@@ -66,7 +66,6 @@ PARTS: dict[str, tuple[str, str, Any]] = {
         lambda s, _: s.kernel_scale,
     ),
     "the model's own kernel": (SMOOTH, "fitting.structure.built_in_kernel", lambda _: None),
-    "a smooth first design": (SMOOTH, "batch.for_error.KERNEL_MODELS", ()),
     "balance": (SCREENS, "batch.for_error.Balanced", lambda spread, _: spread),
     "less weighting with noise": (NOISE, "acquisition.error._NOISE_POWER", 0),
     "a quantile as incumbent": (GOALS, "batch.for_goal._INCUMBENT", 1),
