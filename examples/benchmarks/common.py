@@ -4,6 +4,7 @@ import argparse
 import csv
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import joblib
@@ -87,6 +88,18 @@ def run_each(run: Callable[[int], pd.DataFrame], repeats: int, jobs: int) -> pd.
             return run(repeat).assign(repeat=repeat)
 
     return pd.concat(joblib.Parallel(jobs)(map(joblib.delayed(on_one_core), range(repeats))))
+
+
+def means_by_task(
+    replay: Callable[..., pd.DataFrame], strategy: str, args: argparse.Namespace
+) -> pd.DataFrame:
+    """Return the mean figures of `replay(data, task, strategy, seed, repeat)` for each task."""
+    runs = {}
+    for task in args.tasks:
+        one = partial(replay, args.data, task, strategy, args.seed)
+        run = partial(run_each, one, args.repeats, args.jobs)
+        runs[task] = resumable(args.out, f"{task}-{strategy}", (args.seed, args.repeats), run)
+    return pd.concat(runs).groupby(level=0, sort=False).mean()
 
 
 def markdown(table: pd.DataFrame, decimals: int = 3) -> str:

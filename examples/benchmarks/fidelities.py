@@ -5,12 +5,11 @@ interrupted run resumes.
 """
 
 import warnings
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import markdown, resumable, run_each, study_parser
+from common import markdown, means_by_task, study_parser
 from goal_tasks import encode, read
 from learners import make_learner
 from scipy.stats import zscore
@@ -18,21 +17,23 @@ from scipy.stats import zscore
 import emcm_plugin as emcm
 
 BUDGET, ROUNDS, TOP = 4, 5, 0.02
-TASKS = ["frameworks", "barrel", "catalysts", "useless"]
+USEFUL = ["frameworks", "barrel", "catalysts"]
+USELESS = [f"useless {table}" for table in USEFUL]  # the coarse labels are permuted
+TASKS = USEFUL + USELESS
 
 
 def labelled(data: Path, task: str, rng: np.random.Generator) -> tuple[pd.DataFrame, pd.Series]:
     """Return a blank sheet with every row at both fidelities, and its labels."""
-    if task == "frameworks":
+    if (name := task.removeprefix("useless ")) == "frameworks":
         table = pd.read_csv(data / "laboratory" / "frameworks.csv")
         X, coarse, fine = table.iloc[:, :-2].to_numpy(float), table["coarse"], table["fine"]
     else:
-        rows, Y = read(data, "barrel" if task == "useless" else task)
+        rows, Y = read(data, name)
         some = rng.permutation(len(Y))[:1000]
         X, fine = encode(rows.iloc[some]), Y[some, -1]
         tilt, noise = zscore(X @ rng.normal(size=X.shape[1])), rng.normal(size=len(X))
         coarse = 0.6 * (fine + fine.std() * (0.3 * tilt + 0.2 * noise))
-        coarse = rng.permutation(coarse) if task == "useless" else coarse
+    coarse = rng.permutation(coarse) if task in USELESS else coarse
     inputs = pd.DataFrame(X).add_prefix("x")
     both = [inputs.assign(fine=1, price=1.0), inputs.assign(fine=0, price=0.1)]
     return pd.concat(both, ignore_index=True).assign(y=np.nan), pd.Series(np.append(fine, coarse))
@@ -62,20 +63,16 @@ def replay(data: Path, task: str, name: str, seed: int, repeat: int) -> pd.DataF
 def main() -> None:
     """Run the chosen part of the benchmark, and print its table."""
     parser = study_parser(__doc__, "results/fidelities")
-    parser.set_defaults(seed=2029, repeats=8)
+    parser.set_defaults(seed=2029, repeats=24)
     names = ["fine alone", "a priced column", "context"]
     parser.add_argument("--strategies", nargs="+", choices=names, default=names)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     args, table = parser.parse_args(), {}
     for name in args.strategies:
-        runs = {}
-        for task in args.tasks:
-            one = partial(replay, args.data, task, name, args.seed)
-            run = partial(run_each, one, args.repeats, args.jobs)
-            runs[task] = resumable(args.out, f"{task}-{name}", (args.seed, args.repeats), run)
-        means = pd.concat(runs).groupby(level=0, sort=False).mean()
-        useful = means.filter(TASKS[:3], axis=0).mean()
+        means = means_by_task(replay, name, args)
+        useful = means.filter(USEFUL, axis=0).mean()
         overall = {"found": useful["found"], "rank": np.exp(useful["log rank"])}
+        overall["useless"] = means["found"].filter(USELESS).mean()
         table[name] = overall | dict(means["found"]) | {"fine labels": useful["fine labels"]}
     print(markdown(pd.DataFrame(table).T.rename_axis("strategy")))
 

@@ -5,12 +5,11 @@ is searched from no labels, in 4 rounds of 4. An interrupted run resumes.
 """
 
 import warnings
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import markdown, resumable, run_each, study_parser
+from common import markdown, means_by_task, study_parser
 from goal_tasks import read
 from learners import make_learner
 
@@ -80,18 +79,13 @@ def replay(data: Path, task: str, name: str, seed: int, repeat: int) -> pd.DataF
 def main() -> None:
     """Run the chosen part of the benchmark, and print its table."""
     parser = study_parser(__doc__, "results/related")
-    parser.set_defaults(seed=2029, repeats=12)
+    parser.set_defaults(seed=2029, repeats=24)
     ours = ["no history", "stacked", "sorting", "context"]
     parser.add_argument("--strategies", nargs="+", choices=ours, default=ours)
     parser.add_argument("--tasks", nargs="+", choices=list(TASKS), default=list(TASKS))
     args, table = parser.parse_args(), {}
     for name in args.strategies:
-        runs = {}
-        for task in args.tasks:
-            one = partial(replay, args.data, task, name, args.seed)
-            run = partial(run_each, one, args.repeats, args.jobs)
-            runs[task] = resumable(args.out, f"{task}-{name}", (args.seed, args.repeats), run)
-        means = pd.concat(runs).groupby(level=0, sort=False).mean()
+        means = means_by_task(replay, name, args)
         related = means.filter(RELATED, axis=0).mean()
         overall = {"found": related["found"], "rank": np.exp(related["log rank"])}
         table[name] = overall | dict(means["found"]) | {"intervals hold": means["held"].mean()}
