@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Tests run two at a time on tiny tables, where spinning OpenMP threads only slow each other.
@@ -11,6 +12,10 @@ import pytest
 from support import make_rows
 
 import emcm_plugin as emcm
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks every imported library
 
 
 @pytest.fixture

@@ -88,6 +88,7 @@ def test_same_curves_for_every_container():
         pd.testing.assert_frame_equal(found, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [

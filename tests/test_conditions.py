@@ -149,8 +149,7 @@ CONTAINERS = {
 
 @pytest.mark.containers
 @pytest.mark.parametrize("size", [100, 4096])
-@pytest.mark.parametrize("container", CONTAINERS)
-def test_all_arguments_together_in_every_container(container, size, monkeypatch):
+def test_all_arguments_together_in_every_container(size, monkeypatch):
     monkeypatch.setattr(shortlist, "SHORTLIST_ROWS", size)
     model = clone(TREES).fit(frame(X), signal(X))
 
@@ -166,7 +165,9 @@ def test_all_arguments_together_in_every_container(container, size, monkeypatch)
         )
 
     with dask.config.set(scheduler="synchronous"):
-        assert query(CONTAINERS[container]) == query(np.asarray)
+        expected = query(np.asarray)
+        for container, convert in CONTAINERS.items():
+            assert query(convert) == expected, container
 
 
 @pytest.mark.containers

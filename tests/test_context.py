@@ -43,6 +43,7 @@ def test_an_earlier_campaign_guides_the_first_order_but_says_nothing_of_its_scal
     assert review(sheet_of(0), goal="max").best.empty
 
 
+@pytest.mark.statistical
 @pytest.mark.parametrize(
     ("old", "least", "most"),
     [
@@ -71,6 +72,7 @@ def test_a_context_of_pure_noise_does_not_flatten_what_a_few_labels_show():
     assert np.mean(means) > TRUTH[60:].quantile(0.85)
 
 
+@pytest.mark.slow
 @pytest.mark.statistical
 def test_intervals_in_the_context_hold():
     held = []
@@ -93,6 +95,7 @@ def test_the_error_is_the_contexts():
 AIMS = [{}, {"goal": "min"}, {"goal": 20}, {"goal": (30, 35)}, {"threshold": 20}]
 
 
+@pytest.mark.statistical
 @pytest.mark.parametrize("told", AIMS, ids=str)
 @pytest.mark.parametrize("cost", [None, lambda rows: np.ones(len(rows))])
 def test_other_contexts_are_not_ordered_at_the_same_price(told, cost):
@@ -100,6 +103,7 @@ def test_other_contexts_are_not_ordered_at_the_same_price(told, cost):
     assert set(plan(sheet, 12, cost=cost, **told).kind) == {"new"}
 
 
+@pytest.mark.statistical
 @pytest.mark.parametrize(
     ("told", "centre"), [({"goal": 20}, 20), ({"goal": (30, 35)}, 32.5), ({"threshold": 20}, 20)]
 )
@@ -107,6 +111,7 @@ def test_goals_are_in_the_contexts_unit(told, centre):
     assert abs(TRUTH[plan(sheet_of(8), **told).index] - centre).mean() < 3
 
 
+@pytest.mark.statistical
 def test_a_front_in_a_context():
     sheet = sheet_of(6).assign(
         z=lambda rows: (X.b * np.where(X.kind == "old", 9, 1))[rows.y.notna()]
@@ -116,6 +121,7 @@ def test_a_front_in_a_context():
     assert set(emcm.review_campaign(Ridge(), sheet, ["y", "z"], **told).best.kind) == {"new"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("columns", "context"), [({"kind": ["old", "new"]}, NEW), ({}, NEW), ({"kind": ["new"]}, None)]
 )
@@ -157,6 +163,7 @@ def test_cheap_runs_explore_and_each_order_confirms():
         assert own.y.between(own.low, own.high).mean() > 0.7 and (own.high - own.low).median() < 0.5
 
 
+@pytest.mark.statistical
 @pytest.mark.parametrize("told", [{}, {"goal": "max"}])
 def test_cheap_rows_that_tell_nothing_are_not_bought(told):
     rows = pd.concat([X[:100].assign(kind=kind) for kind in ("old", "new")], ignore_index=True)

@@ -59,6 +59,7 @@ FORMS = {
 }
 
 
+@pytest.mark.statistical
 @pytest.mark.parametrize("form", FORMS)
 def test_descriptors_reach_a_level_that_was_never_tried(form):
     order = plan(TRIED, {"ligand": FORMS[form]}, space=SPACE)
@@ -145,6 +146,7 @@ def test_a_transformer_that_must_be_fitted_and_several_jobs(monkeypatch):
         pd.testing.assert_frame_equal(plan(LIBRARY, {"smiles": counter}, n_jobs=2), order)
 
 
+@pytest.mark.slow
 def test_a_long_description_shows_its_progress(monkeypatch, capsys):
     plan(LIBRARY, AS_SMILES)
     assert capsys.readouterr() == ("", "")

@@ -64,6 +64,7 @@ def test_a_fingerprint_and_a_described_column_are_one_input_each():
     assert list(found.index) == ["ligand", "fingerprint (bit_0 to bit_63)"]
 
 
+@pytest.mark.slow
 def test_the_few_of_many_inputs_that_matter_get_accurate_indices():
     X = uniform(1000, [f"x{at}" for at in range(120)])
     found = shares(review(X.assign(y=(2 * X.x7 + X.x90)[:100])))
@@ -82,6 +83,7 @@ def test_labels_over_decades_are_judged_by_their_logarithm():
     np.testing.assert_allclose(found[["a", "b"]], [0.8, 0.2], atol=0.05)
 
 
+@pytest.mark.statistical
 @pytest.mark.statistical
 def test_nothing_matters_in_pure_noise():
     for seed in range(4):

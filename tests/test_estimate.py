@@ -212,6 +212,7 @@ def test_learners_and_committees():
     assert pickle.dumps(learner.estimator) == saved
 
 
+@pytest.mark.slow
 def test_the_seed_decides_and_n_jobs_does_not():
     model, state = RandomForestRegressor(3).fit(X, Y), np.random.get_state()[1].copy()
     one, two = (estimate(model, is_fitted=True, n_more=9, n_jobs=n) for n in (1, 2))

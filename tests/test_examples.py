@@ -18,11 +18,8 @@ def python_in(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
 
 
-@pytest.mark.parametrize(
-    "page",
-    [PAGES[0], *(pytest.param(p, marks=pytest.mark.slow) for p in PAGES[1:] if python_in(p))],
-    ids=lambda page: page.name,
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", list(filter(python_in, PAGES)), ids=lambda page: page.name)
 def test_code_in_the_docs(page):
     Path("page.py").write_text(python_in(page), "utf-8")
     run_python("page.py")

@@ -61,6 +61,7 @@ def assert_as_own_fit(model, rows, own=None, **told):
     np.testing.assert_allclose(order["predicted"], expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=30)
 @given(
     st.permutations(list(X)),

@@ -74,6 +74,7 @@ def test_the_nearest_measured_row():
     assert order["nearest_measured"].tolist() == [abs(measured - v).idxmin() for v in order["x"]]
 
 
+@pytest.mark.statistical
 def test_intervals_hold_the_labels():
     rng, held = np.random.default_rng(0), []
     rows = rng.normal(size=(300, 2))
@@ -175,10 +176,15 @@ TYPED = {
 }
 
 
+@pytest.fixture(scope="module")
+def clean_order():
+    return plan(make_sheet())
+
+
 @pytest.mark.parametrize("retype", TYPED.values(), ids=TYPED)
-def test_a_typed_sheet_gives_the_clean_ones_order(retype):
-    found, expected = plan(retype(make_sheet())), plan(make_sheet())
-    pd.testing.assert_frame_equal(found[ADDED], expected[ADDED], check_index_type=False)
+def test_a_typed_sheet_gives_the_clean_ones_order(retype, clean_order):
+    found = plan(retype(make_sheet()))
+    pd.testing.assert_frame_equal(found[ADDED], clean_order[ADDED], check_index_type=False)
 
 
 def test_features_or_a_fitted_model_fix_the_column_order():

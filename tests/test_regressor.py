@@ -111,6 +111,7 @@ def test_as_the_users_model_it_is_fitted_once(goal, has_steps, monkeypatch):
     assert goal is None or truth[order.index].min() > truth.quantile(0.8)
 
 
+@pytest.mark.slow
 def test_a_sheet_with_limits_and_two_targets():
     sheet, truth = lab_sheet(40)
     sheet = sheet.assign(z=sheet["a"][:40], y=sheet["y"].astype(object).mask(sheet["y"] < 5, "<5"))

@@ -72,6 +72,7 @@ def test_it_says_when_to_stop():
     assert f"y {expected:.3g} higher (90% interval {low:.3g} to {high:.3g})" in str(found)
 
 
+@pytest.mark.statistical
 @pytest.mark.parametrize(
     ("told", "happens"),
     [

@@ -117,20 +117,20 @@ def test_progress_bar_on_request(strategy, data, capsys):
 
 
 @every_strategy
-@pytest.mark.parametrize("container", CONTAINERS)
-def test_same_picks_in_every_container(strategy, container):
+def test_same_picks_in_every_container(strategy):
     X, y = make_rows(160)
-    X, convert = np.round(4 * X), CONTAINERS[container]
+    X = np.round(4 * X)
 
     def query(labelled, pool):
         model = LGBMRegressor(n_estimators=8, min_child_samples=3, verbose=-1)
         return picks(strategy, model.fit(labelled, y[:60]), pool, labelled, y[:60])
 
     expected = query(X[:60], X[60:])
-    assert query(X[:60], convert(X[60:])) == expected
     own_fit_objects = ["int16", "lil", "coo"] + ([] if LIGHTGBM_FITS_POLARS else ["polars"])
-    if container not in own_fit_objects:
-        assert query(convert(X[:60]), convert(X[60:])) == expected
+    for container, convert in CONTAINERS.items():
+        assert query(X[:60], convert(X[60:])) == expected, container
+        if container not in own_fit_objects:
+            assert query(convert(X[:60]), convert(X[60:])) == expected, container
     assert query(named(X[:60]), named(X[60:]).to_numpy()) == expected
 
 
