@@ -175,6 +175,16 @@ def test_cheap_rows_that_tell_nothing_are_not_bought(told):
     assert counts[0] >= 3 and counts[1] == 0
 
 
+@pytest.mark.parametrize("measured", ["old", "new"])
+def test_cheap_rows_are_bought_while_a_level_has_no_label(measured):
+    rows = pd.concat([X[:100].assign(kind=kind) for kind in ("old", "new")], ignore_index=True)
+    at = rows.index[rows.kind == measured][:8]
+    rough = PATTERN[:8] + 7 * X.a[:8] % 1  # leaves something to learn
+    sheet = rows.assign(y=rough.set_axis(at))
+    told = {"cost": lambda rows: np.where(rows.kind == "old", 0.1, 1), "budget": 4}
+    assert (plan(sheet, 40, goal="max", **told).kind == "old").sum() >= 5
+
+
 @pytest.mark.containers
 @pytest.mark.parametrize("container", ["array", "polars", "dask"])
 def test_a_learners_query_on_a_large_pool(container, monkeypatch):

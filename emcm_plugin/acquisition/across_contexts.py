@@ -8,12 +8,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from emcm_plugin.acquisition.base import Acquisition, Gains, Population, Scorer, Screen, Weighted
 from emcm_plugin.aliases import Floats, Mask, Positions
 from emcm_plugin.encoding.factors import Factors
 from emcm_plugin.encoding.rows import Rows
+from emcm_plugin.surrogate.calibration import LEAST_AT_A_LEVEL
 from emcm_plugin.surrogate.process import Process
+from emcm_plugin.surrogate.surrogate import Surrogate
 
 _ROWS_AT_ONCE = 256
 
@@ -49,6 +52,19 @@ class AcrossContexts:
 
     def __str__(self) -> str:
         return f"{self.acquisition}, in the context"
+
+
+def with_offsets_known(surrogate: Surrogate, candidates: Rows) -> Process:
+    """Return its process, with a few candidates measured at each level that has no label.
+
+    A level's offset is learnt once for a whole batch, but would hide every row's correlation.
+    """
+    levels = candidates.points.levels
+    if levels is None:
+        return surrogate.process
+    is_new = ~np.isin(levels, surrogate.known.rows.points.levels)
+    is_early = pd.Series(levels).groupby(levels).cumcount().to_numpy() < LEAST_AT_A_LEVEL
+    return surrogate.process.condition(candidates[np.flatnonzero(is_new & is_early)])
 
 
 def _moved_in(factors: Factors, rows: Rows) -> Rows:

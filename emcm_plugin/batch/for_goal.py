@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from emcm_plugin.acquisition.across_contexts import AcrossContexts
+from emcm_plugin.acquisition.across_contexts import AcrossContexts, with_offsets_known
 from emcm_plugin.acquisition.base import Acquisition, Sum
 from emcm_plugin.acquisition.chances import log_feasible
 from emcm_plugin.acquisition.improvement import Improvement
@@ -81,7 +81,9 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
     )
     if not problem.query.knowledge.context:
         return improvement
-    processes = [part.process for part in fitted.values()]
+    processes = [
+        with_offsets_known(part, problem.rows[problem.candidates]) for part in fitted.values()
+    ]
     return AcrossContexts(improvement, processes, problem.reader.factors)
 
 

@@ -112,7 +112,7 @@ def calibrate(
         weight, error = stacking_weight(left_out, likely, guesses)
         weight = float(np.clip(round(weight - error, 6), 0, 1))  # luck alone earns no say
         left_out = left_out.blended(guesses, weight)
-    judged = np.arange(len(values))
+    judged: Positions = np.arange(len(values))
     if in_context is not None and len(in_context) >= LEAST_AT_A_LEVEL:
         judged = in_context
     slope = 1.0
