@@ -1,8 +1,8 @@
 import gc
 import os
 
-# Tests run two at a time on tiny tables, where spinning OpenMP threads only slow each other.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Tests run two at a time on tiny tables, where OpenMP threads only wait for each other.
+os.environ.setdefault("OMP_THREAD_LIMIT", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 

@@ -1,15 +1,19 @@
 """Data, models and literal formulas that several test files use."""
 
+import io
 import os
+import runpy
 import subprocess
 import sys
 import tracemalloc
-from contextlib import contextmanager
+import warnings
+from contextlib import contextmanager, redirect_stdout
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 import xgboost
 from hypothesis import HealthCheck, settings
 from modAL.models import ActiveLearner
@@ -117,6 +121,19 @@ def run_python(*arguments, **environment):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def run_here(script, *arguments):
+    """Run a script in this process, which saves importing the libraries again."""
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        redirect_stdout(io.StringIO()) as output,
+        warnings.catch_warnings(action="ignore"),
+    ):
+        patch.syspath_prepend(Path(script).parent)
+        patch.setattr("sys.argv", [str(script), *map(str, arguments)])
+        runpy.run_path(str(script), run_name="__main__")
+    return output.getvalue()
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import ROOT, lab_sheet, make_rows, run_python
+from support import ROOT, lab_sheet, make_rows, run_here, run_python
 
 pytestmark = pytest.mark.slow
 BENCHMARKS = ROOT / "examples" / "benchmarks"
@@ -24,14 +24,14 @@ def table():
 def test_the_paper_study_resumes(table):
     command = [BENCHMARKS / "paper_study.py", ".", "--tables", "yacht", "--models", "linear"]
     command += ["--repeats", 2, "--jobs", 1, "--starts", 20]
-    assert run_python(*command).count("Running") == 1
-    assert re.findall("Running.*", run_python(*command, 30)) == ["Running linear-yacht-30"]
+    assert run_here(*command).count("Running") == 1
+    assert re.findall("Running.*", run_here(*command, 30)) == ["Running linear-yacht-30"]
     assert len(pd.read_csv("results/paper/t_tests.csv")) == 2 * 3 * 10
     assert Path("results/paper/figure06_linear_yacht.png").exists()
 
 
 def test_the_label_benchmark(table):
-    run_python(
+    run_here(
         BENCHMARKS / "labels.py",
         ".",
         "--learners",
@@ -56,7 +56,7 @@ def test_the_conditions_benchmark():
     X, y = make_rows(500, 3)
     pd.DataFrame(X, columns=list("abc")).assign(y=y).to_csv("made.csv", index=False)
     options = ["--tables", "made", "--learners", "linear", "--repeats", 1, "--jobs", 1]
-    output = run_python(BENCHMARKS / "conditions.py", ".", *options)
+    output = run_here(BENCHMARKS / "conditions.py", ".", *options)
     for condition in ("late", "prices", "deployment", "failures"):
         ratios = figures(output, condition)[:3]
         assert len(set(ratios)) > 1 and 0.2 < min(ratios) < 1.2
@@ -64,7 +64,7 @@ def test_the_conditions_benchmark():
 
 def test_the_campaign_benchmark():
     options = ["--suites", "simulators", "--tasks", "gramacy_lee", "--repeats", 1, "--jobs", 1]
-    output = run_python(BENCHMARKS / "campaign.py", ".", *options)
+    output = run_here(BENCHMARKS / "campaign.py", ".", *options)
     assert figures(output, "batch")[0] < 0.7 and len(re.findall("cohn \\|", output)) == 2
 
 
@@ -87,7 +87,7 @@ def test_the_campaign_benchmark_on_molecules():
         "--jobs",
         1,
     ]
-    assert 0.2 < figures(run_python(BENCHMARKS / "campaign.py", ".", *options), "batch")[0] < 1.2
+    assert 0.2 < figures(run_here(BENCHMARKS / "campaign.py", ".", *options), "batch")[0] < 1.2
 
 
 def test_the_growth_benchmark():
@@ -95,7 +95,7 @@ def test_the_growth_benchmark():
 
 
 def test_the_held_out_tables_can_be_read():
-    run_python(BENCHMARKS / "held_out_tables.py", "tables")
+    run_here(BENCHMARKS / "held_out_tables.py", "tables")
     read_table = runpy.run_path(BENCHMARKS / "common.py")["read_table"]
     tables = {path.stem: read_table(path) for path in Path("tables").iterdir()}
     X, y = tables["Auto"]
@@ -116,7 +116,7 @@ def test_a_table_that_would_be_misread_is_refused(table, options):
 
 
 def test_the_speed_benchmark_computes_the_same_formula():
-    output = run_python(BENCHMARKS / "speed.py", "--parts", "scoring", "--rows", 500)
+    output = run_here(BENCHMARKS / "speed.py", "--parts", "scoring", "--rows", 500)
     assert re.findall(r"(\d+) \|$", output, re.MULTILINE)[-4:] == ["100"] * 4
 
 
@@ -125,21 +125,12 @@ def test_the_cluster_benchmark():
 
 
 def test_the_shortlist_benchmark():
-    output = run_python(BENCHMARKS / "shortlist.py", "--rows", 600, "--repeats", 1, "--jobs", 1)
+    output = run_here(BENCHMARKS / "shortlist.py", "--rows", 600, "--repeats", 1, "--jobs", 1)
     # A pool this small fits in the shortlist, so the two must tie.
     assert figures(output, "shortlist")[0] == figures(output, "whole pool")[0]
     assert figures(output, "shortlist")[0] != figures(output, "random")[0]
 
 
-def run_here(monkeypatch, capsys, script, *arguments):
-    """Run a script in this process, which saves importing the libraries again."""
-    monkeypatch.syspath_prepend(BENCHMARKS)
-    monkeypatch.setattr("sys.argv", [script, *map(str, arguments)])
-    runpy.run_path(BENCHMARKS / script, run_name="__main__")
-    return capsys.readouterr().out
-
-
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("command", "row", "low", "high"),
     [
@@ -153,7 +144,7 @@ def run_here(monkeypatch, capsys, script, *arguments):
         ("ablation.py . --parts balance", "balance \\| screens, ridge", 1.01, 1.4),
     ],
 )
-def test_the_benchmarks_of_goals_and_designs(command, row, low, high, monkeypatch, capsys):
+def test_the_benchmarks_of_goals_and_designs(command, row, low, high):
     Path("laboratory").mkdir()
     table = lab_sheet(300, 300)[0]
     if command.startswith("related"):  # which splits it by this column
@@ -161,26 +152,26 @@ def test_the_benchmarks_of_goals_and_designs(command, row, low, high, monkeypatc
     table.to_csv("laboratory/barrel.csv", index=False)
     # In full, since the scripts remember tables by their path.
     script, *words = [Path.cwd() if word == "." else word for word in command.split()]
-    output = run_here(monkeypatch, capsys, script, "--repeats", 1, "--jobs", 1, *words)
+    output = run_here(BENCHMARKS / script, "--repeats", 1, "--jobs", 1, *words)
     assert low <= figures(output, row)[0] <= high
 
 
-def test_the_molecules_benchmark(monkeypatch, capsys):
+def test_the_molecules_benchmark():
     sizes = [(a, b) for a in range(1, 17) for b in range(1, 17)]
     chains = [f"{'C' * a}N{'C' * b}O" for a, b in sizes]
     pd.DataFrame({"smiles": chains, "y": map(sum, sizes)}).to_csv("esol.csv", index=False)
     options = ["--parts", "error", "--tables", "esol.csv", "--repeats", 1, "--jobs", 1]
-    output = run_here(monkeypatch, capsys, "molecules.py", ".", *options)
+    output = run_here(BENCHMARKS / "molecules.py", ".", *options)
     assert figures(output, "smiles \\| all")[0] < figures(output, "bits \\| all")[0] / 2
 
 
-def test_the_goal_speed_benchmark(monkeypatch, capsys):
-    output = run_here(monkeypatch, capsys, "goal_speed.py", "--part", "dask", "--rows", 20_000)
+def test_the_goal_speed_benchmark():
+    output = run_here(BENCHMARKS / "goal_speed.py", "--part", "dask", "--rows", 20_000)
     assert "found True" in output
 
 
-def test_the_regressor_benchmark(monkeypatch, capsys):
+def test_the_regressor_benchmark():
     lab_sheet(200, 200)[0].to_csv("bowl.csv", index=False)
     options = ["--sizes", 40, "--repeats", 1, "--jobs", 1]
-    output = run_here(monkeypatch, capsys, "regressor.py", ".", *options)
+    output = run_here(BENCHMARKS / "regressor.py", ".", *options)
     assert figures(output, "40")[1] < 0.5 < figures(output, "40")[0]

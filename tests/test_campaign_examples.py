@@ -6,7 +6,7 @@ import runpy
 import numpy as np
 import pandas as pd
 import pytest
-from support import ROOT, make_rows, run_python
+from support import ROOT, make_rows, run_here
 
 pytestmark = pytest.mark.slow
 EXAMPLES = ROOT / "examples"
@@ -14,7 +14,7 @@ BENCHMARK = EXAMPLES / "benchmarks" / "estimate.py"
 
 
 def test_the_campaign_example():
-    errors = re.findall(r"labels: ([\d.]+) MPa", run_python(EXAMPLES / "campaign.py"))
+    errors = re.findall(r"labels: ([\d.]+) MPa", run_here(EXAMPLES / "campaign.py"))
     order = pd.read_csv("order.csv", index_col="mix")
     assert len(errors) == 3 and float(errors[2]) < float(errors[0])
     assert 400 < order["price"].sum() <= 500 and order[["status", "strength"]].isna().all(axis=None)
@@ -24,10 +24,10 @@ def test_the_estimate_benchmark_runs_and_resumes():
     X, y = make_rows(120, 3)
     pd.DataFrame(X, columns=list("abc")).assign(y=y).to_csv("table.csv", index=False)
     command = [BENCHMARK, ".", "--sizes", 20, 40, "--repeats", 1, "--jobs", 1, "--parts"]
-    output = run_python(*command, "linear-batch", "linear-random")
+    output = run_here(*command, "linear-batch", "linear-random")
     assert output.count("Running") == 2
     assert re.search(r"plan_batch: labels held \| [\d.]+ \| - \|", output)
-    assert run_python(*command, "linear-random", "gp-batch").count("Running") == 1
+    assert run_here(*command, "linear-random", "gp-batch").count("Running") == 1
 
 
 def test_the_benchmarks_figures(monkeypatch):
@@ -57,14 +57,14 @@ def test_the_benchmarks_figures(monkeypatch):
 
 
 def test_the_recipe_example():
-    output = run_python(EXAMPLES / "recipe.py")
+    output = run_here(EXAMPLES / "recipe.py")
     found = int(re.search(r"Week 5: (\d+)", output)[1])
     n_mixes, n_good = map(int, re.search(r"Of all (\d+) mixes, (\d+)", output).groups())
     assert found > 3 * 30 * n_good / n_mixes  # three times what random mixes would give
 
 
 def test_the_formulation_example():
-    run_python(EXAMPLES / "formulation.py")
+    run_here(EXAMPLES / "formulation.py")
     sheet = pd.read_csv("formulation.csv")
     assert (sheet.groupby(sheet.index // 8)["celsius"].nunique() == 1).all()
     assert ((sheet["strength"] >= 27) & (sheet["viscosity"] <= 4)).sum() >= 8

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, run_python
+from support import ROOT, run_here, run_python
 
 import emcm_plugin as emcm
 
@@ -22,7 +22,8 @@ def python_in(page):
 @pytest.mark.parametrize("page", list(filter(python_in, PAGES)), ids=lambda page: page.name)
 def test_code_in_the_docs(page):
     Path("page.py").write_text(python_in(page), "utf-8")
-    run_python("page.py")
+    # Other pages register plugins or start workers.
+    (run_here if page.parent.name == "guides" else run_python)("page.py")
 
 
 def test_links_in_the_docs():
@@ -47,20 +48,20 @@ def test_quickstart():
 
 @pytest.mark.slow
 def test_figure_1():
-    before, after, true = map(float, re.findall(r"\d\.\d+", run_python(EXAMPLES / "figure1.py")))
+    before, after, true = map(float, re.findall(r"\d\.\d+", run_here(EXAMPLES / "figure1.py")))
     assert abs(after - true) < abs(before - true)
     assert Path("figure1.png").exists()
 
 
 @pytest.mark.slow
 def test_messy_table():
-    errors = re.findall(r"RMSE (.*)", run_python(EXAMPLES / "messy_table.py"))
+    errors = re.findall(r"RMSE (.*)", run_here(EXAMPLES / "messy_table.py"))
     assert float(errors[-1]) < float(errors[0])
 
 
 @pytest.mark.slow
 def test_the_priced_campaign():
-    output = run_python(EXAMPLES / "priced_campaign.py")
+    output = run_here(EXAMPLES / "priced_campaign.py")
     spent, errors = re.findall(r"for (\d+)", output), re.findall(r"RMSE ([\d.]+)", output)
     assert len(spent) == 8 and all(900 < int(amount) <= 1000 for amount in spent)
     assert errors[0] == errors[2] and float(errors[-1]) < 0.8 * float(errors[0])
