@@ -132,6 +132,13 @@ def test_the_tuned_likelihood_is_the_kernels_and_its_gradient_is_right(convert, 
     np.testing.assert_allclose(gradient, slopes, atol=1e-3)
 
 
+def test_drawing_kernels_ends_where_no_likelihood_can_be_computed():
+    rng = np.random.default_rng(0)
+    posterior = hyperparameters(rng.random((5, 1)), np.full(5, np.nan))
+    start = posterior.kernel(np.zeros(5))
+    assert [kernel.noise for kernel in posterior.drawn(np.zeros(5), 2, rng)] == [start.noise] * 2
+
+
 def test_drawn_kernels_follow_their_posterior():
     rng = np.random.default_rng(0)
     cells = rng.random((12, 1))

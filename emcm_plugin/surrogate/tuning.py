@@ -20,7 +20,7 @@ from emcm_plugin.tables.scaling import column_extremes
 
 TUNING_ROWS = 200  # bounds the time: each step costs the cube of this
 _MOST_LENGTHS = 256  # so does this. Of more columns, the labels say which get their own.
-_STEPS, _THINNING, _NUDGE = 40, 4, 1e-6
+_STEPS, _THINNING, _NUDGE, _LEAST_ANGLE = 40, 4, 1e-6, 1e-9
 # The logs of the signal, the noise, the offsets, the shared stretch and each column's own are these
 # multiples of standard normals. Some go through sinh first, so that a few may lie far out.
 _SPREADS = 1, 2, 2, 0.7
@@ -105,17 +105,24 @@ class Hyperparameters:
         """Draw `n` kernels, by elliptical slice sampling (Murray, Adams and MacKay, 2010)."""
         chain, misfit = [start], self._misfit(start)
         for _ in range(n * _THINNING):
-            other, limit = rng.standard_normal(len(start)), misfit + rng.exponential()
-            angle = rng.uniform(0, 2 * np.pi)
-            bracket = [angle - 2 * np.pi, angle]
-            while True:
-                steps = chain[-1] * np.cos(angle) + other * np.sin(angle)
-                if (misfit := self._misfit(steps)) <= limit:
-                    break
-                bracket[int(angle > 0)] = angle
-                angle = rng.uniform(bracket[0], bracket[1])
+            steps, misfit = self._moved(chain[-1], misfit, rng)
             chain.append(steps)
         return [self.kernel(steps) for steps in chain[_THINNING::_THINNING]]
+
+    def _moved(
+        self, steps: Floats, misfit: float, rng: np.random.Generator
+    ) -> tuple[Floats, float]:
+        """Return the chain's next coordinates and their misfit. If none will do, it stays."""
+        other, limit = rng.standard_normal(len(steps)), misfit + rng.exponential()
+        angle = rng.uniform(0, 2 * np.pi)
+        bracket = [angle - 2 * np.pi, angle]
+        while bracket[1] - bracket[0] > _LEAST_ANGLE:
+            moved = steps * np.cos(angle) + other * np.sin(angle)
+            if (moved_misfit := self._misfit(moved)) <= limit:
+                return moved, moved_misfit
+            bracket[int(angle > 0)] = angle
+            angle = rng.uniform(bracket[0], bracket[1])
+        return steps, misfit
 
     def kernel(self, steps: Floats) -> DefaultKernel:
         """Return the kernel at some coordinates."""
