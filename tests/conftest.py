@@ -1,8 +1,9 @@
 import gc
 import os
 
-# Tests run two at a time on tiny tables, where OpenMP threads only wait for each other.
-os.environ.setdefault("OMP_THREAD_LIMIT", "1")
+# Tests run two at a time on tiny tables, where spinning OpenMP threads only slow each other.
+# OMP_THREAD_LIMIT is no way out: a library may wait for ever for the threads that it asked for.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
@@ -10,11 +11,13 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from support import make_rows
+from threadpoolctl import threadpool_limits
 
 import emcm_plugin as emcm
 
 
 def pytest_collection_finish():
+    threadpool_limits(1)  # for the whole run, now that the libraries are loaded
     gc.freeze()  # or each full collection walks every imported library
 
 

@@ -117,6 +117,7 @@ def run_python(*arguments, **environment):
         [sys.executable, *map(str, arguments)],
         capture_output=True,
         text=True,
+        timeout=240,
         env={**os.environ, "MPLBACKEND": "Agg", **environment},
     )
     assert done.returncode == 0, done.stderr
