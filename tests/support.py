@@ -134,6 +134,7 @@ def run_here(script, *arguments):
         patch.syspath_prepend(Path(script).parent)
         patch.setattr("sys.argv", [str(script), *map(str, arguments)])
         runpy.run_path(str(script), run_name="__main__")
+    assert not tracemalloc.is_tracing(), "it would slow every later test, or hang one with threads"
     return output.getvalue()
 
 

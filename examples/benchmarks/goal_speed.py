@@ -89,6 +89,7 @@ def planted(n_rows: int) -> None:
     tracemalloc.start()
     found = emcm.emcm_batch_sampling(model, pool, 8, **told)[0][0] == n_rows // 3
     peak = tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
     print(
         f"{n_rows:,} rows: found {found}, in {time.perf_counter() - start:.0f} s and {peak:.0f} MB"
     )
