@@ -54,17 +54,17 @@ class AcrossContexts:
         return f"{self.acquisition}, in the context"
 
 
-def with_offsets_known(surrogate: Surrogate, candidates: Rows) -> Process:
+def with_offsets_known(surrogate: Surrogate, rows: Rows, candidates: Positions) -> Process:
     """Return its process, with a few candidates measured at each level that has no label.
 
     A level's offset is learnt once for a whole batch, but would hide every row's correlation.
     """
-    levels = candidates.points.levels
-    if levels is None:
+    if rows.points.levels is None:
         return surrogate.process
+    levels = rows.points.levels[candidates]
     is_new = ~np.isin(levels, surrogate.known.rows.points.levels)
     is_early = pd.Series(levels).groupby(levels).cumcount().to_numpy() < LEAST_AT_A_LEVEL
-    return surrogate.process.condition(candidates[np.flatnonzero(is_new & is_early)])
+    return surrogate.process.condition(rows[candidates[is_new & is_early]])
 
 
 def _moved_in(factors: Factors, rows: Rows) -> Rows:

@@ -82,7 +82,7 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
     if not problem.query.knowledge.context:
         return improvement
     processes = [
-        with_offsets_known(part, problem.rows[problem.candidates]) for part in fitted.values()
+        with_offsets_known(part, problem.rows, problem.candidates) for part in fitted.values()
     ]
     return AcrossContexts(improvement, processes, problem.reader.factors)
 
