@@ -47,10 +47,8 @@ class DescribedPart:
         (shared, squares), (weight, balance, length, effect) = pairs, self.steps
         likeness = shared
         if squares is not None:
-            share = special.expit(1.5 * balance)
-            likeness = share * shared + (1 - share) * matern(
-                squares / (2 * np.exp(0.7 * length)) ** 2
-            )
+            share, scale = special.expit(1.5 * balance), 2 * np.exp(0.7 * length)
+            likeness = share * shared + (1 - share) * matern(squares / scale**2)
         # How far it changes what other columns do, and the variance of its own effect.
         weight = special.expit(1.5 * weight)
         return 1 - weight + weight * likeness, 0.3 * np.exp(1.5 * effect) * likeness
@@ -72,6 +70,11 @@ class ContextPart:
         return 1 + 3 * n_levels
 
     @property
+    def n_levels(self) -> int:
+        """How many levels its settings are for."""
+        return (len(self.steps) - 1) // 3
+
+    @property
     def likeness(self) -> Floats:
         """The correlation of each level's labels with the wanted level's pattern."""
         loadings, _, noises = self._by_level()
@@ -86,7 +89,7 @@ class ContextPart:
 
     def pairs(self, A: Points, B: Points | None) -> Any:
         """Code each pair, or else each row of `A`, by its levels and whether settings match."""
-        n_levels = len(self.steps) // 3
+        n_levels = self.n_levels
         if B is None:
             return A.levels * (n_levels + 1) + n_levels**2
         is_same_setting = A.settings[:, None] == B.settings
@@ -94,7 +97,7 @@ class ContextPart:
 
     def merged(self, pairs: Any, *weights: Floats) -> tuple[Any, ...]:
         """Return each code once, and the sums of its weights."""
-        codes = np.arange(2 * (len(self.steps) // 3) ** 2)
+        codes = np.arange(2 * self.n_levels**2)
         return codes, *(np.bincount(pairs.ravel(), some.ravel(), len(codes)) for some in weights)
 
     def terms(self, pairs: Any) -> Terms:
