@@ -72,6 +72,16 @@ def test_a_context_of_pure_noise_does_not_flatten_what_a_few_labels_show():
     assert np.mean(means) > TRUTH[60:].quantile(0.85)
 
 
+@pytest.mark.statistical
+def test_twenty_labels_of_pure_noise_soon_seem_unrelated():
+    found = []
+    for seed in range(6):
+        noise = pd.Series(np.random.default_rng(seed).normal(size=20))
+        sheet = X.assign(y=pd.concat([noise, TRUTH[60:].sample(4, random_state=seed)]))
+        found.append(likeness(review(sheet, goal="max")))
+    assert np.mean(found) < 0.33  # from 0.75 before any label
+
+
 @pytest.mark.slow
 @pytest.mark.statistical
 def test_intervals_in_the_context_hold():
@@ -173,6 +183,17 @@ def test_cheap_rows_that_tell_nothing_are_not_bought(told):
         sheet = rows.assign(y=pd.concat([old, PATTERN[:15].set_axis(range(100, 115))]))
         counts.append((plan(sheet, 20, **told).kind == "old").sum())
     assert counts[0] >= 3 and counts[1] == 0
+
+
+@pytest.mark.statistical
+@pytest.mark.parametrize(("n_labels", "share"), [(0, 0.35), (6, 0.5)])
+def test_cheap_rows_get_more_of_the_money_once_there_are_labels(n_labels, share):
+    rows = pd.concat([X[:200].assign(kind=kind) for kind in ("old", "new")], ignore_index=True)
+    rough = (PATTERN + 7 * X.a % 1)[:n_labels]
+    sheet = rows.assign(y=pd.concat([rough, rough.set_axis(rough.index + 200)]))
+    told = {"cost": lambda rows: np.where(rows.kind == "old", 0.1, 1), "budget": 10}
+    spent = 0.1 * (plan(sheet, 100, goal="max", **told).kind == "old").sum()
+    assert spent / 10 == pytest.approx(share, abs=0.06)  # they also take what buys no dear row
 
 
 @pytest.mark.parametrize("measured", ["old", "new"])

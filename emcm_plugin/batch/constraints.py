@@ -15,7 +15,7 @@ from emcm_plugin.query.costs import fits, relative_prices
 NEW, LONE_OUTLIER, LABELLED, FAILED, COPY, BARRED = range(6)
 # The most of an order's money that goes outside the context: in a first design, and later.
 # The rest confirms the best guesses in it, and is all that is left if the cheap rows are useless.
-_FIRST_OUTSIDE, _MOST_OUTSIDE = 0.5, 0.35
+_FIRST_OUTSIDE, _MOST_OUTSIDE = 0.35, 0.5
 
 
 class Quota(NamedTuple):
@@ -53,7 +53,7 @@ class Batch:
         if self.may_fall_short:
             self.last_tier = NEW if (self.tiers == NEW).any() else FAILED
         self.in_context, self.spent_outside = problem.in_context, 0.0
-        # With no labels, there is no guess to confirm.
+        # With no labels, nothing shows yet that the cheap rows are of any use.
         self.most_outside = _MOST_OUTSIDE if len(problem.labelled) > 1 else _FIRST_OUTSIDE
         self.picks: list[int] = []
         self.gains: list[float] = []

@@ -118,8 +118,9 @@ class ContextPart:
         return np.tanh(_LOADING[0] + _LOADING[1] * loadings), np.exp(_SCALE * scales), noises
 
 
-# The priors' centres and spreads. Before any label, two levels correlate by about 0.75.
-_LOADING, _NOISE, _SCALE, _NUGGET = (1.3, 1.2), (-3.0, 2.0), 0.4, 0.1
+# The priors' centres and spreads. Before any label, two levels correlate by about 0.75. The
+# spread lets a level be all noise, or else its scatter is blamed on the wanted one too.
+_LOADING, _NOISE, _SCALE, _NUGGET = (1.3, 1.2), (-3.0, 4.0), 0.4, 0.1
 # A variance. Other levels guide the wanted one's rows, so its labels' mean is far from typical.
 _WANTED_OFFSET = 9.0
 
