@@ -24,6 +24,11 @@ def sheet_of(n_new, old=TRUTH[:60]):
     return X.assign(y=pd.concat([old, TRUTH[60 : 60 + n_new]]))
 
 
+def sheet_with_noise(n_old, n_new, seed):
+    noise = pd.Series(np.random.default_rng(seed).normal(size=n_old))
+    return X.assign(y=pd.concat([noise, TRUTH[60:].sample(n_new, random_state=seed)]))
+
+
 def plan(sheet, n=4, context=NEW, **told):
     return emcm.plan_batch(small_trees(), sheet, "y", n, context=context, random_state=0, **told)
 
@@ -64,21 +69,14 @@ def test_likeness_is_learnt_and_the_review_judges_only_the_context(old, least, m
 
 @pytest.mark.statistical
 def test_a_context_of_pure_noise_does_not_flatten_what_a_few_labels_show():
-    means = []
-    for seed in range(4):
-        noise = pd.Series(np.random.default_rng(seed).normal(size=60))
-        sheet = X.assign(y=pd.concat([noise, TRUTH[60:].sample(6, random_state=seed)]))
-        means.append(TRUTH[plan(sheet, goal="max").index].mean())
+    sheets = [sheet_with_noise(60, 6, seed) for seed in range(4)]
+    means = [TRUTH[plan(sheet, goal="max").index].mean() for sheet in sheets]
     assert np.mean(means) > TRUTH[60:].quantile(0.85)
 
 
 @pytest.mark.statistical
 def test_twenty_labels_of_pure_noise_soon_seem_unrelated():
-    found = []
-    for seed in range(6):
-        noise = pd.Series(np.random.default_rng(seed).normal(size=20))
-        sheet = X.assign(y=pd.concat([noise, TRUTH[60:].sample(4, random_state=seed)]))
-        found.append(likeness(review(sheet, goal="max")))
+    found = [likeness(review(sheet_with_noise(20, 4, seed), goal="max")) for seed in range(6)]
     assert np.mean(found) < 0.33  # from 0.75 before any label
 
 
