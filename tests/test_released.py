@@ -25,6 +25,8 @@ PATHS = {
     "evaluation.result": "Comparison",
     "extractors.registry": "register_extractor unregister_extractor",
     "goals.goal": "Goal",
+    "models.cloning": "_KeptStep",
+    "models.per_target": "EachTarget",
     "models.refit": "_KeptStep",
     "space.amounts": "Amounts",
     "space.axes": "Grid Interval Levels",
@@ -85,6 +87,14 @@ def test_a_releases_own_pickles_open_whole(release, is_saved_again):
     np.testing.assert_allclose([member.predict(X[:2]) for member in committee], guesses)
     comparison, errors = found.pop("comparison")
     np.testing.assert_allclose(comparison.summary()["relative_error"], errors)
+    for name, stored in found.get("names", {}).items():
+        assert stored is getattr(emcm, name)
+    for members, rows, labels, guesses in found.get("committees", {}).values():
+        np.testing.assert_allclose([member.predict(rows) for member in members], guesses)
+        variances = np.var(guesses, axis=0).reshape(len(rows), -1).sum(axis=1)
+        scores = emcm.committee_variance(members[0], rows, committee=members)
+        np.testing.assert_allclose(scores, variances)
+        assert len(emcm.bootstrap_committee(members[0], rows, labels)) == 4
     if "estimate" in found:
         estimate, figures = found["estimate"]
         assert [estimate.error, estimate.low, estimate.high] == figures
@@ -106,6 +116,8 @@ def test_a_releases_own_pickles_open_whole(release, is_saved_again):
 
 def test_every_release_has_its_pickles():
     assert {"50885de", "d3f46db", "a95ac51", "format-1"} <= set(RELEASES)
+    stored = (Path(__file__).with_name("pickles") / "51c753a.pickle").read_bytes()
+    assert {"emcm_plugin.models.cloning", "emcm_plugin.models.per_target"} <= our_modules(stored)
 
 
 KEPT = {

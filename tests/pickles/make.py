@@ -11,14 +11,18 @@ import numpy as np
 import pandas as pd
 from modAL.models import ActiveLearner
 from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import emcm_plugin as emcm
 
 X = np.random.default_rng(0).random((40, 2))
 Y = X[:, 0] + np.sin(4 * X[:, 1])
 SHEET = pd.DataFrame(X, columns=["a", "b"]).assign(y=pd.Series(Y[:15]))
+LEVELS = np.array([0] * 10 + [1, 2, 3, 4, 5])[:, None]  # a resample misses some of them
+TWO_TARGETS = np.column_stack([X[:, 0], np.cos(40 * X[:, 1])])  # these need different penalties
 
 
 def make_space():
@@ -27,6 +31,22 @@ def make_space():
     parts = {"resin": (0.2, 0.7), "filler": (0, 0.5), "hardener": (0, 0.4)}
     steps = {"resin": 0.01, "filler": 0.01}
     return emcm.SearchSpace(columns | parts, steps=steps, mixtures={tuple(parts): 1}, max_parts=2)
+
+
+def make_committees():
+    """Return the committees that hold classes of ours, with their rows and predictions."""
+    encoding = make_pipeline(OneHotEncoder(sparse_output=False), Ridge())
+    searching = MultiOutputRegressor(GridSearchCV(Ridge(), {"alpha": [1e-3, 1e3]}))
+    problems = {
+        "kept steps": (encoding, LEVELS, Y[:15]),
+        "a model for each target": (searching, X, TWO_TARGETS),
+    }
+    committees = {}
+    for name, (model, rows, labels) in problems.items():
+        members = emcm.bootstrap_committee(model.fit(rows, labels), rows, labels, random_state=0)
+        predictions = [member.predict(rows).tolist() for member in members]
+        committees[name] = members, rows.tolist(), labels.tolist(), predictions
+    return committees
 
 
 def make():
@@ -41,6 +61,8 @@ def make():
         "learner": (learner, learner.query(X[15:], n_instances=3, random_state=0)[0].tolist()),
         "committee": (committee, [member.predict(X[:2]).tolist() for member in committee]),
         "comparison": (comparison, comparison.summary()["relative_error"].tolist()),
+        "committees": make_committees(),
+        "names": {name: getattr(emcm, name) for name in emcm.__all__ if name != "hookimpl"},
     }
     if hasattr(emcm, "estimate_error"):
         estimate = emcm.estimate_error(learner, X[15:], random_state=0)
