@@ -3,18 +3,23 @@
 Importing this package also repairs modAL where it is broken; see `modal_compat`.
 """
 
+import importlib
+from typing import Any
+
 from emcm_plugin import modal_compat
+from emcm_plugin._pickles import serve_old_modules
 from emcm_plugin._version import __version__ as __version__
+from emcm_plugin._warnings import EmcmWarning
 from emcm_plugin.campaign.estimate import estimate_error
 from emcm_plugin.campaign.plan import plan_batch
 from emcm_plugin.campaign.review import review_campaign
-from emcm_plugin.committee import bootstrap_committee
 from emcm_plugin.evaluation.compare import compare_strategies
 from emcm_plugin.extractors.hooks import hookimpl
 from emcm_plugin.extractors.registry import register_extractor, unregister_extractor
 from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.strategies.baselines import greedy_sampling, igs_sampling, random_sampling
 from emcm_plugin.strategies.batch import emcm_batch_sampling
+from emcm_plugin.strategies.committee import bootstrap_committee
 from emcm_plugin.strategies.lcmd import lcmd_sampling
 from emcm_plugin.strategies.measures import (
     committee_variance,
@@ -23,7 +28,6 @@ from emcm_plugin.strategies.measures import (
 )
 from emcm_plugin.strategies.published import emcm_gbdt_sampling, emcm_linear_sampling, qbc_sampling
 from emcm_plugin.surrogate.regressor import SurrogateRegressor
-from emcm_plugin.warning import EmcmWarning
 
 __all__ = [
     "EmcmWarning",
@@ -50,4 +54,21 @@ __all__ = [
     "unregister_extractor",
 ]
 
+# Classes that are not public, but that the pickles of public ones name.
+_STORED = {
+    "Comparison": "evaluation.result",
+    "EachTarget": "models.per_target",
+    "Estimate": "campaign.estimate",
+    "Review": "campaign.report",
+    "_KeptStep": "models.cloning",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _STORED:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_STORED[name]}"), name)
+
+
+serve_old_modules()
 modal_compat.repair_modal()

@@ -9,8 +9,8 @@ from sklearn.linear_model import Ridge
 from support import response
 
 import emcm_plugin as emcm
+from emcm_plugin.batch.goal import read_goal
 from emcm_plugin.evaluation.progress import Progress
-from emcm_plugin.goals.goal import read_goal
 
 X = np.random.default_rng(0).random((250, 3))
 Y = response(X)

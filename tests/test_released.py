@@ -11,6 +11,7 @@ import pytest
 from pickles.make import SHEET, X, Y, make_space
 from scipy import stats
 from sklearn.linear_model import Ridge
+from support import run_python
 
 import emcm_plugin as emcm
 
@@ -51,10 +52,16 @@ def load(module, name):
 
 
 @pytest.mark.parametrize("module", PATHS)
-def test_names_stay_at_their_paths(module):
+def test_old_pickles_find_each_name(module):
     for name in PATHS[module].split():
         found = load(module, name)
         assert found.__name__ == name and found is getattr(emcm, name, found)
+
+
+@pytest.mark.parametrize("module", [m for m in PATHS if m.startswith(("goals", "space"))])
+def test_internal_classes_of_old_pickles_are_only_records(module):
+    for name in set(PATHS[module].split()) - {"SearchSpace"}:
+        assert not [method for method in dir(load(module, name)) if not method.startswith("__")]
 
 
 def test_a_comparison_that_holds_only_its_curves():
@@ -114,6 +121,21 @@ def test_a_releases_own_pickles_open_whole(release, is_saved_again):
         np.testing.assert_allclose(regressor.predict(SHEET[["a", "b"]] / 2), predicted, rtol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("release", RELEASES)
+def test_once_saved_again_a_pickle_names_only_the_package(release):
+    found = pickle.loads((Path(__file__).with_name("pickles") / f"{release}.pickle").read_bytes())
+    assert our_modules(pickle.dumps(found)) == {"emcm_plugin"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_process_that_has_not_imported_the_package_opens_them(release):
+    script = "import pickle, sys; print(*pickle.load(open(sys.argv[1], 'rb')))"
+    stored = Path(__file__).with_name("pickles") / f"{release}.pickle"
+    assert run_python("-c", script, stored).startswith("learner committee comparison")
+
+
 def test_every_release_has_its_pickles():
     assert {"50885de", "d3f46db", "a95ac51", "format-1"} <= set(RELEASES)
     stored = (Path(__file__).with_name("pickles") / "51c753a.pickle").read_bytes()
@@ -128,9 +150,9 @@ KEPT = {
 
 
 @pytest.mark.parametrize("module", KEPT)
-def test_a_pickle_names_only_its_own_class_and_a_later_format_is_refused(module):
+def test_a_pickle_names_only_the_package_and_a_later_format_is_refused(module):
     kept = KEPT[module]()
-    assert our_modules(pickle.dumps(kept)) == {f"emcm_plugin.{module}"}
+    assert our_modules(pickle.dumps(kept)) == {"emcm_plugin"}
     with pytest.raises(ValueError, match="format 2.*Upgrade"):
         object.__new__(type(kept)).__setstate__(kept.__getstate__() | {"format": 2})
 

@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from emcm_plugin._typing import Floats, Mask, Positions
 from emcm_plugin.acquisition.base import Acquisition, Gains, Population, Scorer, Screen, Weighted
-from emcm_plugin.aliases import Floats, Mask, Positions
 from emcm_plugin.encoding.factors import Factors
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.calibration import LEAST_AT_A_LEVEL

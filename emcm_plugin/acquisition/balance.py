@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin.acquisition.base import Acquisition, Gains, Population, Scorer, Screen
-from emcm_plugin.aliases import Floats, Matrix, Positions
 from emcm_plugin.encoding.rows import Rows
 
 _MOST_LEVELS = 16  # a column with more values is continuous, and the kernel spreads it

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats
-from emcm_plugin.goals.goal import Goal
+from emcm_plugin._typing import Floats
+from emcm_plugin.batch.goal import Goal
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.surrogate import Surrogate

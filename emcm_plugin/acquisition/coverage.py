@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 from sklearn.utils.extmath import row_norms
 
+from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin.acquisition.base import NOTHING, Gains
 from emcm_plugin.acquisition.integration import IntegrationPoints
-from emcm_plugin.aliases import Floats, Matrix, Positions
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.selection.distances import dot_products, squared_distances, stack_points
 

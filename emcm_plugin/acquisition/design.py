@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from emcm_plugin._typing import Matrix
 from emcm_plugin.acquisition.base import Population, Scorer, Screen
 from emcm_plugin.acquisition.coverage import Covering
 from emcm_plugin.acquisition.error import LabelGuesser
 from emcm_plugin.acquisition.integration import IntegrationPoints
 from emcm_plugin.acquisition.variance import VarianceReduction
-from emcm_plugin.aliases import Matrix
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.process import Process

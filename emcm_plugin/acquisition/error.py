@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from emcm_plugin._typing import Floats
 from emcm_plugin.acquisition.base import Population, Scorer, Screen
 from emcm_plugin.acquisition.integration import IntegrationPoints
 from emcm_plugin.acquisition.variance import VarianceReduction
-from emcm_plugin.aliases import Floats
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.outputs import Outputs
 from emcm_plugin.surrogate.process import Gaussian

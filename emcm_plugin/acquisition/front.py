@@ -11,11 +11,11 @@ import numpy as np
 from scipy import special
 from scipy.stats import qmc
 
+from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.acquisition.base import Gains
 from emcm_plugin.acquisition.chances import log_better, log_feasible
-from emcm_plugin.aliases import Floats, Positions
-from emcm_plugin.goals.front import non_dominated, reference_point
-from emcm_plugin.goals.goal import Goal
+from emcm_plugin.batch.goal import Goal
+from emcm_plugin.batch.pareto import non_dominated, reference_point
 from emcm_plugin.surrogate.posterior import Posterior
 
 _POINTS, _SCREENING_POINTS = 512, 32

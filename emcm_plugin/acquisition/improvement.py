@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.acquisition.base import Gains, Population, Scorer, Screen
 from emcm_plugin.acquisition.chances import for_screening, log_better, log_feasible
 from emcm_plugin.acquisition.front import Front
-from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin.batch.goal import Goal
 from emcm_plugin.encoding.rows import Rows
-from emcm_plugin.goals.goal import Goal
 from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.student import log_improvement
 from emcm_plugin.surrogate.surrogate import Surrogate

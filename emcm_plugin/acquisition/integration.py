@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.acquisition.base import Population
-from emcm_plugin.aliases import Floats, Positions
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.selection.ranking import priorities
 

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.acquisition.base import NOTHING, Gains, Population, Scorer, Screen
 from emcm_plugin.acquisition.error import LabelGuesser
-from emcm_plugin.aliases import Floats, Positions
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.extractors.features import SuperFeatures
 from emcm_plugin.surrogate.transforms import OutputTransform

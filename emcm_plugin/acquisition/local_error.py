@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from emcm_plugin._typing import Floats
 from emcm_plugin.acquisition.base import Population, Scorer, Screen
 from emcm_plugin.acquisition.coverage import Covering, gaps_to
 from emcm_plugin.acquisition.error import LabelGuesser, signal_share
 from emcm_plugin.acquisition.integration import IntegrationPoints
-from emcm_plugin.aliases import Floats
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.process import RANK, sample_of
 from emcm_plugin.surrogate.surrogate import Surrogate

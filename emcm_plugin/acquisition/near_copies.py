@@ -5,8 +5,8 @@ import copy
 import numpy as np
 from sklearn.utils.extmath import row_norms
 
+from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin.acquisition.base import Gains
-from emcm_plugin.aliases import Floats, Matrix, Positions
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.selection.distances import dot_products
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from emcm_plugin._typing import Floats
 from emcm_plugin.acquisition.base import Gains, Population, Scorer, Screen, Weighted
 from emcm_plugin.acquisition.chances import for_screening
 from emcm_plugin.acquisition.integration import IntegrationPoints
 from emcm_plugin.acquisition.variance import VarianceReduction
-from emcm_plugin.aliases import Floats
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.surrogate import Surrogate

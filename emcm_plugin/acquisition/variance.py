@@ -4,9 +4,9 @@ import copy
 
 import numpy as np
 
+from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.acquisition.base import NOTHING
 from emcm_plugin.acquisition.integration import IntegrationPoints
-from emcm_plugin.aliases import Floats, Positions
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.process import Gaussian, Process, appended
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emcm_plugin.aliases import Mask, Positions
+from emcm_plugin._typing import Mask, Positions
 from emcm_plugin.batch.hot_spot import SHARE, HotSpot
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.encoding.experiments import are_among

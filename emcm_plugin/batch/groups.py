@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.batch.constraints import NEW, Batch
 from emcm_plugin.batch.greedy import Scoring, extend
 

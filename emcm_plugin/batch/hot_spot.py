@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats, Mask, Matrix, Positions
+from emcm_plugin._typing import Floats, Mask, Matrix, Positions
 from emcm_plugin.tables.containers import to_dense
 
 # Round numbers, not tuned.

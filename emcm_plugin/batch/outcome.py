@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from emcm_plugin._warnings import warn
 from emcm_plugin.batch.constraints import Batch
 from emcm_plugin.batch.outliers import warn_of_sentinels
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.committee.formulas import Extent
 from emcm_plugin.query.diagnostics import warn_if_constant, warn_if_uninformative
-from emcm_plugin.warning import warn
+from emcm_plugin.strategies.formulas import Extent
 
 
 def is_uninformative(problem: Problem) -> bool:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.extmath import row_norms
 
+from emcm_plugin._typing import Floats, Mask, Positions, Table
 from emcm_plugin.acquisition.base import Screen
-from emcm_plugin.aliases import Floats, Mask, Positions, Table
 from emcm_plugin.batch.groups import log_totals
 from emcm_plugin.batch.hot_spot import HotSpot
 from emcm_plugin.batch.problem import Problem, chances_at

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from emcm_plugin._typing import Floats, Mask, Positions, Table
 from emcm_plugin.acquisition.base import Population
-from emcm_plugin.aliases import Floats, Mask, Positions, Table
 from emcm_plugin.batch.outliers import Outliers, find_outliers, sentinel_rows, unexpected_sentinels
 from emcm_plugin.batch.propensity import Propensity
 from emcm_plugin.batch.shortlist import Shortlist

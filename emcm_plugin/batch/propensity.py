@@ -4,8 +4,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
 
-from emcm_plugin.aliases import Floats, Matrix
-from emcm_plugin.arguments import SEED_LIMIT
+from emcm_plugin._typing import Floats, Matrix
+from emcm_plugin._validation import SEED_LIMIT
 from emcm_plugin.encoding.points import Points
 from emcm_plugin.selection.distances import stack_points
 from emcm_plugin.surrogate.trees import Trees

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emcm_plugin._typing import FitParams, Floats, Picks, Positions
+from emcm_plugin._validation import check_size
 from emcm_plugin.acquisition.balance import Balanced
 from emcm_plugin.acquisition.base import Acquisition, Scorer
 from emcm_plugin.acquisition.near_copies import LessNearCopies
-from emcm_plugin.aliases import FitParams, Floats, Picks, Positions
 from emcm_plugin.batch.constraints import Batch
 from emcm_plugin.batch.for_error import design, for_error
 from emcm_plugin.batch.for_goal import for_goal
@@ -23,7 +24,6 @@ from emcm_plugin.batch.problem import Problem
 from emcm_plugin.encoding.experiments import are_among
 from emcm_plugin.fitting.fitter import STACKING_FOLDS, Fitter
 from emcm_plugin.fitting.structure import Structure
-from emcm_plugin.limits import check_size
 from emcm_plugin.models.model import Model
 from emcm_plugin.query.conditions import Conditions
 from emcm_plugin.query.diagnostics import warn_all_labelled

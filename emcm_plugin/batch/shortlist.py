@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats, Positions, Table
+from emcm_plugin._typing import Floats, Positions, Table
 from emcm_plugin.encoding.experiments import Experiments
 from emcm_plugin.pool.base import Pool, Scan
 from emcm_plugin.query.costs import fits, relative_prices

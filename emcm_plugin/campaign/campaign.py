@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Estimator, Floats, Mask, Placing, Positions, Table
+from emcm_plugin._typing import Estimator, Floats, Mask, Placing, Positions, Table
+from emcm_plugin._validation import check_columns
+from emcm_plugin.batch.goal import Goal, read_goal
+from emcm_plugin.batch.goal_forms import read_ranges
 from emcm_plugin.campaign.spaces import (
     SheetSpace,
     check_described,
@@ -19,9 +22,6 @@ from emcm_plugin.campaign.spaces import (
 from emcm_plugin.encoding.descriptors import read_descriptors
 from emcm_plugin.encoding.groups import group_codes
 from emcm_plugin.encoding.knowledge import read_context
-from emcm_plugin.goals.forms import read_ranges
-from emcm_plugin.goals.goal import Goal, read_goal
-from emcm_plugin.limits import check_columns
 from emcm_plugin.models.learners import models_of
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.settings import words_in_settings
@@ -32,8 +32,7 @@ from emcm_plugin.sheet.columns import Columns
 from emcm_plugin.sheet.orders import FOR_EACH_ROW, prediction_columns
 from emcm_plugin.sheet.reading import Parts, read_sheet
 from emcm_plugin.sheet.sheet import Sheet
-from emcm_plugin.space.placing import contains, coordinates, has_distributions
-from emcm_plugin.space.region import Region
+from emcm_plugin.space.feasible_region import Region, contains, coordinates, has_distributions
 from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.tables.containers import is_frame
 

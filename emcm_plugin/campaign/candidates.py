@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Floats
+from emcm_plugin._typing import Floats
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.pool.memory_pool import MemoryPool
 from emcm_plugin.pool.space_pool import SPREAD_ROWS, SpacePool, Supply

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import stats
 
+from emcm_plugin._typing import Floats
 from emcm_plugin.acquisition.chances import log_better, log_feasible
-from emcm_plugin.aliases import Floats
-from emcm_plugin.goals.goal import Goal
+from emcm_plugin.batch.goal import Goal
 from emcm_plugin.surrogate.posterior import Posterior
 
 _DRAWS = 256

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Seed
-from emcm_plugin.arguments import SEED_LIMIT, as_generator
+from emcm_plugin._typing import Seed
+from emcm_plugin._validation import SEED_LIMIT, as_generator
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.models.adapting import Refused, fit_adapted
 from emcm_plugin.models.cloning import blank_copy, refuse_precomputed

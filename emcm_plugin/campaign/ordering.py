@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from emcm_plugin.aliases import Seed, Table
-from emcm_plugin.arguments import as_generator
+from emcm_plugin._typing import Seed, Table
+from emcm_plugin._validation import as_generator
 from emcm_plugin.batch.rule import Rule
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.candidates import across_space, open_candidates

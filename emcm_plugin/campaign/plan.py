@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from emcm_plugin.aliases import Estimator, Positions, Seed, Table
-from emcm_plugin.arguments import check_count
+from emcm_plugin._api import public
+from emcm_plugin._typing import Estimator, Positions, Seed, Table
+from emcm_plugin._validation import check_count
+from emcm_plugin._warnings import warn
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.estimate import check_level
@@ -14,16 +16,14 @@ from emcm_plugin.campaign.ordering import fit_rule
 from emcm_plugin.campaign.predictions import Predictor
 from emcm_plugin.encoding.experiments import are_among
 from emcm_plugin.encoding.rows import Rows
-from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.selection.distances import nearest
 from emcm_plugin.sheet.orders import with_columns, with_new_rows
 from emcm_plugin.space.search_space import SearchSpace
-from emcm_plugin.warning import warn
 
 _SAME_SETTING = 0.003  # in widths of the columns: about the finest step that a refinement takes
 
 
-@keeping_filters()
+@public
 def plan_batch(
     estimator: Estimator,
     table: Table,

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Floats, Mask, Positions
+from emcm_plugin._typing import Floats, Mask, Positions
+from emcm_plugin._warnings import warn
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.chances import chances
 from emcm_plugin.encoding.rows import Rows
@@ -17,7 +18,6 @@ from emcm_plugin.sheet.orders import prediction_columns
 from emcm_plugin.surrogate.calibration import LEAST_AT_A_LEVEL
 from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.surrogate import Surrogate
-from emcm_plugin.warning import warn
 
 _ROWS_AT_ONCE = 2048  # a round bound on memory
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Floats, Positions, Table
+from emcm_plugin._typing import Floats, Positions, Table
 from emcm_plugin.campaign.campaign import joined
 from emcm_plugin.campaign.predictions import Predictor
 from emcm_plugin.campaign.regret import regret

@@ -4,15 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Floats, Mask, Table
+from emcm_plugin._pickles import FORMAT, current_state
+from emcm_plugin._typing import Floats, Mask, Table
+from emcm_plugin.batch.goal import Goal
 from emcm_plugin.campaign.estimate import Estimate
-from emcm_plugin.campaign.importance import no_importance
 from emcm_plugin.campaign.notebook import as_html
-from emcm_plugin.goals.goal import Goal
-from emcm_plugin.pickles import FORMAT, check_format
 from emcm_plugin.plots.effects import plot_effects
 from emcm_plugin.plots.results import Measured, plot_results
 
@@ -47,6 +45,8 @@ class Review:
         highest first for each target that has 10 labels. It is the share of the result's variance
         in which the input has a part, so inputs that interact add up to more than 1.
     """
+
+    __module__ = "emcm_plugin"
 
     predictions: Table
     best: Table
@@ -115,14 +115,8 @@ class Review:
         return vars(self) | {"format": FORMAT, "error": tuple(self.error), "_goal": goal}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Before there were formats, it held an Estimate and a Goal, and none of these.
-        vars(self).update(
-            regret=None, fraction=None, importance=no_importance(), _level=0.9, _effects=[]
-        )
-        vars(self).update({"_competes": np.ones(len(state["_is_best"]), dtype=bool)} | state)
-        if vars(self).pop("format", None):
-            check_format(state, "Review")
-            self.error, self._goal = (
-                Estimate(*state["error"]),
-                state["_goal"] and Goal(**state["_goal"]),
-            )
+        state = dict(current_state(state, "Review"))
+        del state["format"]
+        vars(self).update(state)
+        self.error = Estimate(*state["error"])
+        self._goal = None if state["_goal"] is None else Goal(**state["_goal"])

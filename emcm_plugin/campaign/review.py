@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Estimator, Floats, Positions, Seed, Table
-from emcm_plugin.arguments import as_generator
+from emcm_plugin._api import public
+from emcm_plugin._typing import Estimator, Floats, Positions, Seed, Table
+from emcm_plugin._validation import as_generator
 from emcm_plugin.campaign.campaign import Campaign, joined
 from emcm_plugin.campaign.candidates import across_space
 from emcm_plugin.campaign.effects import effects
@@ -27,8 +28,8 @@ from emcm_plugin.encoding.experiments import are_among
 from emcm_plugin.fitting.fitter import Fitter
 from emcm_plugin.model_error.cross_validation import FOLDS, MIN_LABELS, CrossValidation
 from emcm_plugin.model_error.interval import ESTIMATED_ROWS, error_interval
-from emcm_plugin.models.quiet import keeping_filters
-from emcm_plugin.pool import Pool, open_pool
+from emcm_plugin.pool import open_pool
+from emcm_plugin.pool.base import Pool
 from emcm_plugin.pool.memory_pool import MemoryPool
 from emcm_plugin.sheet.orders import prediction_columns, with_columns
 from emcm_plugin.space.search_space import SearchSpace
@@ -36,7 +37,7 @@ from emcm_plugin.surrogate.process import sample_of
 from emcm_plugin.tables.containers import take_rows
 
 
-@keeping_filters()
+@public
 def review_campaign(
     estimator: Estimator,
     table: Table,

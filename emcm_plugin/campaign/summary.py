@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Positions
+from emcm_plugin._typing import Positions
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.estimate import Estimate
 from emcm_plugin.campaign.prospects import Prospects

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from emcm_plugin.aliases import Floats, Mask, Matrix, Positions, Table
+from emcm_plugin._typing import Floats, Mask, Matrix, Positions, Table
 from emcm_plugin.encoding.descriptors import LEAST_BITS, MOST_SET
 from emcm_plugin.encoding.encoder import Encoder
 from emcm_plugin.encoding.points import Points

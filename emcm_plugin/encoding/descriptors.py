@@ -14,10 +14,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from emcm_plugin.aliases import Floats, Matrix, Positions
+from emcm_plugin._typing import Floats, Matrix, Positions
+from emcm_plugin._validation import require
 from emcm_plugin.encoding.molecules import describe_molecules
-from emcm_plugin.optional import require
-from emcm_plugin.space.categories import Categories
+from emcm_plugin.space.axis import Categories
 from emcm_plugin.tables.containers import as_table, is_frame, is_numeric, to_floats, to_pandas
 from emcm_plugin.tables.names import Names, plain
 from emcm_plugin.tables.values import distinct

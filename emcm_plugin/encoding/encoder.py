@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from emcm_plugin.aliases import Floats, Matrix, Positions, Table
+from emcm_plugin._typing import Floats, Matrix, Positions, Table
 from emcm_plugin.tables.containers import is_numeric, to_floats, to_pandas
 from emcm_plugin.tables.scaling import column_extremes, stored_cells
 from emcm_plugin.tables.stacking import side_by_side

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from emcm_plugin.aliases import Floats, Positions, Table
+from emcm_plugin._typing import Floats, Positions, Table
 from emcm_plugin.encoding.descriptors import Describer
 from emcm_plugin.tables.containers import is_numeric, take_columns, to_floats, to_pandas
 from emcm_plugin.tables.hashing import Hashes, row_hashes

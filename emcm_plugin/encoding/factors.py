@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special, stats
 
-from emcm_plugin.aliases import Floats, Mask, Positions, Table
+from emcm_plugin._typing import Floats, Mask, Positions, Table
 from emcm_plugin.encoding.descriptors import Describer
 from emcm_plugin.encoding.knowledge import Knowledge, holds_value
 from emcm_plugin.encoding.points import Described, Points

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
-from emcm_plugin.aliases import Placing, Positions, Table
+from emcm_plugin._typing import Placing, Positions, Table
 from emcm_plugin.encoding.encoder import free_text_columns
 from emcm_plugin.encoding.experiments import Experiments
 from emcm_plugin.encoding.knowledge import Knowledge

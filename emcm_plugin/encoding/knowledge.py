@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Mask, Table
-from emcm_plugin.arguments import is_number
+from emcm_plugin._typing import Mask, Table
+from emcm_plugin._validation import is_number
 from emcm_plugin.encoding.descriptors import Describer
-from emcm_plugin.space.axes import FLOAT32_ERROR
-from emcm_plugin.space.categories import Categories
+from emcm_plugin.space.axis import FLOAT32_ERROR, Categories
 from emcm_plugin.tables.containers import column_at, is_numeric, to_floats
 from emcm_plugin.tables.names import Names
 

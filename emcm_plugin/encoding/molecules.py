@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from emcm_plugin.aliases import Floats, Matrix
-from emcm_plugin.optional import require
+from emcm_plugin._typing import Floats, Matrix
+from emcm_plugin._validation import require
 
 _RADIUS, _N_COUNTS = 2, 2048  # of Morgan fingerprints, as is usual
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from emcm_plugin.aliases import Floats, Matrix, Positions
+from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin.tables.hashing import Hashes
 from emcm_plugin.tables.stacking import side_by_side
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats, Matrix, Table
+from emcm_plugin._typing import Floats, Matrix, Table
 from emcm_plugin.encoding.coordinates import Coordinates
 from emcm_plugin.encoding.factors import Factors
 from emcm_plugin.encoding.inputs import Inputs

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from emcm_plugin.aliases import Floats, Mask, Matrix, Positions, Table
+from emcm_plugin._typing import Floats, Mask, Matrix, Positions, Table
 from emcm_plugin.encoding.points import Points
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.hashing import Hashes

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import sparse
 
-from emcm_plugin.aliases import Mask, Matrix, Positions, Table
+from emcm_plugin._typing import Mask, Matrix, Positions, Table
 from emcm_plugin.encoding.points import Points
 from emcm_plugin.tables.containers import is_numeric, to_floats, to_pandas
 from emcm_plugin.tables.scaling import column_extremes, stored_cells

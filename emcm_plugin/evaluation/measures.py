@@ -10,8 +10,8 @@ import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import get_scorer
 
-from emcm_plugin.aliases import Estimator, Floats, Table
-from emcm_plugin.goals.goal import Goal
+from emcm_plugin._typing import Estimator, Floats, Table
+from emcm_plugin.batch.goal import Goal
 from emcm_plugin.models.learners import labels_like, predict_mean
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.quiet import quietly

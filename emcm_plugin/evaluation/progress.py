@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats, Positions
-from emcm_plugin.goals.front import hypervolume, reference_point
-from emcm_plugin.goals.goal import Goal
+from emcm_plugin._typing import Floats, Positions
+from emcm_plugin.batch.goal import Goal
+from emcm_plugin.batch.pareto import hypervolume, reference_point
 
 _TOP = 0.02  # of the rows
 

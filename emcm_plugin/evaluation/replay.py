@@ -11,8 +11,8 @@ import numpy as np
 from modAL.models import ActiveLearner, CommitteeRegressor
 from threadpoolctl import threadpool_limits
 
-from emcm_plugin.aliases import Estimator, FitParams, Floats, Positions, Table
-from emcm_plugin.arguments import SEED_LIMIT
+from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Table
+from emcm_plugin._validation import SEED_LIMIT
 from emcm_plugin.evaluation.measures import Measures
 from emcm_plugin.evaluation.progress import Progress
 from emcm_plugin.evaluation.splits import Sizes, Split

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Floats
+from emcm_plugin._typing import Floats
 from emcm_plugin.evaluation.measures import KEYS, is_rmse
 from emcm_plugin.evaluation.statistics import label_shares, mean_and_band, p_value
 from emcm_plugin.plots.curves import new_axes, plot_bands
@@ -35,6 +35,8 @@ class Comparison:
     perfect : dict or None
         The best value of each column for which that is known.
     """
+
+    __module__ = "emcm_plugin"
 
     curves: pd.DataFrame
     metric: str = "rmse"

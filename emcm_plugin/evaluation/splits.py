@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from emcm_plugin.aliases import Positions
-from emcm_plugin.arguments import SEED_LIMIT, check_count
+from emcm_plugin._typing import Positions
+from emcm_plugin._validation import SEED_LIMIT, check_count
 
 
 class Split(NamedTuple):

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from emcm_plugin.aliases import Floats
+from emcm_plugin._typing import Floats
 from emcm_plugin.models.quiet import quietly
 
 

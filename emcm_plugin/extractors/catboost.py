@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-from emcm_plugin.aliases import Estimator, Floats, Positions, Table
+from emcm_plugin._typing import Estimator, Floats, Positions, Table
 from emcm_plugin.extractors.hooks import hookimpl
 from emcm_plugin.extractors.trees import TreeFeatures
 from emcm_plugin.models.libraries import is_catboost

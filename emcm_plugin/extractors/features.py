@@ -5,7 +5,7 @@ from scipy import sparse
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.utils.extmath import row_norms
 
-from emcm_plugin.aliases import Extractor, Floats, Matrix, Positions, Table
+from emcm_plugin._typing import Extractor, Floats, Matrix, Positions, Table
 from emcm_plugin.extractors.registry import BUILT_INS, find_extractor
 from emcm_plugin.extractors.trees import TreeFeatures, Unsupported
 from emcm_plugin.models.model import Model, RefusedRows

@@ -5,7 +5,7 @@ from typing import Any
 
 import pluggy
 
-from emcm_plugin.aliases import Estimator, Extractor, Table
+from emcm_plugin._typing import Estimator, Extractor, Table
 
 PROJECT = "emcm_plugin"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from emcm_plugin.aliases import Estimator, Floats, Positions, Table
+from emcm_plugin._typing import Estimator, Floats, Positions, Table
 from emcm_plugin.extractors.hooks import hookimpl
 from emcm_plugin.extractors.trees import Forest, Reading, Tree, TreeFeatures
 from emcm_plugin.models.libraries import is_lightgbm

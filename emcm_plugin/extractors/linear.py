@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from emcm_plugin.aliases import Estimator, Matrix, Table
+from emcm_plugin._typing import Estimator, Matrix, Table
 from emcm_plugin.extractors.hooks import hookimpl
 from emcm_plugin.models.libraries import is_xgboost
 from emcm_plugin.tables.containers import to_floats

@@ -9,9 +9,10 @@ from typing import Any
 
 import pluggy
 
-from emcm_plugin.aliases import Estimator, Extractor
+from emcm_plugin._api import public
+from emcm_plugin._typing import Estimator, Extractor
+from emcm_plugin._warnings import warn
 from emcm_plugin.extractors import catboost, hooks, lightgbm, linear, sklearn_trees, xgboost
-from emcm_plugin.warning import warn
 
 BUILT_INS = (linear, sklearn_trees, xgboost, lightgbm, catboost)
 
@@ -21,6 +22,7 @@ _manager: pluggy.PluginManager | None = None
 _registered_at_run_time: list[object] = []
 
 
+@public
 def register_extractor(plugin: object) -> None:
     """Add a plugin, ahead of the installed ones, the built-in ones and those added earlier.
 
@@ -44,6 +46,7 @@ def register_extractor(plugin: object) -> None:
         _registered_at_run_time.append(plugin)
 
 
+@public
 def unregister_extractor(plugin: object) -> None:
     """Remove a plugin.
 

@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import get_tags
 from sklearn.utils.validation import validate_data
 
-from emcm_plugin.aliases import Estimator, Floats, Matrix, Positions, Table
+from emcm_plugin._typing import Estimator, Floats, Matrix, Positions, Table
 from emcm_plugin.extractors.hooks import hookimpl
 from emcm_plugin.extractors.trees import Forest, Reading, Tree, TreeFeatures
 

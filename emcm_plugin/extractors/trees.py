@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from emcm_plugin.aliases import Estimator, Floats, Positions, Table
+from emcm_plugin._typing import Estimator, Floats, Positions, Table
 
 
 class Unsupported(ValueError):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from emcm_plugin.aliases import Estimator, Floats, Table
+from emcm_plugin._typing import Estimator, Floats, Table
 from emcm_plugin.extractors.hooks import hookimpl
 from emcm_plugin.extractors.trees import Forest, Reading, Tree, TreeFeatures
 from emcm_plugin.models.libraries import is_xgboost

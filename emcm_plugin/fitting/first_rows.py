@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from emcm_plugin.aliases import Mask, Placing, Positions, Table
+from emcm_plugin._typing import Mask, Placing, Positions, Table
+from emcm_plugin._validation import check_size
+from emcm_plugin._warnings import warn
 from emcm_plugin.encoding.coordinates import Coordinates
 from emcm_plugin.encoding.factors import Factors
 from emcm_plugin.encoding.inputs import Inputs
@@ -12,7 +14,6 @@ from emcm_plugin.encoding.reader import Reader
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.encoding.unseen import LabelledLevels
 from emcm_plugin.fitting.structure import Structure
-from emcm_plugin.limits import check_size
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.used_columns import gather, input_columns
 from emcm_plugin.pool.base import stored_width
@@ -20,7 +21,6 @@ from emcm_plugin.query.inputs import Query
 from emcm_plugin.tables.containers import column_at, take_rows
 from emcm_plugin.tables.hashing import row_hashes
 from emcm_plugin.tables.values import LEAST_NAMES, NAME_SHARE, holds_levels
-from emcm_plugin.warning import warn
 
 _TRIED_ROWS = 16
 _PREDICTED_AT_ONCE = 2**23  # rows times labelled rows, for which a kernel model holds 64 MB

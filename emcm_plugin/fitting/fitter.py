@@ -8,15 +8,15 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import FitParams, Floats, Placing, Positions, Table
-from emcm_plugin.arguments import SEED_LIMIT
+from emcm_plugin._typing import FitParams, Floats, Placing, Positions, Table
+from emcm_plugin._validation import SEED_LIMIT
+from emcm_plugin.batch.goal_forms import read_ranges
 from emcm_plugin.encoding.reader import Reader
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.fitting.first_rows import inputs_of, read_first_rows
 from emcm_plugin.fitting.own_kernel import in_own_kernel
 from emcm_plugin.fitting.structure import OwnKernel, Structure
 from emcm_plugin.fitting.target_scale import target_curve
-from emcm_plugin.goals.forms import read_ranges
 from emcm_plugin.models.cross_fitting import Refits, deal_folds
 from emcm_plugin.models.fit_params import member_fit_params, sample_weights
 from emcm_plugin.models.kept_steps import has_seen_labels

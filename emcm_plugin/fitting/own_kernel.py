@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats
+from emcm_plugin._typing import Floats
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.fitting.structure import OwnKernel
 from emcm_plugin.surrogate.observations import Observations

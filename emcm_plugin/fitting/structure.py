@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.multioutput import MultiOutputRegressor
 
-from emcm_plugin.aliases import Floats, Table
+from emcm_plugin._typing import Floats, Table
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.extractors.features import SuperFeatures, find_super_features
 from emcm_plugin.models.model import Model

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats
+from emcm_plugin._typing import Floats
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.quiet import quietly
 from emcm_plugin.surrogate.transforms import Curve

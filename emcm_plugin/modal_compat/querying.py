@@ -8,7 +8,7 @@ from typing import Any
 
 from modAL.models import base
 
-from emcm_plugin.warning import warn
+from emcm_plugin._warnings import warn
 
 
 def repair() -> None:

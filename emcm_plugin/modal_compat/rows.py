@@ -9,7 +9,7 @@ import sklearn.utils
 from modAL.models import base, learners
 from scipy import sparse
 
-from emcm_plugin.optional import is_instance
+from emcm_plugin._validation import is_instance
 from emcm_plugin.pool import open_pool
 from emcm_plugin.tables.containers import (
     as_labels,

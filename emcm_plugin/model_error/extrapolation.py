@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from emcm_plugin.aliases import Mask, Positions
+from emcm_plugin._typing import Mask, Positions
 from emcm_plugin.encoding.points import Points
 from emcm_plugin.encoding.unseen import cells_beyond
 from emcm_plugin.selection.distances import nearest, squared_distances

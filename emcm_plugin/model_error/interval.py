@@ -3,12 +3,12 @@
 import numpy as np
 from scipy import stats
 
-from emcm_plugin.aliases import Floats, Table
+from emcm_plugin._typing import Floats, Table
+from emcm_plugin._warnings import warn
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.model_error.cross_validation import CrossValidation, Unlabelled
 from emcm_plugin.model_error.extrapolation import FAR_SHARE, far_rows
 from emcm_plugin.model_error.forecast import doublings, fall_at_double
-from emcm_plugin.warning import warn
 
 ESTIMATED_ROWS = 3000  # a sample of this size adds about 2% to the estimate's scatter
 # By power, the variance of the estimate's logarithm is these multiples of: the sampling variance,

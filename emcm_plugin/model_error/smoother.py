@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.selection.distances import squared_distances
 from emcm_plugin.surrogate.kernels import DefaultKernel

@@ -14,7 +14,7 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from emcm_plugin.aliases import Estimator, Floats, Table
+from emcm_plugin._typing import Estimator, Floats, Table
 from emcm_plugin.encoding.descriptors import Describer
 from emcm_plugin.models.cloning import blank_copy, fixed_splits_advice
 from emcm_plugin.models.cross_fitting import fit_copy

@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from emcm_plugin.aliases import Estimator
+from emcm_plugin._typing import Estimator
 from emcm_plugin.models.quirks import Quirks
 
 _ROUNDS = "iterations n_estimators num_boost_round num_trees".split()

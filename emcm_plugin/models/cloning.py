@@ -17,7 +17,7 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from emcm_plugin.aliases import Estimator
+from emcm_plugin._typing import Estimator
 from emcm_plugin.models.kept_steps import forget_labels, has_seen_labels
 from emcm_plugin.models.libraries import is_lightgbm, quirks_of
 from emcm_plugin.models.model import Model
@@ -137,6 +137,8 @@ def _with_inner(wrapper: Estimator, name: str, inner: Estimator, keep_steps: boo
 
 class _KeptStep(FrozenEstimator):  # type: ignore[misc]
     """A frozen transformer that may be stateless, which FrozenEstimator takes for unfitted."""
+
+    __module__ = "emcm_plugin"
 
     def fit(self, *args: Any, **kwargs: Any) -> "_KeptStep":
         return self

@@ -14,7 +14,7 @@ from sklearn.model_selection import GroupKFold
 from sklearn.multioutput import MultiOutputRegressor, RegressorChain
 from sklearn.utils.parallel import Parallel, delayed
 
-from emcm_plugin.aliases import Estimator, FitParams, Floats, Positions, Table
+from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Table
 from emcm_plugin.models.cloning import (
     blank_copy,
     copy_without_labels,

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from emcm_plugin.aliases import Estimator, Table
+from emcm_plugin._typing import Estimator, Table
 from emcm_plugin.models.libraries import (
     has_stock_predict,
     is_booster,

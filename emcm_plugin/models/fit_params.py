@@ -9,13 +9,13 @@ from sklearn.base import BaseEstimator
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.multioutput import MultiOutputRegressor
 
-from emcm_plugin.aliases import Estimator, FitParams, Floats, Positions
+from emcm_plugin._typing import Estimator, FitParams, Floats, Positions
+from emcm_plugin._warnings import warn
 from emcm_plugin.models.libraries import quirks_of
 from emcm_plugin.models.lightgbm import EVALUATION_CALLBACKS
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of
 from emcm_plugin.tables.containers import as_table, take_rows, to_floats
-from emcm_plugin.warning import warn
 
 _PER_ROW = frozenset({"sample_weight", "base_margin", "init_score", "baseline"})
 _BY_COLUMN = frozenset(

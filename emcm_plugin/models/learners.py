@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from modAL.models.base import BaseCommittee, BaseLearner
 
-from emcm_plugin.aliases import Estimator, Floats, Table
+from emcm_plugin._typing import Estimator, Floats, Table
+from emcm_plugin._warnings import warn
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.notes import lacks_taught_rows
 from emcm_plugin.tables.containers import (
@@ -18,7 +19,6 @@ from emcm_plugin.tables.containers import (
 )
 from emcm_plugin.tables.hashing import row_hashes
 from emcm_plugin.tables.stacking import stack_rows
-from emcm_plugin.warning import warn
 
 
 def models_of(regressor: Estimator) -> list[Model]:

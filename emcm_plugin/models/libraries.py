@@ -1,11 +1,11 @@
 """Recognise estimators, subclasses included, without importing optional libraries."""
 
-from emcm_plugin.aliases import Estimator
+from emcm_plugin._typing import Estimator
+from emcm_plugin._validation import is_instance
 from emcm_plugin.models.catboost import CatBoostQuirks
 from emcm_plugin.models.lightgbm import LightGBMQuirks
 from emcm_plugin.models.quirks import Quirks
 from emcm_plugin.models.xgboost import XGBoostQuirks
-from emcm_plugin.optional import is_instance
 
 
 def is_xgboost(estimator: Estimator) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from emcm_plugin.aliases import Estimator
+from emcm_plugin._typing import Estimator
 from emcm_plugin.models.quirks import Quirks, swap_settings
 
 EVALUATION_CALLBACKS = frozenset(

@@ -16,13 +16,13 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from emcm_plugin.aliases import Estimator, Floats, Table
+from emcm_plugin._typing import Estimator, Floats, Table
+from emcm_plugin._validation import is_instance
 from emcm_plugin.models.feeding import Reader, recorded_names
 from emcm_plugin.models.libraries import has_stock_predict, is_booster, is_lightgbm, quirks_of
 from emcm_plugin.models.lightgbm import keeping_log_level
 from emcm_plugin.models.notes import fit_arguments
 from emcm_plugin.models.parts import parts_of, with_own_generators
-from emcm_plugin.optional import is_instance
 from emcm_plugin.tables.containers import copy_of, is_frame, take_rows
 
 # On a small pool their predict spends several times longer on checks than on arithmetic.

@@ -5,7 +5,7 @@ The notes are plain values, so a learner pickles as it would without them.
 
 from collections.abc import Iterable
 
-from emcm_plugin.aliases import Estimator
+from emcm_plugin._typing import Estimator
 
 _ARGUMENTS, _STORED = "_emcm_fit_arguments", "_emcm_stored_before_only_new"
 

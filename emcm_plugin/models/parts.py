@@ -10,7 +10,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
-from emcm_plugin.aliases import Estimator
+from emcm_plugin._typing import Estimator
 from emcm_plugin.models.libraries import is_booster
 
 _GENERATORS: dict[type, Callable[[int], Any]] = {

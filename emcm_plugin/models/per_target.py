@@ -10,7 +10,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.utils import get_tags
 
-from emcm_plugin.aliases import Estimator, Table
+from emcm_plugin._typing import Estimator, Table
 from emcm_plugin.models.feeding import widened
 from emcm_plugin.models.fit_params import resampled
 from emcm_plugin.models.model import Model
@@ -27,6 +27,8 @@ class EachTarget(MultiOutputRegressor):  # type: ignore[misc]
     whole_ : MultiOutputRegressor
         If the shells are the user's own MultiOutputRegressor, one that holds all those models.
     """
+
+    __module__ = "emcm_plugin"
 
     def __init__(self, estimator: Estimator, *, shells: Sequence[Estimator] = ()) -> None:
         super().__init__(estimator)

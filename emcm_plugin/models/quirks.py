@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from emcm_plugin.aliases import Estimator, Table
+from emcm_plugin._typing import Estimator, Table
 
 _UNSET = ("auto", "from_dtype", "pairwise", "no_interactions")  # these name no column
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Estimator
+from emcm_plugin._typing import Estimator
 from emcm_plugin.models.parts import parts_of
 
 

@@ -15,7 +15,7 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from emcm_plugin.aliases import Estimator, Positions, Table
+from emcm_plugin._typing import Estimator, Positions, Table
 from emcm_plugin.models.model import Model, is_search
 from emcm_plugin.models.parts import seed_in_place
 from emcm_plugin.models.quiet import quietly

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Estimator, Table
+from emcm_plugin._typing import Estimator, Table
+from emcm_plugin._validation import is_instance
 from emcm_plugin.models.quirks import Quirks, swap_settings
-from emcm_plugin.optional import is_instance
 
 _EVALUATION_CALLBACKS = ("EarlyStopping", "EvaluationMonitor", "TrainingCheckPoint")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats
+from emcm_plugin._typing import Floats
 from emcm_plugin.plots.drawing import AS_TEXT, legend, new_figure
 
 # Okabe and Ito's colours, less the yellow that vanishes on white. Markers differ too.

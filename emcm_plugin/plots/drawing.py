@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from os.path import commonprefix
 from typing import Any
 
-from emcm_plugin.optional import require
+from emcm_plugin._validation import require
 
 POINT, BEST, GOAL, FAINT = "#0072B2", "#D55E00", "#009E73", "#777777"  # Okabe and Ito's, and grey
 AS_TEXT = {"parse_math": False}  # or two dollar signs would start a formula

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.optional import require
+from emcm_plugin._validation import require
 from emcm_plugin.plots.drawing import (
     AS_TEXT,
     BEST,

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats, Mask
-from emcm_plugin.goals.goal import Goal
+from emcm_plugin._typing import Floats, Mask
+from emcm_plugin.batch.goal import Goal
 from emcm_plugin.plots.drawing import BEST, FAINT, GOAL, POINT, label_axes, legend_above, new_figure
 from emcm_plugin.surrogate.transforms import spans_decades
 

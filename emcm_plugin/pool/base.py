@@ -16,7 +16,7 @@ import sklearn
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from emcm_plugin.aliases import Floats, Mask, Positions, Table
+from emcm_plugin._typing import Floats, Mask, Positions, Table
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.schema import Schema
 

@@ -7,8 +7,8 @@ import numpy as np
 import sklearn
 from tqdm.auto import tqdm
 
-from emcm_plugin.aliases import Positions, Table
-from emcm_plugin.optional import is_instance, require
+from emcm_plugin._typing import Positions, Table
+from emcm_plugin._validation import is_instance, require
 from emcm_plugin.pool.base import Pool, Result, Scan, conformed, scan_table
 from emcm_plugin.tables.containers import as_table, take_rows
 from emcm_plugin.tables.schema import Schema

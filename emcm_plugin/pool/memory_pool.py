@@ -2,7 +2,7 @@
 
 from tqdm.auto import tqdm
 
-from emcm_plugin.aliases import Positions, Table
+from emcm_plugin._typing import Positions, Table
 from emcm_plugin.pool.base import Pool, Result, Scan, conformed, scan_table
 from emcm_plugin.tables.containers import take_rows
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Positions, Table
-from emcm_plugin.arguments import check_count
+from emcm_plugin._typing import Positions, Table
+from emcm_plugin._validation import check_count
 from emcm_plugin.encoding.groups import group_codes
 from emcm_plugin.pool import open_pool
 from emcm_plugin.pool.base import Scan

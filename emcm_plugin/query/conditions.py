@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Floats, Mask, Placing, Table
-from emcm_plugin.goals.goal import Goal
+from emcm_plugin._typing import Floats, Mask, Placing, Table
+from emcm_plugin._warnings import warn
+from emcm_plugin.batch.goal import Goal
 from emcm_plugin.pool import open_pool
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.readings import Readings
 from emcm_plugin.tables.containers import to_floats
 from emcm_plugin.tables.names import Names
-from emcm_plugin.warning import warn
 
 DEPLOYMENT_ROWS = 2048  # the integration points are drawn from these
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats, Mask
-from emcm_plugin.pool import Pool
+from emcm_plugin._typing import Floats, Mask
+from emcm_plugin.pool.base import Pool
 from emcm_plugin.query.by_row import read_by_row
 from emcm_plugin.tables.containers import to_floats
 

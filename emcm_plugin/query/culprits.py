@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
-from emcm_plugin.aliases import Table
+from emcm_plugin._typing import Table
 from emcm_plugin.models.learners import predict_mean
 from emcm_plugin.models.model import Model, RefusedRows
 from emcm_plugin.tables.containers import take_rows

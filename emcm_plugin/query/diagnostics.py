@@ -1,8 +1,8 @@
 """Warn when a model or its committee cannot tell the pool's rows apart."""
 
-from emcm_plugin.committee.formulas import Extent
+from emcm_plugin._warnings import warn
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.warning import warn
+from emcm_plugin.strategies.formulas import Extent
 
 
 def warn_if_constant(

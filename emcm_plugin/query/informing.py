@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from emcm_plugin.aliases import Mask, Table
-from emcm_plugin.arguments import SEED_LIMIT
+from emcm_plugin._typing import Mask, Table
+from emcm_plugin._validation import SEED_LIMIT
 from emcm_plugin.encoding.descriptors import Undescribed, read_descriptors
 from emcm_plugin.encoding.knowledge import Knowledge, column_finder, read_context
 from emcm_plugin.models.adapting import fit_adapted

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from emcm_plugin.aliases import Estimator, Floats, Positions, Seed, Table
-from emcm_plugin.arguments import SEED_LIMIT, as_generator, check_count
+from emcm_plugin._typing import Estimator, Floats, Positions, Seed, Table
+from emcm_plugin._validation import SEED_LIMIT, as_generator, check_count
 from emcm_plugin.encoding.knowledge import Knowledge
 from emcm_plugin.models.cloning import limit_threads_in_place
 from emcm_plugin.models.learners import (
@@ -24,8 +24,8 @@ from emcm_plugin.models.learners import (
 )
 from emcm_plugin.models.libraries import is_booster
 from emcm_plugin.models.model import Model, RefusedRows
-from emcm_plugin.pool import Pool, open_pool
-from emcm_plugin.pool.base import Result, Scan, stored_width
+from emcm_plugin.pool import open_pool
+from emcm_plugin.pool.base import Pool, Result, Scan, stored_width
 from emcm_plugin.query.culprits import FindCulprits, listed
 from emcm_plugin.query.misread_pools import (
     explaining_ranges,

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable
 
 from modAL.models.base import BaseCommittee
 
-from emcm_plugin.aliases import Estimator, FitParams, Table
-from emcm_plugin.arguments import SEED_LIMIT, check_n_members
-from emcm_plugin.committee.bootstrap import fit_members
-from emcm_plugin.committee.ensemble import Ensemble
-from emcm_plugin.committee.formulas import Committee
+from emcm_plugin._typing import Estimator, FitParams, Table
+from emcm_plugin._validation import SEED_LIMIT, check_n_members
 from emcm_plugin.extractors.features import require_super_features
 from emcm_plugin.models.learners import members_of
 from emcm_plugin.models.model import Model
 from emcm_plugin.pool.base import Result, Scan, sharing_cores
 from emcm_plugin.query.inputs import Query
+from emcm_plugin.strategies.committee import fit_members
+from emcm_plugin.strategies.ensemble import Ensemble
+from emcm_plugin.strategies.formulas import Committee
 
 
 def given_members(query: Query, committee: Iterable[Estimator], minimum: int = 1) -> list[Model]:

@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from emcm_plugin.aliases import Table
+from emcm_plugin._typing import Table
+from emcm_plugin._warnings import warn
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of
 from emcm_plugin.tables.objects import ObjectColumn, has_text_dtype
-from emcm_plugin.warning import warn
 
 _ENDS = [["low", "high"], ["min", "max"], ["lower", "upper"]]
 _RANGES = (

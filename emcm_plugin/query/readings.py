@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from emcm_plugin.aliases import Floats, Sides
+from emcm_plugin._typing import Floats, Sides
 
 
 class Readings(NamedTuple):

@@ -9,7 +9,7 @@ from types import ModuleType
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats, Table
+from emcm_plugin._typing import Floats, Table
 from emcm_plugin.extractors import lightgbm, sklearn_trees, xgboost
 from emcm_plugin.extractors.features import SuperFeatures
 from emcm_plugin.extractors.linear import LinearFeatures

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.extractors.trees import Forest, Tree
 
 MAX_LEAVES = 256

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Table
+from emcm_plugin._typing import Table
 from emcm_plugin.extractors.trees import Forest
 from emcm_plugin.tables.containers import is_frame, to_floats
 

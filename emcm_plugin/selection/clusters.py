@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats, Matrix, Picks
+from emcm_plugin._typing import Floats, Matrix, Picks
 from emcm_plugin.selection.distances import nearest
 from emcm_plugin.selection.ranking import first_best, settled
 

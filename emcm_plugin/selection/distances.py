@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
-from emcm_plugin.aliases import Floats, Matrix, Positions
+from emcm_plugin._typing import Floats, Matrix, Positions
 
 _CHUNK_CELLS = 2**19  # a round 4 MB of float64
 _RESOLUTION = 1e-12  # float64 keeps 16 digits, so a square this much smaller still has four

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats, Matrix, Picks, Positions, Table
+from emcm_plugin._typing import Floats, Matrix, Picks, Positions, Table
 from emcm_plugin.selection.distances import nearest, stack_points
 from emcm_plugin.selection.ranking import settled, tie_keys, top
 

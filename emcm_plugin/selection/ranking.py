@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from emcm_plugin.aliases import Floats, Mask, Positions
+from emcm_plugin._typing import Floats, Mask, Positions
 
 _DROPPED_BITS = 14  # leaves about 11 decimal digits
 

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Positions, Table
+from emcm_plugin._typing import Positions, Table
 from emcm_plugin.sheet.cells import Column, tidy
 from emcm_plugin.sheet.levels import as_levels
-from emcm_plugin.space.axes import Axis
-from emcm_plugin.space.categories import Categories
+from emcm_plugin.space.axis import Axis, Categories
 from emcm_plugin.tables.containers import is_frame, is_polars, to_pandas
 from emcm_plugin.tables.names import Names
 from emcm_plugin.tables.values import MISSING_WORDS, as_native, holds_levels

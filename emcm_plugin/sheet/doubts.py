@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Floats, Mask, Positions
+from emcm_plugin._typing import Floats, Mask, Positions
+from emcm_plugin._warnings import warn
 from emcm_plugin.sheet.cells import Column
 from emcm_plugin.sheet.columns import Columns
 from emcm_plugin.sheet.progress import Results
 from emcm_plugin.tables.names import loose_spelling, plain
 from emcm_plugin.tables.sentinels import find_sentinels
-from emcm_plugin.warning import warn
 
 _TOTALS = {"total", "totals", "grand total", "sum"}
 _SUMMARIES = _TOTALS | {"mean", "average"}

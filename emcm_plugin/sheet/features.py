@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Positions
+from emcm_plugin._typing import Positions
+from emcm_plugin._warnings import warn
 from emcm_plugin.models.cloning import blank_copy
 from emcm_plugin.models.cross_fitting import fit_copy
 from emcm_plugin.models.model import Model
@@ -18,7 +19,6 @@ from emcm_plugin.sheet.cells import Column
 from emcm_plugin.sheet.columns import Columns
 from emcm_plugin.tables.names import Names, plain
 from emcm_plugin.tables.values import LEAST_NAMES, NAME_SHARE
-from emcm_plugin.warning import warn
 
 _CLOSING_WORDS = {"pending", "failed", "skip", "skipped", "ordered", "running", "in progress"}
 _STATUS_WORDS = _CLOSING_WORDS | {"done", "complete", "completed", "planned", "queued", "todo"}

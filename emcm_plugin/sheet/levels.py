@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin.sheet.cells import Column
-from emcm_plugin.space.categories import Categories
+from emcm_plugin.space.axis import Categories
 from emcm_plugin.tables.names import loose_spelling
 from emcm_plugin.tables.values import distinct
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Floats, Positions, Table
+from emcm_plugin._typing import Floats, Positions, Table
 from emcm_plugin.sheet.columns import Columns
 from emcm_plugin.tables.containers import is_polars
 

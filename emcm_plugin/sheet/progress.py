@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from emcm_plugin.aliases import Floats, Mask, Positions, Sides
-from emcm_plugin.goals.goal import Goal
+from emcm_plugin._typing import Floats, Mask, Positions, Sides
+from emcm_plugin.batch.goal import Goal
 
 STATUSES = ("pending", "failed", "done", "skip")
 STATES = ("measured", "open", "pending", "failed", "ruled out", "skipped")

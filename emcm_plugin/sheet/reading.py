@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from emcm_plugin.aliases import Mask, Positions
+from emcm_plugin._typing import Mask, Positions
+from emcm_plugin.batch.goal import Goal
 from emcm_plugin.encoding.descriptors import Describer, Undescribed
 from emcm_plugin.encoding.experiments import Experiments
 from emcm_plugin.encoding.knowledge import Knowledge, holds_value
-from emcm_plugin.goals.goal import Goal
 from emcm_plugin.models.model import Model
 from emcm_plugin.sheet import doubts
 from emcm_plugin.sheet.cells import Column
@@ -28,7 +28,7 @@ from emcm_plugin.sheet.progress import (
     states_of,
 )
 from emcm_plugin.sheet.sheet import Sheet
-from emcm_plugin.space.categories import Categories
+from emcm_plugin.space.axis import Categories
 
 OUR_OWN = "from an earlier order"
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Floats, Mask, Positions, Sides, Table
+from emcm_plugin._typing import Floats, Mask, Positions, Sides, Table
 from emcm_plugin.encoding.knowledge import Knowledge
 from emcm_plugin.sheet.columns import Columns
 from emcm_plugin.sheet.features import Features

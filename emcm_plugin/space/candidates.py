@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Floats
+from emcm_plugin._typing import Floats
 from emcm_plugin.space import sampling
-from emcm_plugin.space.mixtures import ImpossibleMixture, Mixture
-from emcm_plugin.space.region import Region
+from emcm_plugin.space.feasible_region import Region
+from emcm_plugin.space.mixture import ImpossibleMixture, Mixture
 
 _STEP_SIZES = 0.002, 0.3
 _REDRAWS = 6  # of two levels, nearly every row then has the other

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats
-from emcm_plugin.arguments import is_number
+from emcm_plugin._typing import Floats
+from emcm_plugin._validation import is_number
 
 EXACT_INTEGERS = 2**53  # floats hold every integer up to this
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats, Mask
-from emcm_plugin.space.axes import Levels
-from emcm_plugin.space.categories import Categories
-from emcm_plugin.space.region import Region
+from emcm_plugin._typing import Floats, Mask
+from emcm_plugin.space.axis import Categories, Levels
+from emcm_plugin.space.feasible_region import Region
 from emcm_plugin.space.walking import FEW_VALUES
 
 _MOST_LEVELS = 256

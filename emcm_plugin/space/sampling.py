@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy.stats import qmc
 
-from emcm_plugin.aliases import Floats, Mask
-from emcm_plugin.arguments import SEED_LIMIT
+from emcm_plugin._typing import Floats, Mask
+from emcm_plugin._validation import SEED_LIMIT
+from emcm_plugin._warnings import warn
 from emcm_plugin.space import walking
+from emcm_plugin.space.feasible_region import Region
 from emcm_plugin.space.rare_levels import ListedLevels
-from emcm_plugin.space.region import Region
 from emcm_plugin.tables.hashing import row_hashes
-from emcm_plugin.warning import warn
 
 _BLOCK = 2**15  # rows at a time, which bounds the memory
 _PATIENCE = 2**17  # draws without a new row after which there are taken to be no more

@@ -5,16 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from emcm_plugin.aliases import Seed
-from emcm_plugin.arguments import as_generator, check_count
-from emcm_plugin.pickles import FORMAT, check_format
+from emcm_plugin._pickles import FORMAT, current_state
+from emcm_plugin._typing import Seed
+from emcm_plugin._validation import as_generator, check_count
 from emcm_plugin.space import sampling
-from emcm_plugin.space.axes import Axis, Levels
-from emcm_plugin.space.categories import Categories
-from emcm_plugin.space.distributions import is_distribution
-from emcm_plugin.space.reading import read_axes, read_mixtures
-from emcm_plugin.space.region import Region
-from emcm_plugin.space.writing import arguments_of
+from emcm_plugin.space.arguments import read_axes, read_mixtures
+from emcm_plugin.space.axis import Axis, Categories, Levels
+from emcm_plugin.space.distribution_axis import is_distribution
+from emcm_plugin.space.feasible_region import Region
 
 _SHOWN_LEVELS = 8
 
@@ -61,6 +59,8 @@ class SearchSpace:
     12
     """
 
+    __module__ = "emcm_plugin"
+
     def __init__(
         self,
         columns: Mapping[Any, Any],
@@ -79,12 +79,20 @@ class SearchSpace:
         self._region = Region(axes, read_mixtures(mixtures, max_parts, axes), where)
         if mixtures or where is not None:
             sampling.check_rule(self._region)
+        # Copies, for a pickle to hold. Levels may have come from an iterator, which is used up.
+        self._arguments = {
+            "columns": {name: _copied(columns[name], axis) for name, axis in axes.items()},
+            "steps": dict(steps or {}),
+            "mixtures": dict(mixtures or {}),
+            "max_parts": max_parts,
+            "where": where,
+        }
         shown = ", ".join(f"{name!r}: {_shown(columns[name], axes[name])}" for name in axes)
         options = {"steps": steps, "mixtures": mixtures, "max_parts": max_parts}
-        self._arguments = [f"{{{shown}}}"]
-        self._arguments += [f"{name}={value!r}" for name, value in options.items() if value]
+        self._shown = [f"{{{shown}}}"]
+        self._shown += [f"{name}={value!r}" for name, value in options.items() if value]
         if where is not None:
-            self._arguments.append(f"where={getattr(where, '__name__', None) or repr(where)}")
+            self._shown.append(f"where={getattr(where, '__name__', None) or repr(where)}")
 
     @property
     def columns(self) -> list[Hashable]:
@@ -110,25 +118,28 @@ class SearchSpace:
         return self._region.write(cells)
 
     def __repr__(self) -> str:
-        return f"SearchSpace({', '.join(self._arguments)})"
+        return f"SearchSpace({', '.join(self._shown)})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"format": FORMAT, "arguments": arguments_of(self._region), "shown": self._arguments}
+        return {"format": FORMAT, "arguments": self._arguments, "shown": self._shown}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "format" not in state:  # before there were formats, it held the region itself
-            self._region, self._arguments = state["_region"], state["_arguments"]
-            return
-        check_format(state, "SearchSpace")
-        told = state["arguments"]
-        axes = read_axes(told["columns"], told["steps"])
-        mixtures = read_mixtures(told["mixtures"], told["max_parts"], axes)
-        self._region, self._arguments = Region(axes, mixtures, told["where"]), state["shown"]
+        state = current_state(state, "SearchSpace")
+        arguments = state["arguments"]
+        axes = read_axes(arguments["columns"], arguments["steps"])
+        mixtures = read_mixtures(arguments["mixtures"], arguments["max_parts"], axes)
+        self._region = Region(axes, mixtures, arguments["where"])
+        self._arguments = arguments
+        self._shown = state["shown"]
 
 
 def region_of(space: SearchSpace) -> Region:
     """Open a space to the rest of this package."""
     return space._region
+
+
+def _copied(values: Any, axis: Axis) -> Any:
+    return list(axis.levels) if isinstance(axis, Levels | Categories) else values
 
 
 def _shown(values: Any, axis: Axis) -> str:

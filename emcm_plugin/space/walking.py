@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats, Mask, Positions
-from emcm_plugin.space.categories import Categories
-from emcm_plugin.space.region import Region
+from emcm_plugin._typing import Floats, Mask, Positions
+from emcm_plugin.space.axis import Categories
+from emcm_plugin.space.feasible_region import Region
 
 FEW_VALUES = 16  # a column of numbers with no more is a choice among levels
 _FIRST_BLOCK, _LARGEST_BLOCK = 256, 2**15

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from emcm_plugin.aliases import Estimator, Matrix, Picks, Seed, Table
+from emcm_plugin._api import public
+from emcm_plugin._typing import Estimator, Matrix, Picks, Seed, Table
 from emcm_plugin.batch.rule import spread
-from emcm_plugin.committee.formulas import Extent
 from emcm_plugin.encoding.encoder import Encoder
 from emcm_plugin.models.learners import labels_like, predict_mean, transformed
 from emcm_plugin.models.model import Model
-from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.pool.base import Scan, stored_width
 from emcm_plugin.query.diagnostics import warn_if_constant
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.selection.farthest import FindLeaders, Leaders, farthest_first
+from emcm_plugin.strategies.formulas import Extent
 from emcm_plugin.strategies.repeats import labelled_last
 from emcm_plugin.tables.stacking import stack_rows
 
@@ -25,7 +25,7 @@ _REFERENCE_ROWS = 1024  # a round number, not tuned: these give the levels and m
 MIN_LEADERS, LEADERS_PER_PICK = 512, 4  # round numbers: they change the passes, not the picks
 
 
-@keeping_filters()
+@public
 def random_sampling(
     regressor: Estimator,
     X_pool: Table,
@@ -70,7 +70,7 @@ def random_sampling(
     return labelled_last(query, (positions, np.ones(query.n)))
 
 
-@keeping_filters()
+@public
 def greedy_sampling(
     regressor: Estimator,
     X_pool: Table,
@@ -130,7 +130,7 @@ def greedy_sampling(
     return positions, np.concatenate([[distances.max(initial=0)], distances])
 
 
-@keeping_filters()
+@public
 def igs_sampling(
     regressor: Estimator,
     X_pool: Table,

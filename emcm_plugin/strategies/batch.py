@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from emcm_plugin.aliases import Estimator, FitParams, Picks, Seed, Table
-from emcm_plugin.arguments import check_count, check_n_members
+from emcm_plugin._api import public
+from emcm_plugin._typing import Estimator, FitParams, Picks, Seed, Table
+from emcm_plugin._validation import check_count, check_n_members
+from emcm_plugin._warnings import warn
+from emcm_plugin.batch.goal import read_goal
 from emcm_plugin.batch.rule import Rule
 from emcm_plugin.encoding.groups import group_codes
-from emcm_plugin.goals.goal import read_goal
-from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.query.by_row import read_by_row, read_n_groups
 from emcm_plugin.query.conditions import DEPLOYMENT_ROWS, Conditions, read_output_weights, read_rows
 from emcm_plugin.query.costs import read_budget, read_costs
@@ -16,10 +17,9 @@ from emcm_plugin.query.diagnostics import warn_all_labelled
 from emcm_plugin.query.informing import informed, naming_undescribed
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.members import given_members
-from emcm_plugin.warning import warn
 
 
-@keeping_filters()
+@public
 def emcm_batch_sampling(
     regressor: Estimator,
     X_pool: Table,

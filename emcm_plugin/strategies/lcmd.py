@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from emcm_plugin.aliases import Estimator, FitParams, Picks, Seed, Table
+from emcm_plugin._api import public
+from emcm_plugin._typing import Estimator, FitParams, Picks, Seed, Table
 from emcm_plugin.batch.rule import spread
 from emcm_plugin.encoding.encoder import LARGEST
-from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.query.diagnostics import warn_if_uninformative
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.members import convene, scan_with
@@ -20,7 +20,7 @@ from emcm_plugin.strategies.scored import KeepRows
 MAX_CLUSTERED_ROWS = 100_000  # a round number, not tuned: it bounds time and memory
 
 
-@keeping_filters()
+@public
 def lcmd_sampling(
     regressor: Estimator,
     X_pool: Table,

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from emcm_plugin.aliases import Estimator, FitParams, Floats, Matrix, Seed, Table
+from emcm_plugin._api import public
+from emcm_plugin._typing import Estimator, FitParams, Floats, Matrix, Seed, Table
 from emcm_plugin.extractors.features import require_super_features
-from emcm_plugin.models.quiet import keeping_filters
 from emcm_plugin.pool.base import Scan
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.members import convene
@@ -13,7 +13,7 @@ from emcm_plugin.selection.distances import stack_points
 from emcm_plugin.strategies.scored import all_scores
 
 
-@keeping_filters()
+@public
 def expected_model_change(
     regressor: Estimator,
     X: Table,
@@ -62,7 +62,7 @@ def expected_model_change(
     return all_scores(query, members, members.model_change)
 
 
-@keeping_filters()
+@public
 def committee_variance(
     regressor: Estimator,
     X: Table,
@@ -111,7 +111,7 @@ def committee_variance(
     return all_scores(query, members, members.variance)
 
 
-@keeping_filters()
+@public
 def super_features(estimator: Estimator, X: Table) -> Matrix:
     """Return `phi(x)`, the features in which a model's prediction is linear.
 

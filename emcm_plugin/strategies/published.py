@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
-from emcm_plugin.aliases import Estimator, FitParams, Picks, Seed, Table
-from emcm_plugin.models.quiet import keeping_filters
+from emcm_plugin._api import public
+from emcm_plugin._typing import Estimator, FitParams, Picks, Seed, Table
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.members import convene
 from emcm_plugin.strategies.scored import best_rows
 
 
-@keeping_filters()
+@public
 def emcm_linear_sampling(
     regressor: Estimator,
     X_pool: Table,
@@ -69,7 +69,7 @@ def emcm_linear_sampling(
     return best_rows(query, members, members.model_change)
 
 
-@keeping_filters()
+@public
 def emcm_gbdt_sampling(
     regressor: Estimator,
     X_pool: Table,
@@ -128,7 +128,7 @@ def emcm_gbdt_sampling(
     return best_rows(query, members, members.model_change)
 
 
-@keeping_filters()
+@public
 def qbc_sampling(
     regressor: Estimator,
     X_pool: Table,

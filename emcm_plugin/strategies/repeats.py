@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emcm_plugin.aliases import Picks, Positions, Table
+from emcm_plugin._typing import Picks, Positions, Table
 from emcm_plugin.encoding.experiments import RowSet
 from emcm_plugin.models.used_columns import input_columns
 from emcm_plugin.pool.base import Scan

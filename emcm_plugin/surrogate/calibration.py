@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from emcm_plugin.aliases import Floats, Positions, Sides
+from emcm_plugin._typing import Floats, Positions, Sides
 from emcm_plugin.surrogate import student
 from emcm_plugin.surrogate.censoring import expected_values
 from emcm_plugin.surrogate.process import Process, sample_of

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from emcm_plugin.aliases import Floats, Sides
+from emcm_plugin._typing import Floats, Sides
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.process import RANK, Process, sample_of
 

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.utils.extmath import row_norms
 
-from emcm_plugin.aliases import Floats, Matrix
+from emcm_plugin._typing import Floats, Matrix
 from emcm_plugin.selection.distances import dot_products
 
 

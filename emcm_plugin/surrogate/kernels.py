@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
-from emcm_plugin.aliases import Floats, Matrix, Positions
+from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin.encoding.points import Points
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.selection.distances import dot_products

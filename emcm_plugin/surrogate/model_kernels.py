@@ -13,7 +13,7 @@ from sklearn.metrics import pairwise_kernels
 from sklearn.neural_network import MLPRegressor
 from sklearn.utils.extmath import row_norms
 
-from emcm_plugin.aliases import Estimator, Floats, Matrix, Table
+from emcm_plugin._typing import Estimator, Floats, Matrix, Table
 from emcm_plugin.extractors.registry import find_kernel_plugin
 from emcm_plugin.selection.distances import dot_products
 from emcm_plugin.tables.containers import is_numeric, take_rows, to_floats

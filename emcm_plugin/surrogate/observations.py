@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats, Positions, Sides
+from emcm_plugin._typing import Floats, Positions, Sides
 from emcm_plugin.encoding.experiments import are_among
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.censoring import limits_of

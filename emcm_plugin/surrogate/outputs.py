@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin._typing import Floats, Positions
 
 _FEW_OUTPUTS = 4  # up to this many get a surrogate each, which is fairest
 _MOST_GROUPS = _MOST_COMPONENTS = 8  # round bounds on time and memory

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from scipy import special
 
-from emcm_plugin.aliases import Floats
+from emcm_plugin._typing import Floats
 from emcm_plugin.encoding.points import Points
 from emcm_plugin.selection.distances import squared_distances
 from emcm_plugin.surrogate.formulas import matern, tanimoto

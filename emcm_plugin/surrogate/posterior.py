@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg, special
 
-from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.surrogate import student
 from emcm_plugin.surrogate.process import Gaussian
 from emcm_plugin.surrogate.transforms import OutputTransform

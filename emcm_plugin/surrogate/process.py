@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.kernels import Kernel
 from emcm_plugin.tables.containers import take_rows

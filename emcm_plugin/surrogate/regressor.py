@@ -8,8 +8,10 @@ import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from emcm_plugin.aliases import Floats, Seed, Table
-from emcm_plugin.arguments import as_generator
+from emcm_plugin._pickles import FORMAT, current_state
+from emcm_plugin._typing import Floats, Seed, Table
+from emcm_plugin._validation import as_generator
+from emcm_plugin.batch.goal_forms import read_ranges
 from emcm_plugin.encoding.coordinates import Coordinates
 from emcm_plugin.encoding.descriptors import read_descriptors
 from emcm_plugin.encoding.factors import Factors
@@ -18,8 +20,6 @@ from emcm_plugin.encoding.knowledge import Knowledge, column_finder
 from emcm_plugin.encoding.points import Points
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.encoding.unseen import LabelledLevels
-from emcm_plugin.goals.forms import read_ranges
-from emcm_plugin.pickles import FORMAT, check_format
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.parts import DescribedPart
@@ -63,6 +63,8 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     >>> model = SurrogateRegressor(target_range=(0, 100)).fit(X, [12, 35, 48, 77])
     >>> mean, deviation = model.predict(X, return_std=True)
     """
+
+    __module__ = "emcm_plugin"
 
     def __init__(
         self, *, descriptors: Any = None, target_range: Any = None, random_state: Seed = None
@@ -179,7 +181,7 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        check_format(state, "SurrogateRegressor")
+        state = current_state(state, "SurrogateRegressor")
         self.__dict__.update(state["attributes"])
         if "X" in state:
             curve, kernels = state["curve"], list(map(_from_arrays, state["kernels"]))

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from scipy import special, stats
 
-from emcm_plugin.aliases import Floats
+from emcm_plugin._typing import Floats
 
 # SciPy's own functions are too slow for every row of a pool, so they are tabulated. Against
 # arcsinh(z), both tails' logs are straight lines.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from emcm_plugin.aliases import Floats, Positions
+from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.calibration import (
     Calibration,

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from emcm_plugin.aliases import Floats, Positions, Sides
+from emcm_plugin._typing import Floats, Positions, Sides
 
 _LEAST_LABELS = 8  # fewer say nothing of their distribution's shape
 _LEAST_SKEW = 0.5  # less is not worth a fit

@@ -7,8 +7,8 @@ from joblib import Parallel, delayed
 from scipy import linalg
 from sklearn.tree import ExtraTreeRegressor
 
-from emcm_plugin.aliases import Floats, Matrix, Positions
-from emcm_plugin.arguments import SEED_LIMIT
+from emcm_plugin._typing import Floats, Matrix, Positions
+from emcm_plugin._validation import SEED_LIMIT
 from emcm_plugin.tables.containers import to_dense
 
 _PENALTY = 0.01  # it only keeps the trend finite with more columns than labels

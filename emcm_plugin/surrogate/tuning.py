@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, optimize, sparse
 
-from emcm_plugin.aliases import Floats, Matrix, Positions
+from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin.encoding.points import Points
 from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.selection.distances import squared_distances

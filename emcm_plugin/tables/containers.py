@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from emcm_plugin.aliases import Floats, Matrix, Positions, Table
-from emcm_plugin.optional import is_instance
+from emcm_plugin._typing import Floats, Matrix, Positions, Table
+from emcm_plugin._validation import is_instance
 
 
 def is_polars(X: Any) -> bool:

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from emcm_plugin.aliases import Table
+from emcm_plugin._typing import Table
 from emcm_plugin.tables.containers import is_numeric, to_floats, to_pandas
 from emcm_plugin.tables.values import as_times, distinct, number_bits, spelling
 

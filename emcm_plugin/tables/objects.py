@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Table
+from emcm_plugin._typing import Table
 from emcm_plugin.tables.values import distinct
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.aliases import Table
+from emcm_plugin._typing import Table
 
 
 def to_polars(frame: pd.DataFrame) -> Table:

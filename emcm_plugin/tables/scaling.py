@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from emcm_plugin.aliases import Floats, Matrix
+from emcm_plugin._typing import Floats, Matrix
 
 _TAIL = 0.05  # the share of a column, at either end, that lies outside its bulk
 FENCE = 3.0  # in widths of the bulk; about 11 standard deviations from a normal column's mean

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from emcm_plugin.aliases import Table
+from emcm_plugin._typing import Table
 from emcm_plugin.tables.containers import (
     is_frame,
     is_numeric,

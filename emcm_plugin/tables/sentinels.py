@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from emcm_plugin.aliases import Floats, Positions, Table
+from emcm_plugin._typing import Floats, Positions, Table
 from emcm_plugin.tables.containers import is_frame, is_numeric, to_floats, to_pandas
 from emcm_plugin.tables.scaling import FENCE
 

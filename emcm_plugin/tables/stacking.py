@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from emcm_plugin.aliases import Matrix, Table
-from emcm_plugin.optional import is_instance
+from emcm_plugin._typing import Matrix, Table
+from emcm_plugin._validation import is_instance
 from emcm_plugin.tables.containers import as_table, is_polars
 from emcm_plugin.tables.polars_frames import stack_polars
 from emcm_plugin.tables.schema import Schema, check_width

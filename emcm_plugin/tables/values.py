@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from emcm_plugin.aliases import Positions, Table
+from emcm_plugin._typing import Positions, Table
 
 # What pandas.read_csv reads as missing, in this case only. Polars reads them as text.
 MISSING_WORDS = frozenset(

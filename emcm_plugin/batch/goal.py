@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from emcm_plugin.aliases import Floats, Mask, Positions
-from emcm_plugin.goals.forms import TargetGoal, read_explore, read_target_goals
-from emcm_plugin.goals.front import non_dominated
+from emcm_plugin._typing import Floats, Mask, Positions
+from emcm_plugin.batch.goal_forms import TargetGoal, read_explore, read_target_goals
+from emcm_plugin.batch.pareto import non_dominated
 
 ROUNDING = 1e-14  # relative: a spreadsheet keeps 15 digits
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats, Table
-from emcm_plugin.committee.ensemble import Ensemble
+from emcm_plugin._typing import Floats, Table
 from emcm_plugin.models.model import RefusedRows
+from emcm_plugin.strategies.ensemble import Ensemble
 
 
 class Extent(NamedTuple):

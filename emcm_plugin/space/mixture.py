@@ -7,11 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats
-from emcm_plugin.space.amounts import Amounts, Part, amounts_of, balanced, tightened, unit_for
-from emcm_plugin.space.axes import Interval
+from emcm_plugin._typing import Floats
+from emcm_plugin.space.axis import Interval
 from emcm_plugin.space.decimals import on_grid
-from emcm_plugin.space.lattice import Lattice, Run
+from emcm_plugin.space.mixture_amounts import (
+    Amounts,
+    Part,
+    amounts_of,
+    balanced,
+    tightened,
+    unit_for,
+)
+from emcm_plugin.space.mixture_lattice import Lattice, Run
 
 _TABLE_CELLS = 2**21  # 16 MB of exact counts for one mixture
 _COARSE_CELLS = 2**11  # past that, amounts are counted in this many cells, and spread inside them

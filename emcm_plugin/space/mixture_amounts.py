@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats
-from emcm_plugin.space.axes import Grid, Interval, Levels
+from emcm_plugin._typing import Floats
+from emcm_plugin.space.axis import Grid, Interval, Levels
 from emcm_plugin.space.decimals import as_meant, common_unit
 
 Part: TypeAlias = Interval | Grid | Levels

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.stats import qmc
 
-from emcm_plugin.aliases import Floats
+from emcm_plugin._typing import Floats
 
 SOBOL_POINTS = 2**14
 

@@ -9,19 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.arguments import check_count
-from emcm_plugin.space.amounts import Part
-from emcm_plugin.space.axes import Axis, Grid, Interval, Levels
-from emcm_plugin.space.categories import Categories
+from emcm_plugin._validation import check_count
+from emcm_plugin.space.axis import Axis, Categories, Grid, Interval, Levels
 from emcm_plugin.space.decimals import EXACT_INTEGERS, as_meant, is_finite_number
-from emcm_plugin.space.distributions import (
+from emcm_plugin.space.distribution_axis import (
     Distributed,
     has_endless_sum,
     inverse_cdf,
     is_discrete,
     is_distribution,
 )
-from emcm_plugin.space.mixtures import Mixture
+from emcm_plugin.space.mixture import Mixture
+from emcm_plugin.space.mixture_amounts import Part
 
 _FORMS = (
     "Give a tuple for a range, as in (0, 1), a list for levels, as in ['water', 'DMSO'] or [5], "

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from emcm_plugin.aliases import Floats
-from emcm_plugin.space.axes import Axis
+from emcm_plugin._typing import Floats
+from emcm_plugin.space.axis import Axis
 from emcm_plugin.space.decimals import as_meant, on_grid
 
 # Round numbers, not tuned. Where the support has no end, these quantiles stand in for one.

@@ -10,6 +10,8 @@ _NOT_THE_CALLER = ("emcm_plugin", "modAL", "contextlib", "functools")
 class EmcmWarning(UserWarning):
     """The class of every warning that this package issues."""
 
+    __module__ = "emcm_plugin"
+
 
 def warn(message: str) -> None:
     """Warn at the line of the user's code that led here."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emcm_plugin.aliases import Floats, Table
+from emcm_plugin._typing import Floats, Table
 from emcm_plugin.extractors.features import SuperFeatures
 from emcm_plugin.extractors.trees import Forest
 from emcm_plugin.models.model import Model

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from emcm_plugin.aliases import Floats
-from emcm_plugin.space.axes import Axis, Levels
-from emcm_plugin.space.categories import Categories
-from emcm_plugin.space.mixtures import Mixture
+from emcm_plugin._typing import Floats, Mask
+from emcm_plugin.space.axis import Axis, Categories, Levels
+from emcm_plugin.space.distribution_axis import Distributed
+from emcm_plugin.space.mixture import Mixture
 
 _WHERE = (
     "where takes a DataFrame of many rows and returns True or False for each, as in "
@@ -148,3 +148,29 @@ def _ask(where: Callable[[pd.DataFrame], Any], rows: pd.DataFrame) -> NDArray[np
             f"where returned {flags.dtype} of shape {flags.shape} for {len(index)} rows. {_WHERE}"
         )
     return flags
+
+
+def contains(region: Region, rows: pd.DataFrame) -> Mask:
+    """Mark the rows that the space allows, to within the rounding of a saved sheet."""
+    cells = region.matched(rows)
+    for places, factor in region.factors():
+        if isinstance(factor, Mixture):
+            cells[~factor.holds(cells[:, places])] = np.nan
+    return region.allows(cells)
+
+
+def has_distributions(region: Region) -> bool:
+    """Tell whether `coordinates` changes any column."""
+    return any(isinstance(axis, Distributed) for axis in region.axes.values())
+
+
+def coordinates(region: Region, rows: pd.DataFrame) -> pd.DataFrame:
+    """Return `rows` with each distribution's column as its quantiles, and the rest unchanged.
+
+    Values outside a distribution's support go on below 0 and above 1, so that they still teach.
+    """
+    placed = rows.copy()
+    for name, axis in region.axes.items():
+        if isinstance(axis, Distributed) and name in rows:
+            placed[name] = axis.coordinates(axis.read(rows[name]))
+    return placed

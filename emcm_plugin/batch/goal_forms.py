@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from emcm_plugin.arguments import is_number
+from emcm_plugin._validation import is_number
 from emcm_plugin.tables.names import Names, plain
 
 GOAL_FORMS = '"max", "min", a number to match, or a (low, high) tuple such as (30, None)'

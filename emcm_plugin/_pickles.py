@@ -1,0 +1,138 @@
+"""The format of our pickles, and all that opens those of earlier releases.
+
+A new pickle names only `emcm_plugin`. Older ones name the modules that the package had then, which
+`serve_old_modules` lets Python import. docs/contributing.md lists what each format holds.
+"""
+
+import importlib
+import sys
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+FORMAT = 1
+
+_PACKAGE = "emcm_plugin"
+
+# The modules in which pickles of 51c753a and earlier look for a name that `emcm_plugin` has.
+_OLD_MODULES = (
+    "campaign.estimate campaign.plan campaign.report campaign.review committee committee.bootstrap "
+    "evaluation.compare evaluation.result extractors.registry models.cloning models.per_target "
+    "models.refit space.search_space strategies.baselines strategies.batch strategies.lcmd "
+    "strategies.measures strategies.published surrogate.regressor warning"
+).split()
+
+# The modules of the internal classes that spaces and reviews held before format 1.
+_RECORD_MODULES = (
+    "goals goals.goal space.amounts space.axes space.categories space.distributions space.lattice "
+    "space.mixtures space.region"
+).split()
+
+
+def serve_old_modules() -> None:
+    """Let `pickle` import the old modules. It imports `emcm_plugin` first, which calls this."""
+    # Last in line, so that a module that still exists answers for itself.
+    sys.meta_path.append(_OldModuleFinder())
+
+
+class _OldModuleFinder(MetaPathFinder, Loader):
+    """Makes each old module on demand."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        package, _, module = name.partition(".")
+        if package == _PACKAGE and module in (*_OLD_MODULES, *_RECORD_MODULES):
+            return ModuleSpec(name, self, is_package=True)
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        holds_records = module.__name__.partition(".")[2] in _RECORD_MODULES
+
+        def find(name: str) -> Any:
+            if name.startswith("__"):  # as when `inspect` looks for each module's file
+                raise AttributeError(name)
+            if holds_records:
+                return type(name, (_Record,), {})
+            return getattr(importlib.import_module(_PACKAGE), name)
+
+        vars(module)["__getattr__"] = find
+
+
+class _Record:
+    """The attributes of an object whose class is gone. Its subclass has that class's name."""
+
+    def __new__(cls, *fields: Any) -> "_Record":
+        # The fields are a named tuple's, and no conversion needs them.
+        return super().__new__(cls)
+
+
+def current_state(state: dict[str, Any], kind: str) -> dict[str, Any]:
+    """Return the pickled state of the class named `kind`, converted to the current format."""
+    if "format" not in state:
+        convert = {"SearchSpace": _convert_space, "Review": _convert_review}[kind]
+        return convert(state)
+    if state["format"] > FORMAT:
+        raise ValueError(
+            f"This {kind} was pickled in format {state['format']}, and this release reads up to "
+            f"{FORMAT}. Upgrade emcm_plugin."
+        )
+    return state
+
+
+def _convert_review(state: dict[str, Any]) -> dict[str, Any]:
+    """Return an unversioned review in format 1. It has no regret, fraction or importances."""
+    goal = state["_goal"]
+    figures = dict.fromkeys(["importance", "low", "high"], float)
+    return state | {
+        "format": 1,
+        "error": tuple(state["error"]),
+        "regret": None,
+        "fraction": None,
+        "importance": pd.DataFrame(columns=["target", "feature", *figures]).astype(figures),
+        "_level": 0.9,
+        "_effects": [],
+        "_goal": None if goal is None else vars(goal),
+        "_competes": np.ones(len(state["_is_best"]), dtype=bool),
+    }
+
+
+def _convert_space(state: dict[str, Any]) -> dict[str, Any]:
+    """Return an unversioned space in format 1: the arguments that give the same region."""
+    region = state["_region"]
+    columns = {}
+    steps = {}
+    for name, axis in region.axes.items():
+        columns[name], step = _values_and_step(axis)
+        if step is not None:
+            steps[name] = step
+    arguments = {
+        "columns": columns,
+        "steps": steps,
+        "mixtures": {tuple(mixture.parts): mixture.total for mixture in region.mixtures},
+        "max_parts": region.mixtures[0].max_parts if region.mixtures else None,
+        "where": region.where,
+    }
+    return {"format": 1, "arguments": arguments, "shown": state["_arguments"]}
+
+
+def _values_and_step(axis: Any) -> tuple[Any, Any]:
+    """Return what `SearchSpace` takes, in `columns` and in `steps`, for the record of an axis."""
+    kind = type(axis).__name__
+    if kind in ("Levels", "Categories"):
+        return list(axis.levels), None
+    if kind == "Interval":
+        return (axis.low, axis.high), None
+    is_whole = axis.dtype == np.int64
+    if kind == "Grid":
+        last = axis.start + (int(axis.size) - 1) * axis.step
+        if is_whole:
+            return range(int(axis.start), int(last) + 1, int(axis.step)), None
+        return (axis.start, last), axis.step
+    # A discrete distribution's step of 1 was implied, and may not be given.
+    family = type(getattr(axis.distribution, "dist", axis.distribution))
+    if any("discrete" in base.__name__.lower() for base in family.__mro__):
+        return axis.distribution, None
+    return axis.distribution, int(axis.step) if is_whole else axis.step

@@ -1,1 +1,0 @@
-"""What a campaign is after: goals, thresholds and Pareto fronts."""
