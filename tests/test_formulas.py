@@ -14,7 +14,7 @@ from sklearn.tree import DecisionTreeRegressor
 from support import learner_for, literal_change, make_rows, picks, with_ones
 
 import emcm_plugin as emcm
-from emcm_plugin.strategies import baselines
+from emcm_plugin.strategies import farthest
 
 
 def stage_outputs(model, X):
@@ -122,8 +122,8 @@ def literal_farthest(pool, X, n, predictions=None, y=None):
 @pytest.mark.parametrize("leaders_per_pick", [1, 4])
 @pytest.mark.parametrize("offset", [0, 1e8])
 def test_greedy_and_igs(monkeypatch, leaders_per_pick, offset):
-    monkeypatch.setattr(baselines, "MIN_LEADERS", 1)
-    monkeypatch.setattr(baselines, "LEADERS_PER_PICK", leaders_per_pick)
+    monkeypatch.setattr(farthest, "MIN_LEADERS", 1)
+    monkeypatch.setattr(farthest, "LEADERS_PER_PICK", leaders_per_pick)
     rows, labels = make_rows(150, 3)
     X, y, pool = rows[:8] + offset, labels[:8], rows[8:] + offset
     model = Ridge().fit(X, y)

@@ -239,6 +239,15 @@ def test_constant_model_warns_and_spreads(strategy, model):
     assert sorted(position // 40 for position in positions) == [0, 1, 2]
 
 
+@pytest.mark.parametrize("strategy", NEED_LABELS)
+def test_a_constant_model_gets_the_farthest_rows_first(strategy):
+    X, y = np.array([[0.0], [1.0], [2.0]]), np.array([1.0, 2.0, 4.0])
+    pool = np.array([[3.0], [12.0], [1.0], [6.5], [-2.0], [11.0]])
+    with pytest.warns(emcm.EmcmWarning, match="constant"):
+        positions = picks(strategy, LGBMRegressor(verbose=-1).fit(X, y), pool, X, y, n=3)
+    assert positions == [1, 3, 4]  # at distances of 10, 4.5 and 2
+
+
 @pytest.mark.parametrize("strategy", [s for s in NEED_LABELS if s is not emcm.igs_sampling])
 def test_agreeing_members_warn_and_spread(strategy):
     X, pool = np.linspace(0, 1, 20)[:, None], np.linspace(1, 10, 100)[:, None]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emcm_plugin._typing import FitParams, Floats, Picks, Positions
+from emcm_plugin._typing import FitParams, Floats, Positions
 from emcm_plugin._validation import check_size
 from emcm_plugin.acquisition.balance import Balanced
 from emcm_plugin.acquisition.base import Acquisition, Scorer
@@ -26,7 +26,6 @@ from emcm_plugin.fitting.fitter import STACKING_FOLDS, Fitter
 from emcm_plugin.fitting.structure import Structure
 from emcm_plugin.models.model import Model
 from emcm_plugin.query.conditions import Conditions
-from emcm_plugin.query.diagnostics import warn_all_labelled
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.selection.ranking import descending
 
@@ -176,15 +175,3 @@ class Rule:
             return Scoring(among, gains)
         exploring = LessNearCopies(self.exploring(rows, pending), rows, pending)
         return Scoring(among, gains, exploring, goal.explore)
-
-
-def spread(query: Query) -> Picks:
-    """Pick rows that represent the pool, away from any that are labelled."""
-    problem = Problem.read(query, Conditions(query.n), None, ())
-    rows = problem.rows[problem.labelled], problem.population.rows
-    fitter = Fitter(query, Structure(), problem.reader, *rows, problem.conditions.readings, {})
-    acquisition = design(fitter, "the strategy tells no rows apart")
-    choice = Rule(problem, fitter, acquisition, acquisition.over(problem.population)).choose()
-    if choice.has_nothing_new:
-        warn_all_labelled()
-    return choice.positions, choice.scores

@@ -2,13 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from emcm_plugin._typing import Floats, Matrix, Picks, Positions, Table
+from emcm_plugin.encoding.encoder import Encoder
+from emcm_plugin.models.learners import predict_mean, transformed
+from emcm_plugin.models.model import Model
+from emcm_plugin.pool.base import Scan, stored_width
+from emcm_plugin.query.inputs import Query
 from emcm_plugin.selection.distances import nearest, stack_points
 from emcm_plugin.selection.ranking import settled, tie_keys, top
+from emcm_plugin.strategies.repeats import labelled_last
+from emcm_plugin.tables.stacking import stack_rows
+
+_REFERENCE_ROWS = 1024  # a round number, not tuned: these give the levels and means
+MIN_LEADERS, LEADERS_PER_PICK = 512, 4  # round numbers: they change the passes, not the picks
 
 
 class Leaders(NamedTuple):
@@ -76,3 +88,61 @@ def farthest_first(
             for old, new in zip(search.centres, points, strict=True)
         ]
     return np.array(search.picked, dtype=np.intp), np.array(distances)
+
+
+@dataclass
+class _Space:
+    """Where rows lie: by their inputs and, if there are `predictors`, by their predictions."""
+
+    transformers: list[Model]
+    encoder: Encoder
+    predictors: list[Model]
+
+    @classmethod
+    def of(cls, query: Query, reference: Table, with_outputs: bool) -> "_Space":
+        models = query.models if query.is_fitted else []
+        return cls(models, Encoder(query.features(reference)), models if with_outputs else [])
+
+    def __call__(self, rows: Table) -> list[Matrix]:
+        points = self.encoder(transformed(self.transformers, rows))
+        return [points, predict_mean(self.predictors, rows)] if self.predictors else [points]
+
+
+def _reference_rows(query: Query) -> Table:
+    """Return the labelled rows with an even sample of the pool."""
+    n_rows = query.pool.n_rows
+    count = min(n_rows, _REFERENCE_ROWS)
+    sample = query.pool.take(np.arange(count) * n_rows // count)
+    return sample if query.X is None else stack_rows([query.X, sample])
+
+
+def _scan(query: Query, space: _Space, search: FindLeaders) -> Leaders:
+    return query.scan(Scan(search.visit, search.merge, stored_width(space(query.probe)[0])))
+
+
+def _farthest(
+    query: Query, space: _Space, centres: list[Matrix], picked: list[int], n: int
+) -> Picks:
+    search = FindLeaders(
+        space, centres, picked, max(MIN_LEADERS, LEADERS_PER_PICK * n), query.tie_seed
+    )
+    picks = farthest_first(search, partial(_scan, query, space), query.pool.take, n)
+    return labelled_last(query, picks)
+
+
+def spread(query: Query) -> Picks:
+    """Pick the rows farthest from the labelled ones and from each other."""
+    reference = _reference_rows(query)
+    space = _Space.of(query, reference, with_outputs=False)
+    if query.X is not None:
+        return _farthest(query, space, space(query.X), [], query.n)
+    points = space(reference)[0]
+    mean = np.asarray(points.mean(axis=0)).reshape(1, -1)
+    mean = sparse.csr_matrix(mean) if sparse.issparse(points) else mean
+    first = _scan(
+        query, space, FindLeaders(space, [mean], [], 1, query.tie_seed, sign=-1)
+    ).positions
+    centres = space(query.pool.take(first))
+    positions, distances = _farthest(query, space, centres, first.tolist(), query.n - 1)
+    # The first pick has nothing to be far from, so it shares the second's score.
+    return positions, np.concatenate([[distances.max(initial=0)], distances])
