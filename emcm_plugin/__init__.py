@@ -10,10 +10,10 @@ from emcm_plugin import modal_compat
 from emcm_plugin._pickles import serve_old_modules
 from emcm_plugin._version import __version__ as __version__
 from emcm_plugin._warnings import EmcmWarning
-from emcm_plugin.campaign.estimate import estimate_error
 from emcm_plugin.campaign.plan import plan_batch
-from emcm_plugin.campaign.review import review_campaign
+from emcm_plugin.campaign.review.assembly import review_campaign
 from emcm_plugin.evaluation.compare import compare_strategies
+from emcm_plugin.evaluation.estimate import estimate_error
 from emcm_plugin.extractors.hooks import hookimpl
 from emcm_plugin.extractors.registry import register_extractor, unregister_extractor
 from emcm_plugin.space.search_space import SearchSpace
@@ -58,8 +58,8 @@ __all__ = [
 _STORED = {
     "Comparison": "evaluation.result",
     "EachTarget": "models.per_target",
-    "Estimate": "campaign.estimate",
-    "Review": "campaign.report",
+    "Estimate": "evaluation.estimate",
+    "Review": "campaign.review.report",
     "_KeptStep": "models.cloning",
 }
 

@@ -134,7 +134,7 @@ def test_the_regret_counts_only_rows_within_the_bounds():
 
 
 def test_the_regret_reaches_the_best_of_many_rows(monkeypatch):
-    monkeypatch.setattr("emcm_plugin.campaign.regret._JOINT_ROWS", 20)
+    monkeypatch.setattr("emcm_plugin.campaign.review.regret._JOINT_ROWS", 20)
     y = ROWS.sum(axis=1)
     assert review(y, 15, goal="max").regret[0] == pytest.approx(y.max() - y[:15].max(), abs=0.05)
 

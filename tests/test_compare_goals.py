@@ -10,7 +10,7 @@ from support import response
 
 import emcm_plugin as emcm
 from emcm_plugin.batch.goal import read_goal
-from emcm_plugin.evaluation.progress import Progress
+from emcm_plugin.evaluation.goal_progress import Progress
 
 X = np.random.default_rng(0).random((250, 3))
 Y = response(X)

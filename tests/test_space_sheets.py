@@ -11,7 +11,7 @@ from support import small_trees
 
 import emcm_plugin as emcm
 from emcm_plugin import SearchSpace
-from emcm_plugin.campaign.importance import no_importance
+from emcm_plugin.campaign.review.importance import no_importance
 from emcm_plugin.encoding.coordinates import Coordinates
 from emcm_plugin.encoding.encoder import Encoder
 
@@ -117,7 +117,9 @@ def test_each_row_is_encoded_once(monkeypatch, is_review):
     seen, encode = [], Encoder.__call__
     monkeypatch.setattr(Encoder, "__call__", counting)
     # Importances come from rows of their own, in which one input is drawn anew.
-    monkeypatch.setattr("emcm_plugin.campaign.review.importance", lambda *_: no_importance())
+    monkeypatch.setattr(
+        "emcm_plugin.campaign.review.assembly.importance", lambda *_: no_importance()
+    )
     space = SearchSpace({"a": (0, 1), "k": ["p", "q"]})
     sheet = space.sample(30, 0).eval("y = sin(9 * a)").assign(status="done")
     sheet.loc[:3, ["y", "status"]] = [[np.nan, "pending"]] * 2 + [[np.nan, "failed"]] * 2

@@ -11,7 +11,7 @@ from support import fitter_of, make_rows
 
 from emcm_plugin.encoding.points import Points
 from emcm_plugin.encoding.rows import Rows
-from emcm_plugin.model_error.smoother import Smoother
+from emcm_plugin.evaluation.smoother import Smoother
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.outputs import Outputs
 from emcm_plugin.surrogate.process import Process

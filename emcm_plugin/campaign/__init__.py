@@ -1,1 +1,1 @@
-"""A campaign with no test set: how good the model is, and what to order next."""
+"""`plan_batch` and `review_campaign`: a campaign that is run from a sheet."""

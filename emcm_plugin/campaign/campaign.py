@@ -11,6 +11,11 @@ from emcm_plugin._typing import Estimator, Floats, Mask, Placing, Positions, Tab
 from emcm_plugin._validation import check_columns
 from emcm_plugin.batch.goal import Goal, read_goal
 from emcm_plugin.batch.goal_forms import read_ranges
+from emcm_plugin.campaign.sheet.cells import Column
+from emcm_plugin.campaign.sheet.columns import Columns
+from emcm_plugin.campaign.sheet.orders import FOR_EACH_ROW, prediction_columns
+from emcm_plugin.campaign.sheet.reading import Parts, read_sheet
+from emcm_plugin.campaign.sheet.sheet import Sheet
 from emcm_plugin.campaign.spaces import (
     SheetSpace,
     check_described,
@@ -27,11 +32,6 @@ from emcm_plugin.models.model import Model
 from emcm_plugin.models.settings import words_in_settings
 from emcm_plugin.query.conditions import read_output_weights
 from emcm_plugin.query.readings import Readings
-from emcm_plugin.sheet.cells import Column
-from emcm_plugin.sheet.columns import Columns
-from emcm_plugin.sheet.orders import FOR_EACH_ROW, prediction_columns
-from emcm_plugin.sheet.reading import Parts, read_sheet
-from emcm_plugin.sheet.sheet import Sheet
 from emcm_plugin.space.feasible_region import Region, contains, coordinates, has_distributions
 from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.tables.containers import is_frame

@@ -1,25 +1,29 @@
 """The columns that an order and a review give each row: a prediction, an interval and a chance."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from emcm_plugin._typing import Floats, Mask, Positions
 from emcm_plugin._warnings import warn
+from emcm_plugin.acquisition.chances import log_better, log_feasible
+from emcm_plugin.batch.goal import Goal
 from emcm_plugin.campaign.campaign import Campaign
-from emcm_plugin.campaign.chances import chances
+from emcm_plugin.campaign.sheet.orders import prediction_columns
 from emcm_plugin.encoding.rows import Rows
+from emcm_plugin.evaluation.cross_validation import MIN_GROUPS, MIN_LABELS
 from emcm_plugin.fitting.fitter import Fitter, varies
-from emcm_plugin.model_error.cross_validation import MIN_GROUPS, MIN_LABELS
-from emcm_plugin.sheet.orders import prediction_columns
 from emcm_plugin.surrogate.calibration import LEAST_AT_A_LEVEL
 from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.surrogate import Surrogate
 
 _ROWS_AT_ONCE = 2048  # a round bound on memory
+
+_DRAWS = 256
 
 
 class Predictor:
@@ -195,3 +199,27 @@ class Predictor:
             if len(self.fitter.rows) >= MIN_LABELS:
                 raise
             return np.full(self.fitter.labels.shape, np.nan)  # the model needs more rows
+
+
+def chances(goal: Goal, best: Floats, posteriors: Mapping[int, Posterior]) -> Floats:
+    """Return each row's chance, given the utilities of the `best` measured rows."""
+    logs, objectives = log_feasible(goal, posteriors), goal.objectives
+    for at in np.flatnonzero(~np.isnan(goal.threshold)).tolist():
+        logs += posteriors[at].log_between(np.nextafter(goal.threshold[at], np.inf), np.inf)[:, 0]
+    if len(objectives) == 1 and len(best):
+        logs += log_better(goal, objectives[0], posteriors[objectives[0]], best.max(axis=0))[:, 0]
+    if len(objectives) < 2 or not len(best):
+        return np.exp(logs)
+    return np.exp(logs) * _joins_front(goal, best, posteriors)
+
+
+def _joins_front(goal: Goal, front: Floats, posteriors: Mapping[int, Posterior]) -> Floats:
+    """Return the chance that no row of the front is as good in every objective."""
+    n_rows = len(posteriors[goal.objectives[0]].mean)
+    drawn, joins = np.zeros((n_rows, len(goal.sign))), np.zeros(n_rows)
+    unit = stats.qmc.Sobol(len(goal.objectives), scramble=False).random(_DRAWS) + 0.5 / _DRAWS
+    for levels in unit:
+        for at, level in zip(goal.objectives, levels, strict=True):
+            drawn[:, at] = posteriors[at].quantile(level)
+        joins += np.all(np.any(goal.utilities(drawn)[:, None] > front, axis=2), axis=1)
+    return joins / _DRAWS

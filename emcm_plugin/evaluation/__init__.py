@@ -1,1 +1,1 @@
-"""Replay a labelled table to see what each strategy would have saved."""
+"""`compare_strategies` and `estimate_error`: what a strategy saves, and how a model errs."""

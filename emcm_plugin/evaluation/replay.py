@@ -13,8 +13,8 @@ from threadpoolctl import threadpool_limits
 
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Table
 from emcm_plugin._validation import SEED_LIMIT
+from emcm_plugin.evaluation.goal_progress import Progress
 from emcm_plugin.evaluation.measures import Measures
-from emcm_plugin.evaluation.progress import Progress
 from emcm_plugin.evaluation.splits import Sizes, Split
 from emcm_plugin.extractors.registry import registered, run_time_plugins
 from emcm_plugin.models.cloning import (

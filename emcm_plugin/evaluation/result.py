@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats
+from emcm_plugin.evaluation.curves import new_axes, plot_bands
 from emcm_plugin.evaluation.measures import KEYS, is_rmse
 from emcm_plugin.evaluation.statistics import label_shares, mean_and_band, p_value
-from emcm_plugin.plots.curves import new_axes, plot_bands
 
 _GOAL_LABELS = {
     "found": "Share of good rows found",

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats
-from emcm_plugin.campaign.varying import Input, Varying, on_shown_scale
+from emcm_plugin.campaign.review.varying import Input, Varying, on_shown_scale
 from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.transforms import spans_decades
 from emcm_plugin.tables.containers import is_numeric, to_floats

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emcm_plugin._typing import Floats, Positions
-from emcm_plugin.model_error.smoother import Kriging, Smoother
+from emcm_plugin.evaluation.smoother import Kriging, Smoother
 from emcm_plugin.surrogate.calibration import Marginals, stacking_weight
 from emcm_plugin.surrogate.censoring import expected_values
 from emcm_plugin.surrogate.surrogate import Surrogate

@@ -8,9 +8,9 @@ import numpy as np
 from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Seed, Table
 from emcm_plugin._validation import check_columns
+from emcm_plugin.evaluation.cross_validation import FOLDS, MIN_GROUPS, MIN_LABELS, CrossValidation
+from emcm_plugin.evaluation.interval import ESTIMATED_ROWS, error_interval
 from emcm_plugin.fitting.fitter import Fitter
-from emcm_plugin.model_error.cross_validation import FOLDS, MIN_GROUPS, MIN_LABELS, CrossValidation
-from emcm_plugin.model_error.interval import ESTIMATED_ROWS, error_interval
 from emcm_plugin.pool.base import stored_width
 from emcm_plugin.query.by_row import read_labelled_groups
 from emcm_plugin.query.inputs import Query

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from emcm_plugin._typing import Floats
-from emcm_plugin.plots.drawing import AS_TEXT, legend, new_figure
+from emcm_plugin.evaluation.plotting import AS_TEXT, legend, new_figure
 
 # Okabe and Ito's colours, less the yellow that vanishes on white. Markers differ too.
 _COLOURS = ("#000000", "#E69F00", "#0072B2", "#009E73", "#D55E00", "#CC79A7", "#56B4E9")

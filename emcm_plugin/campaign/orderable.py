@@ -9,10 +9,10 @@ import pandas as pd
 
 from emcm_plugin._typing import Floats
 from emcm_plugin.campaign.campaign import Campaign
+from emcm_plugin.campaign.sheet.cells import Column
 from emcm_plugin.pool.memory_pool import MemoryPool
 from emcm_plugin.pool.space_pool import SPREAD_ROWS, SpacePool, Supply
 from emcm_plugin.query.costs import checked_costs, most_affordable, read_budget, read_costs
-from emcm_plugin.sheet.cells import Column
 from emcm_plugin.tables.containers import take_rows
 
 

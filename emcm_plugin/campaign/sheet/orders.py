@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats, Positions, Table
-from emcm_plugin.sheet.columns import Columns
+from emcm_plugin.campaign.sheet.columns import Columns
 from emcm_plugin.tables.containers import is_polars
 
 FOR_EACH_TARGET = ("predicted", "low", "high")

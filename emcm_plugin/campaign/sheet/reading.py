@@ -10,16 +10,13 @@ from numpy.typing import NDArray
 
 from emcm_plugin._typing import Mask, Positions
 from emcm_plugin.batch.goal import Goal
-from emcm_plugin.encoding.descriptors import Describer, Undescribed
-from emcm_plugin.encoding.experiments import Experiments
-from emcm_plugin.encoding.knowledge import Knowledge, holds_value
-from emcm_plugin.models.model import Model
-from emcm_plugin.sheet import doubts
-from emcm_plugin.sheet.cells import Column
-from emcm_plugin.sheet.columns import Columns
-from emcm_plugin.sheet.features import Features, choose_features
-from emcm_plugin.sheet.orders import earlier_order_columns
-from emcm_plugin.sheet.progress import (
+from emcm_plugin.campaign.sheet import doubts
+from emcm_plugin.campaign.sheet.cells import Column
+from emcm_plugin.campaign.sheet.columns import Columns
+from emcm_plugin.campaign.sheet.features import Features, choose_features
+from emcm_plugin.campaign.sheet.orders import earlier_order_columns
+from emcm_plugin.campaign.sheet.sheet import Sheet
+from emcm_plugin.campaign.sheet.states import (
     STATES,
     STATUSES,
     Results,
@@ -27,7 +24,10 @@ from emcm_plugin.sheet.progress import (
     merged,
     states_of,
 )
-from emcm_plugin.sheet.sheet import Sheet
+from emcm_plugin.encoding.descriptors import Describer, Undescribed
+from emcm_plugin.encoding.experiments import Experiments
+from emcm_plugin.encoding.knowledge import Knowledge, holds_value
+from emcm_plugin.models.model import Model
 from emcm_plugin.space.axis import Categories
 
 OUR_OWN = "from an earlier order"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from html import escape
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -9,12 +10,14 @@ import pandas as pd
 from emcm_plugin._pickles import FORMAT, current_state
 from emcm_plugin._typing import Floats, Mask, Table
 from emcm_plugin.batch.goal import Goal
-from emcm_plugin.campaign.estimate import Estimate
-from emcm_plugin.campaign.notebook import as_html
-from emcm_plugin.plots.effects import plot_effects
-from emcm_plugin.plots.results import Measured, plot_results
+from emcm_plugin.campaign.review.effect_plots import plot_effects
+from emcm_plugin.campaign.review.result_plots import Measured, plot_results
+from emcm_plugin.evaluation.estimate import Estimate
 
 Effects: TypeAlias = list[dict[str, Any]]
+
+_MOST_INPUTS, _MOST_TARGETS, _BAR_PIXELS = 8, 4, 160
+_LEFT = 'style="text-align: left; vertical-align: top"'
 
 
 @dataclass(eq=False, repr=False)
@@ -120,3 +123,27 @@ class Review:
         vars(self).update(state)
         self.error = Estimate(*state["error"])
         self._goal = None if state["_goal"] is None else Goal(**state["_goal"])
+
+
+def as_html(text: str, importance: pd.DataFrame) -> str:
+    """Return a table of the text's headings and answers, and one of the leading inputs."""
+    lines = (line.partition(": ") for line in text.splitlines())
+    rows = [
+        f"<tr><th {_LEFT}>{escape(a)}</th><td {_LEFT}>{escape(b)}</td></tr>" for a, _, b in lines
+    ]
+    tables = [f"<table>{''.join(rows)}</table>"]
+    for target, own in list(importance.groupby(importance["target"].map(str), sort=False))[
+        :_MOST_TARGETS
+    ]:
+        rows = [
+            f"<tr><td {_LEFT}>{escape(str(row.feature))}</td><td>{row.importance:.0%}</td>"
+            f'<td>{row.low:.0%} to {row.high:.0%}</td><td><div style="background: #0072B2; '
+            f'height: 0.8em; width: {_BAR_PIXELS * row.importance:.0f}px"></div></td></tr>'
+            for row in own[:_MOST_INPUTS].itertuples()
+        ]
+        heading = (
+            f"<tr><th {_LEFT}>Input</th><th>Share of {escape(target)}</th><th>Interval</th></tr>"
+        )
+        tables.append(f"<table>{heading}{''.join(rows)}</table>")
+    # These classes keep a notebook from reading dollar signs as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(tables)}</div>'

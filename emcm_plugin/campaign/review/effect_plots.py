@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._validation import require
-from emcm_plugin.plots.drawing import (
+from emcm_plugin.evaluation.plotting import (
     AS_TEXT,
     BEST,
     FAINT,
@@ -22,7 +22,7 @@ _MOST_BARS, _COLUMNS = 12, 3
 
 
 def plot_effects(importance: pd.DataFrame, effects: list[dict[str, Any]], level: float) -> Any:
-    """Return a figure with a block for each target. campaign/effects.py says what each holds."""
+    """Return a figure with a block for each target. effects.py says what each holds."""
     counts = [1 + len(own["curves"]) + bool(own["map"]) for own in effects]
     width = 2 if max(counts) == 4 else min(max(counts), _COLUMNS)
     heights = [-(-count // width) for count in counts]

@@ -6,7 +6,15 @@ import numpy as np
 
 from emcm_plugin._typing import Floats, Mask
 from emcm_plugin.batch.goal import Goal
-from emcm_plugin.plots.drawing import BEST, FAINT, GOAL, POINT, label_axes, legend_above, new_figure
+from emcm_plugin.evaluation.plotting import (
+    BEST,
+    FAINT,
+    GOAL,
+    POINT,
+    label_axes,
+    legend_above,
+    new_figure,
+)
 from emcm_plugin.surrogate.transforms import spans_decades
 
 _MOST_TARGETS, _COLUMNS = 5, 3

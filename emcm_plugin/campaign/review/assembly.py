@@ -12,26 +12,25 @@ from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator, Floats, Positions, Seed, Table
 from emcm_plugin._validation import as_generator
 from emcm_plugin.campaign.campaign import Campaign, joined
-from emcm_plugin.campaign.candidates import across_space
-from emcm_plugin.campaign.effects import effects
-from emcm_plugin.campaign.estimate import Estimate, as_estimate, check_level
-from emcm_plugin.campaign.fitting import open_query
-from emcm_plugin.campaign.fraction import fraction
-from emcm_plugin.campaign.importance import importance, no_importance
-from emcm_plugin.campaign.ordering import fit_rule
+from emcm_plugin.campaign.fitting import fit_rule, open_query
+from emcm_plugin.campaign.orderable import across_space
 from emcm_plugin.campaign.predictions import Predictor
-from emcm_plugin.campaign.prospects import N_PROMISING, prospects
-from emcm_plugin.campaign.report import Effects, Review
-from emcm_plugin.campaign.summary import Findings, describe
-from emcm_plugin.campaign.varying import Varying
+from emcm_plugin.campaign.review.effects import effects
+from emcm_plugin.campaign.review.fraction import fraction
+from emcm_plugin.campaign.review.importance import importance, no_importance
+from emcm_plugin.campaign.review.prospects import N_PROMISING, prospects
+from emcm_plugin.campaign.review.report import Effects, Review
+from emcm_plugin.campaign.review.summary import Findings, describe
+from emcm_plugin.campaign.review.varying import Varying
+from emcm_plugin.campaign.sheet.orders import prediction_columns, with_columns
 from emcm_plugin.encoding.experiments import are_among
+from emcm_plugin.evaluation.cross_validation import FOLDS, MIN_LABELS, CrossValidation
+from emcm_plugin.evaluation.estimate import Estimate, as_estimate, check_level
+from emcm_plugin.evaluation.interval import ESTIMATED_ROWS, error_interval
 from emcm_plugin.fitting.fitter import Fitter
-from emcm_plugin.model_error.cross_validation import FOLDS, MIN_LABELS, CrossValidation
-from emcm_plugin.model_error.interval import ESTIMATED_ROWS, error_interval
 from emcm_plugin.pool import open_pool
 from emcm_plugin.pool.base import Pool
 from emcm_plugin.pool.memory_pool import MemoryPool
-from emcm_plugin.sheet.orders import prediction_columns, with_columns
 from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.surrogate.process import sample_of
 from emcm_plugin.tables.containers import take_rows

@@ -7,9 +7,9 @@ import numpy as np
 from emcm_plugin._typing import Positions, Table
 from emcm_plugin._warnings import warn
 from emcm_plugin.encoding.rows import Rows
+from emcm_plugin.evaluation.residuals import TargetErrors
+from emcm_plugin.evaluation.smoother import Kriging, Smoother
 from emcm_plugin.fitting.fitter import Fitter
-from emcm_plugin.model_error.errors import TargetErrors
-from emcm_plugin.model_error.smoother import Kriging, Smoother
 from emcm_plugin.models.cloning import blank_copy, thaw
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
 

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats, Mask, Positions, Sides, Table
-from emcm_plugin.encoding.knowledge import Knowledge
-from emcm_plugin.sheet.columns import Columns
-from emcm_plugin.sheet.features import Features
-from emcm_plugin.sheet.progress import (
+from emcm_plugin.campaign.sheet.columns import Columns
+from emcm_plugin.campaign.sheet.features import Features
+from emcm_plugin.campaign.sheet.states import (
     Results,
 )
+from emcm_plugin.encoding.knowledge import Knowledge
 from emcm_plugin.tables.containers import is_frame, to_pandas
 from emcm_plugin.tables.names import Names
 

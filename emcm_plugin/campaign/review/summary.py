@@ -7,10 +7,10 @@ import pandas as pd
 
 from emcm_plugin._typing import Positions
 from emcm_plugin.campaign.campaign import Campaign
-from emcm_plugin.campaign.estimate import Estimate
-from emcm_plugin.campaign.prospects import Prospects
-from emcm_plugin.model_error.cross_validation import MIN_LABELS
-from emcm_plugin.sheet.reading import OUR_OWN
+from emcm_plugin.campaign.review.prospects import Prospects
+from emcm_plugin.campaign.sheet.reading import OUR_OWN
+from emcm_plugin.evaluation.cross_validation import MIN_LABELS
+from emcm_plugin.evaluation.estimate import Estimate
 
 _LISTED = 12  # names or targets in one line
 _LEADING = 4  # inputs that name a row of the sheet

@@ -8,9 +8,9 @@ import pandas as pd
 from emcm_plugin._typing import Floats, Positions, Table
 from emcm_plugin.campaign.campaign import joined
 from emcm_plugin.campaign.predictions import Predictor
-from emcm_plugin.campaign.regret import regret
+from emcm_plugin.campaign.review.regret import regret
+from emcm_plugin.campaign.sheet.orders import with_columns, with_new_rows
 from emcm_plugin.selection.distances import squared_distances
-from emcm_plugin.sheet.orders import with_columns, with_new_rows
 
 N_PROMISING = 5
 _APART = 0.06  # in widths of the columns: settings of a space that are closer count as one

@@ -1,1 +1,0 @@
-"""How far the model can be trusted, with no test set: its error, and intervals for labels."""

@@ -1,1 +1,0 @@
-"""Draw reviews and comparisons from arrays. Nothing here sees a model or a sheet."""
