@@ -16,10 +16,9 @@ from emcm_plugin.acquisition.front import Front
 from emcm_plugin.acquisition.least_squares import _Updates
 from emcm_plugin.batch.goal import read_goal
 from emcm_plugin.batch.pareto import hypervolume, reference_point
-from emcm_plugin.encoding.points import Points
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.selection.clusters import LargestCluster
 from emcm_plugin.surrogate.kernels import DefaultKernel
+from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.surrogate.process import Process
 
 pytestmark = pytest.mark.statistical

@@ -24,9 +24,8 @@ from support import small_trees
 
 import emcm_plugin as emcm
 from emcm_plugin import SearchSpace, SurrogateRegressor
-from emcm_plugin.encoding.points import Described, Points
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.censoring import Sites
+from emcm_plugin.surrogate.points import Described, Points, Rows
 from emcm_plugin.surrogate.tuning import Hyperparameters, prior_kernel
 
 SIZES = pd.DataFrame({"size": np.linspace(0, 1, 30)}, [f"L{at * 7 % 30}" for at in range(30)])
@@ -131,7 +130,7 @@ def test_each_distinct_value_is_described_once(is_review, monkeypatch):
         return [[len(text), text.count("c")] for text in values]
 
     counts, sizes, sheet = Counter(), [], pd.concat([LIBRARY.assign(t=1), LIBRARY.assign(t=2)])
-    monkeypatch.setattr("emcm_plugin.encoding.descriptors._BLOCK", 50)
+    monkeypatch.setattr("emcm_plugin.surrogate.descriptors._BLOCK", 50)
     call = emcm.review_campaign if is_review else emcm.plan_batch
     call(Ridge(), sheet, "y", goal="max", descriptors={"smiles": describe})
     assert counts == Counter(SMILES) and sizes == [50, 50, 28]
@@ -141,7 +140,7 @@ def test_a_transformer_that_must_be_fitted_and_several_jobs(monkeypatch):
     counter = CountVectorizer(analyzer="char", ngram_range=(1, 3), lowercase=False)
     order = plan(LIBRARY, {"smiles": counter})
     assert LOGP[order.index].mean() > LOGP.quantile(0.8) and not hasattr(counter, "vocabulary_")
-    monkeypatch.setattr("emcm_plugin.encoding.descriptors._BLOCK", 50)
+    monkeypatch.setattr("emcm_plugin.surrogate.descriptors._BLOCK", 50)
     with parallel_config("threading"):
         pd.testing.assert_frame_equal(plan(LIBRARY, {"smiles": counter}, n_jobs=2), order)
 
@@ -150,8 +149,8 @@ def test_a_transformer_that_must_be_fitted_and_several_jobs(monkeypatch):
 def test_a_long_description_shows_its_progress(monkeypatch, capsys):
     plan(LIBRARY, AS_SMILES)
     assert capsys.readouterr() == ("", "")
-    monkeypatch.setattr("emcm_plugin.encoding.descriptors._BLOCK", 50)
-    monkeypatch.setattr("emcm_plugin.encoding.descriptors._SECONDS_BEFORE_BAR", 0)
+    monkeypatch.setattr("emcm_plugin.surrogate.descriptors._BLOCK", 50)
+    monkeypatch.setattr("emcm_plugin.surrogate.descriptors._SECONDS_BEFORE_BAR", 0)
     plan(LIBRARY, AS_SMILES)
     assert "Describing smiles: 100%" in capsys.readouterr().err
 

@@ -15,9 +15,9 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer, FunctionTransformer, OneHotEncoder, StandardScaler
 
-from emcm_plugin.encoding.experiments import Experiments
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.used_columns import input_columns
+from emcm_plugin.tables.row_keys import Experiments
 
 CONTAINERS = [np.asarray, sparse.csr_matrix, pd.DataFrame, pl.DataFrame, lambda X: X.astype(object)]
 to_15_digits = np.vectorize(lambda cell: float(f"{cell:.15g}"))

@@ -14,7 +14,7 @@ from support import STRATEGIES, make_rows, peak_memory, picks, seeded
 
 import emcm_plugin as emcm
 from emcm_plugin.pool import base
-from emcm_plugin.tables.scaling import Scaler
+from emcm_plugin.surrogate.scaling import Scaler
 
 pytestmark = pytest.mark.statistical
 MODELS = [Ridge(), GradientBoostingRegressor(n_estimators=3, random_state=0)]

@@ -9,10 +9,9 @@ from emcm_plugin.acquisition.near_copies import LessNearCopies
 from emcm_plugin.batch.constraints import BARRED, LABELLED, NEW, Batch, Quota
 from emcm_plugin.batch.greedy import Scoring, extend
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.encoding.points import Points
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.query.conditions import Conditions
 from emcm_plugin.query.inputs import Query
+from emcm_plugin.surrogate.points import Points, Rows
 
 
 class Fixed:

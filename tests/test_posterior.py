@@ -7,12 +7,11 @@ from sklearn.dummy import DummyRegressor
 from sklearn.gaussian_process.kernels import Matern
 from support import fitter_of
 
-from emcm_plugin.encoding.points import Points
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate import student, tuning
 from emcm_plugin.surrogate.calibration import Marginals, calibrate
 from emcm_plugin.surrogate.censoring import Sites, limits_of, sites_for
 from emcm_plugin.surrogate.kernels import DefaultKernel
+from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.surrogate.process import Process
 
 pytestmark = pytest.mark.statistical

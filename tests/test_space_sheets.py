@@ -12,8 +12,8 @@ from support import small_trees
 import emcm_plugin as emcm
 from emcm_plugin import SearchSpace
 from emcm_plugin.campaign.review.importance import no_importance
-from emcm_plugin.encoding.coordinates import Coordinates
-from emcm_plugin.encoding.encoder import Encoder
+from emcm_plugin.surrogate.coordinates import Coordinates
+from emcm_plugin.tables.encoder import Encoder
 
 LEVELS = [
     ["None", "low", "high"],

@@ -9,13 +9,12 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern
 from sklearn.neighbors import KNeighborsRegressor
 from support import fitter_of, make_rows
 
-from emcm_plugin.encoding.points import Points
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.evaluation.smoother import Smoother
+from emcm_plugin.surrogate.extra_trees import Trees
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.outputs import Outputs
+from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.surrogate.process import Process
-from emcm_plugin.surrogate.trees import Trees
 
 ROWS, LABELS = make_rows(400)
 X, Y, POOL = ROWS[:60], LABELS[:60], ROWS[60:]

@@ -12,9 +12,9 @@ import pandas as pd
 
 from emcm_plugin._typing import Floats, Mask, Positions
 from emcm_plugin.acquisition.base import Acquisition, Gains, Population, Scorer, Screen, Weighted
-from emcm_plugin.encoding.factors import Factors
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.calibration import LEAST_AT_A_LEVEL
+from emcm_plugin.surrogate.factors import Factors
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import Process
 from emcm_plugin.surrogate.surrogate import Surrogate
 

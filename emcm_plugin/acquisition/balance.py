@@ -9,7 +9,7 @@ from scipy import sparse
 
 from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin.acquisition.base import Acquisition, Gains, Population, Scorer, Screen
-from emcm_plugin.encoding.rows import Rows
+from emcm_plugin.surrogate.points import Rows
 
 _MOST_LEVELS = 16  # a column with more values is continuous, and the kernel spreads it
 

@@ -9,8 +9,8 @@ from sklearn.utils.extmath import row_norms
 from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin.acquisition.base import NOTHING, Gains
 from emcm_plugin.acquisition.integration import IntegrationPoints
-from emcm_plugin.encoding.rows import Rows
-from emcm_plugin.selection.distances import dot_products, squared_distances, stack_points
+from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.tables.distances import dot_products, squared_distances, stack_points
 
 _POINTS_AT_ONCE = 32  # keeps the temporary array in the processor's cache
 

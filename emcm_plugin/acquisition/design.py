@@ -12,10 +12,10 @@ from emcm_plugin.acquisition.coverage import Covering
 from emcm_plugin.acquisition.error import LabelGuesser
 from emcm_plugin.acquisition.integration import IntegrationPoints
 from emcm_plugin.acquisition.variance import VarianceReduction
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.kernels import DefaultKernel
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import Process
-from emcm_plugin.tables.scaling import column_extremes
+from emcm_plugin.tables.encoder import column_extremes
 
 
 @dataclass(frozen=True)

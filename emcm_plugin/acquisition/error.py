@@ -9,11 +9,11 @@ from emcm_plugin._typing import Floats
 from emcm_plugin.acquisition.base import Population, Scorer, Screen
 from emcm_plugin.acquisition.integration import IntegrationPoints
 from emcm_plugin.acquisition.variance import VarianceReduction
-from emcm_plugin.encoding.rows import Rows
+from emcm_plugin.surrogate.extra_trees import Trees
 from emcm_plugin.surrogate.outputs import Outputs
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import Gaussian
 from emcm_plugin.surrogate.surrogate import Surrogate
-from emcm_plugin.surrogate.trees import Trees
 
 SCREENING_MEMBERS = 8  # they are half of a scan's time
 _MEDIAN_MISS = 0.6745  # of a standard normal

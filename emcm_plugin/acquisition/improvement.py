@@ -10,7 +10,7 @@ from emcm_plugin.acquisition.base import Gains, Population, Scorer, Screen
 from emcm_plugin.acquisition.chances import for_screening, log_better, log_feasible
 from emcm_plugin.acquisition.front import Front
 from emcm_plugin.batch.goal import Goal
-from emcm_plugin.encoding.rows import Rows
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.student import log_improvement
 from emcm_plugin.surrogate.surrogate import Surrogate

@@ -9,11 +9,11 @@ import numpy as np
 from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.acquisition.base import NOTHING, Gains, Population, Scorer, Screen
 from emcm_plugin.acquisition.error import LabelGuesser
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.extractors.features import SuperFeatures
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.transforms import OutputTransform
 from emcm_plugin.tables.containers import to_dense
-from emcm_plugin.tables.scaling import column_extremes
+from emcm_plugin.tables.encoder import column_extremes
 
 _MOST_COEFFICIENTS = 512  # it bounds the columns-by-columns matrices
 _LABELS_PER_COEFFICIENT = 2  # least squares amplifies noise most at 1

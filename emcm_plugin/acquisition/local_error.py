@@ -9,10 +9,10 @@ from emcm_plugin.acquisition.base import Population, Scorer, Screen
 from emcm_plugin.acquisition.coverage import Covering, gaps_to
 from emcm_plugin.acquisition.error import LabelGuesser, signal_share
 from emcm_plugin.acquisition.integration import IntegrationPoints
-from emcm_plugin.encoding.rows import Rows
+from emcm_plugin.surrogate.extra_trees import Trees
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import RANK, sample_of
 from emcm_plugin.surrogate.surrogate import Surrogate
-from emcm_plugin.surrogate.trees import Trees
 
 # The trees are believed in full where the signal is the second share of the labels' variance or
 # more, as it is on most real tables, and not at all at the first.

@@ -7,8 +7,8 @@ from sklearn.utils.extmath import row_norms
 
 from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin.acquisition.base import Gains
-from emcm_plugin.encoding.rows import Rows
-from emcm_plugin.selection.distances import dot_products
+from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.tables.distances import dot_products
 
 _NEAR, _DISCOUNT = 0.03, 0.9  # in widths of a column's bulk, and the share that a near copy loses
 _REACH = 4  # times `_NEAR`: farther off, the discount is under a millionth

@@ -9,7 +9,7 @@ from emcm_plugin.acquisition.base import Gains, Population, Scorer, Screen, Weig
 from emcm_plugin.acquisition.chances import for_screening
 from emcm_plugin.acquisition.integration import IntegrationPoints
 from emcm_plugin.acquisition.variance import VarianceReduction
-from emcm_plugin.encoding.rows import Rows
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.surrogate import Surrogate
 

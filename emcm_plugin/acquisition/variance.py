@@ -7,7 +7,7 @@ import numpy as np
 from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.acquisition.base import NOTHING
 from emcm_plugin.acquisition.integration import IntegrationPoints
-from emcm_plugin.encoding.rows import Rows
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import Gaussian, Process, appended
 
 _PICKS_BETWEEN_SUMS = 32  # updating a sum of squares cancels digits, so it is redone this often

@@ -14,10 +14,10 @@ from emcm_plugin.acquisition.local_error import LocalError
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.fitting.fitter import Fitter
 from emcm_plugin.models.parts import parts_of
+from emcm_plugin.surrogate.extra_trees import Trees
 from emcm_plugin.surrogate.model_kernels import KERNEL_MODELS
 from emcm_plugin.surrogate.outputs import Outputs, group_outputs
 from emcm_plugin.surrogate.transforms import OutputTransform
-from emcm_plugin.surrogate.trees import Trees
 
 
 def design(fitter: Fitter, reason: str) -> Acquisition:

@@ -1,17 +1,64 @@
 """A goal or a threshold, checked once and held as arrays with an entry for each target."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from emcm_plugin._typing import Floats, Mask, Positions
-from emcm_plugin.batch.goal_forms import TargetGoal, read_explore, read_target_goals
+from emcm_plugin._validation import is_number
 from emcm_plugin.batch.pareto import non_dominated
+from emcm_plugin.surrogate.targets import read_bounds, read_by_target, tuple_hint
+from emcm_plugin.tables.names import plain
+
+GOAL_FORMS = '"max", "min", a number to match, or a (low, high) tuple such as (30, None)'
+SIGNS = {"max": 1.0, "min": -1.0}
 
 ROUNDING = 1e-14  # relative: a spreadsheet keeps 15 digits
+
+
+class TargetGoal(NamedTuple):
+    """What is wanted of one target. The defaults ask for nothing."""
+
+    sign: float = 0.0
+    match: float = math.nan
+    low: float = -math.inf
+    high: float = math.inf
+    threshold: float = math.nan
+
+
+def read_explore(explore: Any) -> float:
+    """Return the share of a batch that goes to cutting the error."""
+    message = f"explore must be a share from 0 to 1, such as 0.25, got {explore!r}."
+    if not is_number(explore):
+        raise TypeError(message)
+    if not 0 <= float(explore) <= 1:
+        raise ValueError(message)
+    return float(explore)
+
+
+def _read_goal(entry: Any, name: str) -> TargetGoal:
+    if isinstance(entry, tuple):
+        low, high = read_bounds(entry, name)
+        return TargetGoal(low=low, high=high)
+    if isinstance(entry, str) and plain(entry) in SIGNS:
+        return TargetGoal(sign=SIGNS[plain(entry)])
+    if is_number(entry) and math.isfinite(entry):
+        return TargetGoal(match=float(entry))
+    error = ValueError if isinstance(entry, str) or is_number(entry) else TypeError
+    raise error(f"{name} must be {GOAL_FORMS}, got {entry!r}.{tuple_hint(entry)}")
+
+
+def _read_threshold(entry: Any, name: str) -> TargetGoal:
+    if is_number(entry) and math.isfinite(entry):
+        return TargetGoal(threshold=float(entry))
+    raise (ValueError if is_number(entry) else TypeError)(
+        f"{name} must be a finite number, such as threshold=500, got {entry!r}. "
+        "For several targets, give a list or a mapping of numbers."
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,8 +219,11 @@ def read_goal(
             "Pass goal or X_target, not both: X_target says where to cut the error, and a goal "
             "looks for the best rows. To search only some rows, pass those as the pool."
         )
-    name, value = ("threshold", threshold) if goal is None else ("goal", goal)
-    entries = read_target_goals(value, name, None if targets is None else list(targets))
+    names = None if targets is None else list(targets)
+    if goal is None:
+        entries = read_by_target(threshold, "threshold", names, _read_threshold, TargetGoal())
+    else:
+        entries = read_by_target(goal, "goal", names, _read_goal, TargetGoal())
     sign, match, low, high, limit = np.array(entries, dtype=float).T
     return Goal(sign, match, low, high, limit, share)
 

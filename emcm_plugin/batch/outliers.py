@@ -10,8 +10,8 @@ from emcm_plugin._typing import Mask, Matrix, Positions, Table
 from emcm_plugin._warnings import warn
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of
-from emcm_plugin.selection.distances import nearest
-from emcm_plugin.tables.scaling import FENCE
+from emcm_plugin.surrogate.scaling import FENCE
+from emcm_plugin.tables.distances import nearest
 from emcm_plugin.tables.sentinels import Sentinel, find_sentinels
 
 _GROUP = 5  # this many far rows close together are a kind of row, and no slip of the pen

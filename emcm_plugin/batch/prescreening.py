@@ -12,12 +12,12 @@ from emcm_plugin.batch.groups import log_totals
 from emcm_plugin.batch.hot_spot import HotSpot
 from emcm_plugin.batch.problem import Problem, chances_at
 from emcm_plugin.batch.shortlist import Shortlist
-from emcm_plugin.encoding.experiments import are_among
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.pool.base import Scan, sharing_cores, stored_width
 from emcm_plugin.query.costs import fits, relative_prices
-from emcm_plugin.selection.ranking import priorities, top
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.tables.hashing import Hashes
+from emcm_plugin.tables.ranking import priorities, top
+from emcm_plugin.tables.row_keys import are_among
 
 KEPT, _KEPT_APART = 2048, 256  # half the uniform sample, and a batch's worth
 _GROUPS_KEPT = 32  # for a batch from one group

@@ -12,15 +12,14 @@ from emcm_plugin.acquisition.base import Population
 from emcm_plugin.batch.outliers import Outliers, find_outliers, sentinel_rows, unexpected_sentinels
 from emcm_plugin.batch.propensity import Propensity
 from emcm_plugin.batch.shortlist import Shortlist
-from emcm_plugin.encoding.points import Points
 from emcm_plugin.encoding.reader import Reader
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.fitting.first_rows import inputs_of, read_first_rows
 from emcm_plugin.fitting.structure import Structure
 from emcm_plugin.models.model import Model
 from emcm_plugin.query.conditions import Conditions
 from emcm_plugin.query.costs import fits, most_affordable
 from emcm_plugin.query.inputs import Query
+from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.hashing import Hashes
 from emcm_plugin.tables.sentinels import Sentinel

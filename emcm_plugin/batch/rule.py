@@ -21,13 +21,13 @@ from emcm_plugin.batch.hot_spot import HotSpot, find_hot_spot
 from emcm_plugin.batch.outcome import check_batch, is_uninformative
 from emcm_plugin.batch.prescreening import prescreen
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.encoding.experiments import are_among
 from emcm_plugin.fitting.fitter import STACKING_FOLDS, Fitter
 from emcm_plugin.fitting.structure import Structure
 from emcm_plugin.models.model import Model
 from emcm_plugin.query.conditions import Conditions
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.selection.ranking import descending
+from emcm_plugin.tables.ranking import descending
+from emcm_plugin.tables.row_keys import are_among
 
 logger = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emcm_plugin._typing import Floats, Positions, Table
-from emcm_plugin.encoding.experiments import Experiments
 from emcm_plugin.pool.base import Pool, Scan
 from emcm_plugin.query.costs import fits, relative_prices
-from emcm_plugin.selection.ranking import priorities
 from emcm_plugin.tables.hashing import Hashes
+from emcm_plugin.tables.ranking import priorities
+from emcm_plugin.tables.row_keys import Experiments
 
 SHORTLIST_ROWS = 4096  # a query on this many takes about a third of a second
 

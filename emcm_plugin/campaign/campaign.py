@@ -10,7 +10,6 @@ import pandas as pd
 from emcm_plugin._typing import Estimator, Floats, Mask, Placing, Positions, Table
 from emcm_plugin._validation import check_columns
 from emcm_plugin.batch.goal import Goal, read_goal
-from emcm_plugin.batch.goal_forms import read_ranges
 from emcm_plugin.campaign.sheet.cells import Column
 from emcm_plugin.campaign.sheet.columns import Columns
 from emcm_plugin.campaign.sheet.orders import FOR_EACH_ROW, prediction_columns
@@ -24,9 +23,7 @@ from emcm_plugin.campaign.spaces import (
     or_blank,
     space_features,
 )
-from emcm_plugin.encoding.descriptors import read_descriptors
 from emcm_plugin.encoding.groups import group_codes
-from emcm_plugin.encoding.knowledge import read_context
 from emcm_plugin.models.learners import models_of
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.settings import words_in_settings
@@ -34,6 +31,9 @@ from emcm_plugin.query.conditions import read_output_weights
 from emcm_plugin.query.readings import Readings
 from emcm_plugin.space.feasible_region import Region, contains, coordinates, has_distributions
 from emcm_plugin.space.search_space import SearchSpace
+from emcm_plugin.surrogate.descriptors import read_descriptors
+from emcm_plugin.surrogate.knowledge import read_context
+from emcm_plugin.surrogate.targets import read_ranges
 from emcm_plugin.tables.containers import is_frame
 
 

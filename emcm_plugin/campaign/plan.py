@@ -14,11 +14,11 @@ from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.fitting import fit_rule
 from emcm_plugin.campaign.predictions import Predictor
 from emcm_plugin.campaign.sheet.orders import with_columns, with_new_rows
-from emcm_plugin.encoding.experiments import are_among
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.evaluation.estimate import check_level
-from emcm_plugin.selection.distances import nearest
 from emcm_plugin.space.search_space import SearchSpace
+from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.tables.distances import nearest
+from emcm_plugin.tables.row_keys import are_among
 
 _SAME_SETTING = 0.003  # in widths of the columns: about the finest step that a refinement takes
 

@@ -14,10 +14,10 @@ from emcm_plugin.acquisition.chances import log_better, log_feasible
 from emcm_plugin.batch.goal import Goal
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.sheet.orders import prediction_columns
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.evaluation.cross_validation import MIN_GROUPS, MIN_LABELS
 from emcm_plugin.fitting.fitter import Fitter, varies
 from emcm_plugin.surrogate.calibration import LEAST_AT_A_LEVEL
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.surrogate import Surrogate
 

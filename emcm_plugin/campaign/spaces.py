@@ -7,14 +7,14 @@ import pandas as pd
 
 from emcm_plugin._typing import Table
 from emcm_plugin.campaign.sheet.columns import Columns
-from emcm_plugin.encoding.descriptors import Describer, Undescribed
-from emcm_plugin.encoding.knowledge import holds_value
 from emcm_plugin.models.model import Model
 from emcm_plugin.space.arguments import read_axes
 from emcm_plugin.space.axis import Axis, Categories
 from emcm_plugin.space.feasible_region import Region
 from emcm_plugin.space.search_space import SearchSpace, region_of
+from emcm_plugin.surrogate.descriptors import Describer, Undescribed
 from emcm_plugin.tables.containers import is_frame, is_polars
+from emcm_plugin.tables.matching import holds_value
 from emcm_plugin.tables.names import Names
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Positions, Table
-from emcm_plugin.encoding.experiments import Experiments
 from emcm_plugin.tables.containers import to_pandas
+from emcm_plugin.tables.row_keys import Experiments
 from emcm_plugin.tables.values import as_text
 
 

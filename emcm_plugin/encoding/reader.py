@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emcm_plugin._typing import Floats, Matrix, Table
-from emcm_plugin.encoding.coordinates import Coordinates
-from emcm_plugin.encoding.factors import Factors
-from emcm_plugin.encoding.inputs import Inputs
-from emcm_plugin.encoding.points import Points
-from emcm_plugin.encoding.rows import Rows
-from emcm_plugin.encoding.unseen import LabelledLevels
 from emcm_plugin.models.learners import predict_mean
 from emcm_plugin.models.model import Model
+from emcm_plugin.surrogate.coordinates import Coordinates
+from emcm_plugin.surrogate.factors import Factors
+from emcm_plugin.surrogate.inputs import Inputs
+from emcm_plugin.surrogate.points import Points, Rows
+from emcm_plugin.surrogate.unseen import LabelledLevels
 from emcm_plugin.tables.containers import take_rows
 
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from emcm_plugin._typing import Positions, Table
 from emcm_plugin._warnings import warn
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.evaluation.residuals import TargetErrors
 from emcm_plugin.evaluation.smoother import Kriging, Smoother
 from emcm_plugin.fitting.fitter import Fitter
 from emcm_plugin.models.cloning import blank_copy, thaw
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
+from emcm_plugin.surrogate.points import Rows
 
 MIN_LABELS = 10  # one for each fold; nine residuals are also the fewest that bound 90% of labels
 MIN_GROUPS = 3  # a fold must leave at least two to learn from

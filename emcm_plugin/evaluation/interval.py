@@ -5,14 +5,13 @@ from scipy import sparse, stats
 
 from emcm_plugin._typing import Floats, Mask, Positions, Table
 from emcm_plugin._warnings import warn
-from emcm_plugin.encoding.points import Points
-from emcm_plugin.encoding.rows import Rows
-from emcm_plugin.encoding.unseen import cells_beyond
 from emcm_plugin.evaluation.cross_validation import CrossValidation, Unlabelled
 from emcm_plugin.evaluation.forecast import doublings, fall_at_double
-from emcm_plugin.selection.distances import nearest, squared_distances
+from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.surrogate.process import RANK, sample_of
-from emcm_plugin.tables.scaling import column_extremes
+from emcm_plugin.surrogate.unseen import cells_beyond
+from emcm_plugin.tables.distances import nearest, squared_distances
+from emcm_plugin.tables.encoder import column_extremes
 
 ESTIMATED_ROWS = 3000  # a sample of this size adds about 2% to the estimate's scatter
 # By power, the variance of the estimate's logarithm is these multiples of: the sampling variance,

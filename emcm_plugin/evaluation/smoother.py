@@ -6,11 +6,11 @@ import numpy as np
 from scipy import linalg, sparse
 
 from emcm_plugin._typing import Floats, Positions
-from emcm_plugin.encoding.rows import Rows
-from emcm_plugin.selection.distances import squared_distances
 from emcm_plugin.surrogate.kernels import DefaultKernel
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import Gaussian
 from emcm_plugin.surrogate.surrogate import Surrogate
+from emcm_plugin.tables.distances import squared_distances
 
 
 class Kriging(NamedTuple):

@@ -7,17 +7,18 @@ import numpy as np
 from emcm_plugin._typing import Mask, Placing, Positions, Table
 from emcm_plugin._validation import check_size
 from emcm_plugin._warnings import warn
-from emcm_plugin.encoding.coordinates import Coordinates
-from emcm_plugin.encoding.factors import Factors
-from emcm_plugin.encoding.inputs import Inputs
 from emcm_plugin.encoding.reader import Reader
-from emcm_plugin.encoding.rows import Rows
-from emcm_plugin.encoding.unseen import LabelledLevels
 from emcm_plugin.fitting.structure import Structure
+from emcm_plugin.models.adapting import Adapter
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.used_columns import gather, input_columns
 from emcm_plugin.pool.base import stored_width
 from emcm_plugin.query.inputs import Query
+from emcm_plugin.surrogate.coordinates import Coordinates
+from emcm_plugin.surrogate.factors import Factors
+from emcm_plugin.surrogate.inputs import Inputs
+from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.unseen import LabelledLevels
 from emcm_plugin.tables.containers import column_at, take_rows
 from emcm_plugin.tables.hashing import row_hashes
 from emcm_plugin.tables.values import LEAST_NAMES, NAME_SHARE, holds_levels
@@ -35,6 +36,8 @@ def inputs_of(query: Query, reference: Table, place: Placing = None) -> Inputs:
         used = input_columns(model, reference)
     elif len(used) == reference.shape[1]:
         used = None
+    if model and all(isinstance(step, Adapter) for step in model.steps):
+        model = None
     inputs = Inputs(model, query.is_fitted, reference, used, place, query.knowledge)
     for column in inputs.free_text.tolist():
         _warn_if_only_a_name(inputs, reference, column, 0 if query.X is None else query.X.shape[0])

@@ -10,9 +10,7 @@ import pandas as pd
 
 from emcm_plugin._typing import FitParams, Floats, Placing, Positions, Table
 from emcm_plugin._validation import SEED_LIMIT
-from emcm_plugin.batch.goal_forms import read_ranges
 from emcm_plugin.encoding.reader import Reader
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.fitting.first_rows import inputs_of, read_first_rows
 from emcm_plugin.fitting.own_kernel import in_own_kernel
 from emcm_plugin.fitting.structure import OwnKernel, Structure
@@ -26,10 +24,12 @@ from emcm_plugin.query.readings import Readings
 from emcm_plugin.surrogate.model_kernels import linear_kernel
 from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import RANK
 from emcm_plugin.surrogate.regressor import surrogate_of
 from emcm_plugin.surrogate.settings import Settings, tuned
 from emcm_plugin.surrogate.surrogate import Surrogate
+from emcm_plugin.surrogate.targets import read_ranges
 from emcm_plugin.surrogate.transforms import Curve
 from emcm_plugin.surrogate.tuning import prior_kernel
 from emcm_plugin.tables.stacking import stack_rows

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from emcm_plugin._typing import Floats
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.fitting.structure import OwnKernel
 from emcm_plugin.surrogate.observations import Observations
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import sample_of
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.transforms import Curve

@@ -7,15 +7,15 @@ import numpy as np
 from sklearn.multioutput import MultiOutputRegressor
 
 from emcm_plugin._typing import Floats, Table
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.extractors.features import SuperFeatures, find_super_features
 from emcm_plugin.models.model import Model
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.selection.distances import dot_products
 from emcm_plugin.surrogate.model_kernels import ModelKernel, built_in_kernel, plugin_kernel
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.regressor import SurrogateRegressor
 from emcm_plugin.tables.containers import is_numeric, take_rows, to_floats
-from emcm_plugin.tables.scaling import stored_cells
+from emcm_plugin.tables.distances import dot_products
+from emcm_plugin.tables.encoder import stored_cells
 from emcm_plugin.tables.schema import Schema
 
 _TRIED_ROWS = 32  # one curvature among them is enough

@@ -15,13 +15,13 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from emcm_plugin._typing import Estimator, Floats, Table
-from emcm_plugin.encoding.descriptors import Describer
 from emcm_plugin.models.cloning import blank_copy, fixed_splits_advice
 from emcm_plugin.models.cross_fitting import fit_copy
 from emcm_plugin.models.fit_params import member_fit_params
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.quiet import quietly
 from emcm_plugin.models.settings import words_in_settings
+from emcm_plugin.surrogate.descriptors import Describer
 from emcm_plugin.tables.containers import is_numeric
 from emcm_plugin.tables.names import Names
 from emcm_plugin.tables.polars_frames import to_polars

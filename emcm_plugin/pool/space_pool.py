@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats, Mask, Positions
-from emcm_plugin.encoding.experiments import RowSet
 from emcm_plugin.encoding.groups import group_codes
 from emcm_plugin.pool.memory_pool import MemoryPool
 from emcm_plugin.space.candidates import around, draw, nearest_rows, redrawn
 from emcm_plugin.space.feasible_region import Region
+from emcm_plugin.tables.row_keys import RowSet
 from emcm_plugin.tables.schema import Schema
 from emcm_plugin.tables.stacking import stack_rows
 

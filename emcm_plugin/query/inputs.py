@@ -13,7 +13,6 @@ from scipy import sparse
 
 from emcm_plugin._typing import Estimator, Floats, Positions, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator, check_count
-from emcm_plugin.encoding.knowledge import Knowledge
 from emcm_plugin.models.cloning import limit_threads_in_place
 from emcm_plugin.models.learners import (
     labelled_rows,
@@ -32,6 +31,7 @@ from emcm_plugin.query.misread_pools import (
     refuse_text_for_objects,
     warn_if_ranges,
 )
+from emcm_plugin.surrogate.knowledge import Knowledge
 from emcm_plugin.tables.containers import (
     first_nonfinite_rows,
     is_frame,

@@ -3,8 +3,8 @@
 import numpy as np
 
 from emcm_plugin._typing import Floats, Matrix, Picks
-from emcm_plugin.selection.distances import nearest
-from emcm_plugin.selection.ranking import first_best, settled
+from emcm_plugin.tables.distances import nearest
+from emcm_plugin.tables.ranking import first_best, settled
 
 
 class LargestCluster:

@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from fractions import Fraction
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,8 @@ import pandas as pd
 
 from emcm_plugin._typing import Floats
 from emcm_plugin.space.decimals import on_grid
-from emcm_plugin.tables.values import MISSING_WORDS, distinct
+from emcm_plugin.tables.matching import FLOAT32_ERROR, LevelMatcher
 
-FLOAT32_ERROR = 2e-7  # relative; what a cell loses in single precision, with a margin
 _SPREADSHEET_ERROR = 1e-14  # the same for 15 digits
 
 _SWITCH_CHANCE = 0.25  # a round number, not tuned: most neighbours should keep their level
@@ -149,12 +147,12 @@ class Levels(Ordered):
 
 
 class Categories(Axis):
-    """Text, booleans and any other levels that are not all numbers."""
+    """Text, booleans and any other levels that are not all numbers. A cell is a level's code."""
 
     def __init__(self, levels: list[Any]) -> None:
-        self.levels = pd.Series(list(dict.fromkeys(levels)))
+        self.matcher = LevelMatcher(levels)
+        self.levels = self.matcher.levels
         self.size = len(self.levels)
-        self.codes = {level: code for code, level in enumerate(self.levels)}
 
     def quantile(self, shares: Floats) -> Floats:
         return np.minimum(np.floor(shares * self.size), self.size - 1)
@@ -172,36 +170,7 @@ class Categories(Axis):
         ) % self.size
 
     def read(self, column: pd.Series) -> Floats:
-        places, cells = distinct(column)
-        found = [self.meanings(cell) for cell in [*cells, ""]]
-        return np.array([codes[0] if len(codes) == 1 else np.nan for codes in found], float)[places]
+        return self.matcher.codes(column)
 
     def write(self, values: Floats) -> Any:
         return self.levels.array.take(values.astype(np.intp))
-
-    def meanings(self, cell: Any) -> list[int]:
-        """Return the codes of the levels that a cell may have been before it was saved."""
-        if pd.api.types.is_hashable(cell) and cell in self.codes:
-            return [self.codes[cell]]
-        return self._by_saved_spelling.get(_once_saved(cell), [])
-
-    @cached_property
-    def _by_saved_spelling(self) -> dict[str, list[int]]:
-        codes: dict[str, list[int]] = {}
-        for code, level in enumerate(self.levels):
-            codes.setdefault(_once_saved(level), []).append(code)
-        return codes
-
-
-def _once_saved(cell: Any) -> str:
-    """Spell a cell as a saved file may give it back: 1.0 for "01", and NaN for "None"."""
-    text = str(cell).strip().removesuffix(" 00:00:00")
-    if text in MISSING_WORDS:
-        return ""
-    if text.lower() in ("true", "false"):
-        return text.lower()
-    try:
-        number = float(text[:-1]) / 100 if text.endswith("%") else float(text)
-        return f"{number:.14g}"
-    except ValueError:
-        return text

@@ -9,14 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from emcm_plugin._typing import Floats, Matrix, Picks, Positions, Table
-from emcm_plugin.encoding.encoder import Encoder
 from emcm_plugin.models.learners import predict_mean, transformed
 from emcm_plugin.models.model import Model
 from emcm_plugin.pool.base import Scan, stored_width
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.selection.distances import nearest, stack_points
-from emcm_plugin.selection.ranking import settled, tie_keys, top
 from emcm_plugin.strategies.repeats import labelled_last
+from emcm_plugin.tables.distances import nearest, stack_points
+from emcm_plugin.tables.encoder import Encoder
+from emcm_plugin.tables.ranking import settled, tie_keys, top
 from emcm_plugin.tables.stacking import stack_rows
 
 _REFERENCE_ROWS = 1024  # a round number, not tuned: these give the levels and means

@@ -7,15 +7,15 @@ import numpy as np
 
 from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator, FitParams, Picks, Seed, Table
-from emcm_plugin.encoding.encoder import LARGEST
 from emcm_plugin.query.diagnostics import warn_if_uninformative
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.members import convene, scan_with
 from emcm_plugin.selection.clusters import LargestCluster
-from emcm_plugin.selection.ranking import descending, settled
 from emcm_plugin.strategies.farthest import spread
 from emcm_plugin.strategies.repeats import labelled_last
 from emcm_plugin.strategies.scored import KeepRows
+from emcm_plugin.tables.encoder import LARGEST
+from emcm_plugin.tables.ranking import descending, settled
 
 MAX_CLUSTERED_ROWS = 100_000  # a round number, not tuned: it bounds time and memory
 

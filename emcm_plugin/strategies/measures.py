@@ -9,8 +9,8 @@ from emcm_plugin.extractors.features import require_super_features
 from emcm_plugin.pool.base import Scan
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.members import convene
-from emcm_plugin.selection.distances import stack_points
 from emcm_plugin.strategies.scored import all_scores
+from emcm_plugin.tables.distances import stack_points
 
 
 @public

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from emcm_plugin._typing import Picks, Positions, Table
-from emcm_plugin.encoding.experiments import RowSet
 from emcm_plugin.models.used_columns import input_columns
 from emcm_plugin.pool.base import Scan
 from emcm_plugin.query.diagnostics import warn_all_labelled
 from emcm_plugin.query.inputs import Query
+from emcm_plugin.tables.row_keys import RowSet
 
 
 def labelled_set(query: Query) -> RowSet | None:

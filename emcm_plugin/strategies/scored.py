@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emcm_plugin._typing import Floats, Picks, Positions, Table
-from emcm_plugin.encoding.experiments import RowSet
 from emcm_plugin.query.diagnostics import warn_all_labelled, warn_if_uninformative
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.members import scan_with
-from emcm_plugin.selection.ranking import contenders, settled, top
 from emcm_plugin.strategies.farthest import spread
 from emcm_plugin.strategies.formulas import Committee, Extent
 from emcm_plugin.strategies.repeats import labelled_set
 from emcm_plugin.tables.containers import take_rows
+from emcm_plugin.tables.ranking import contenders, settled, top
+from emcm_plugin.tables.row_keys import RowSet
 
 Formula = Callable[[Table], tuple[Floats, Extent]]
 

@@ -1,1 +1,1 @@
-"""The one model of the labels behind picks, intervals and error estimates."""
+"""`SurrogateRegressor`: the one model of the labels behind picks, intervals and errors."""

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from emcm_plugin._typing import Floats, Sides
-from emcm_plugin.encoding.rows import Rows
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import RANK, Process, sample_of
 
 _NATURAL_ENDS = (0,), (0, 100)  # the lowest and highest labels at which two ties are no accident

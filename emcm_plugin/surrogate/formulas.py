@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.utils.extmath import row_norms
 
 from emcm_plugin._typing import Floats, Matrix
-from emcm_plugin.selection.distances import dot_products
+from emcm_plugin.tables.distances import dot_products
 
 
 def matern(squares: Floats) -> Floats:

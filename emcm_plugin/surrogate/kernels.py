@@ -8,12 +8,11 @@ from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
 from emcm_plugin._typing import Floats, Matrix, Positions
-from emcm_plugin.encoding.points import Points
-from emcm_plugin.encoding.rows import Rows
-from emcm_plugin.selection.distances import dot_products
 from emcm_plugin.surrogate.formulas import matern, tanimoto
-from emcm_plugin.surrogate.parts import DescribedPart, Part
+from emcm_plugin.surrogate.kernel_parts import DescribedPart, Part
+from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.tables.containers import to_dense
+from emcm_plugin.tables.distances import dot_products
 
 _CELLS_AT_ONCE = 2**16  # keeps the temporary arrays in the processor's cache
 

@@ -15,8 +15,8 @@ from sklearn.utils.extmath import row_norms
 
 from emcm_plugin._typing import Estimator, Floats, Matrix, Table
 from emcm_plugin.extractors.registry import find_kernel_plugin
-from emcm_plugin.selection.distances import dot_products
 from emcm_plugin.tables.containers import is_numeric, take_rows, to_floats
+from emcm_plugin.tables.distances import dot_products
 
 KERNEL_MODELS = GaussianProcessRegressor, KernelRidge, MLPRegressor
 _LINEAR_NOISE = 0.1  # against a variance of 2

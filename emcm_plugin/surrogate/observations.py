@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emcm_plugin._typing import Floats, Positions, Sides
-from emcm_plugin.encoding.experiments import are_among
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.censoring import limits_of
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import sample_of
 from emcm_plugin.surrogate.transforms import Curve, OutputTransform
+from emcm_plugin.tables.row_keys import are_among
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import linalg
 
 from emcm_plugin._typing import Floats, Positions
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.kernels import Kernel
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.tables.containers import take_rows
 
 RANK = 1024  # more rows than this are summarised by as many inducing points

@@ -11,22 +11,21 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 from emcm_plugin._pickles import FORMAT, current_state
 from emcm_plugin._typing import Floats, Seed, Table
 from emcm_plugin._validation import as_generator
-from emcm_plugin.batch.goal_forms import read_ranges
-from emcm_plugin.encoding.coordinates import Coordinates
-from emcm_plugin.encoding.descriptors import read_descriptors
-from emcm_plugin.encoding.factors import Factors
-from emcm_plugin.encoding.inputs import Inputs
-from emcm_plugin.encoding.knowledge import Knowledge, column_finder
-from emcm_plugin.encoding.points import Points
-from emcm_plugin.encoding.rows import Rows
-from emcm_plugin.encoding.unseen import LabelledLevels
+from emcm_plugin.surrogate.coordinates import Coordinates
+from emcm_plugin.surrogate.descriptors import read_descriptors
+from emcm_plugin.surrogate.factors import Factors
+from emcm_plugin.surrogate.inputs import Inputs
+from emcm_plugin.surrogate.kernel_parts import DescribedPart
 from emcm_plugin.surrogate.kernels import DefaultKernel
+from emcm_plugin.surrogate.knowledge import Knowledge, column_finder
 from emcm_plugin.surrogate.observations import Observations
-from emcm_plugin.surrogate.parts import DescribedPart
+from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.surrogate.settings import tuned
 from emcm_plugin.surrogate.surrogate import Surrogate
+from emcm_plugin.surrogate.targets import read_ranges
 from emcm_plugin.surrogate.transforms import Curve
 from emcm_plugin.surrogate.tuning import prior_kernel
+from emcm_plugin.surrogate.unseen import LabelledLevels
 from emcm_plugin.tables.containers import is_frame, take_rows, to_pandas
 from emcm_plugin.tables.schema import match_columns
 

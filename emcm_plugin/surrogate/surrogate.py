@@ -10,7 +10,6 @@ import numpy as np
 from scipy import special
 
 from emcm_plugin._typing import Floats, Positions
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.surrogate.calibration import (
     Calibration,
     Marginals,
@@ -22,6 +21,7 @@ from emcm_plugin.surrogate.calibration import (
 from emcm_plugin.surrogate.censoring import Sites, sites_for
 from emcm_plugin.surrogate.kernels import DefaultKernel, Kernel
 from emcm_plugin.surrogate.observations import Observations
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.process import RANK, Process
 from emcm_plugin.surrogate.transforms import OutputTransform

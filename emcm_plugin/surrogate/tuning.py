@@ -7,16 +7,15 @@ import numpy as np
 from scipy import linalg, optimize, sparse
 
 from emcm_plugin._typing import Floats, Matrix, Positions
-from emcm_plugin.encoding.points import Points
-from emcm_plugin.encoding.rows import Rows
-from emcm_plugin.selection.distances import squared_distances
 from emcm_plugin.surrogate.censoring import Sites
 from emcm_plugin.surrogate.formulas import tanimoto
+from emcm_plugin.surrogate.kernel_parts import ContextPart, Part, Terms, prior_parts
 from emcm_plugin.surrogate.kernels import DefaultKernel
-from emcm_plugin.surrogate.parts import ContextPart, Part, Terms, prior_parts
+from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.surrogate.process import LEAST_NOISE
 from emcm_plugin.tables.containers import to_dense
-from emcm_plugin.tables.scaling import column_extremes
+from emcm_plugin.tables.distances import squared_distances
+from emcm_plugin.tables.encoder import column_extremes
 
 TUNING_ROWS = 200  # bounds the time: each step costs the cube of this
 _MOST_LENGTHS = 256  # so does this. Of more columns, the labels say which get their own.

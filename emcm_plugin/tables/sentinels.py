@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from emcm_plugin._typing import Floats, Positions, Table
+from emcm_plugin.surrogate.scaling import FENCE
 from emcm_plugin.tables.containers import is_frame, is_numeric, to_floats, to_pandas
-from emcm_plugin.tables.scaling import FENCE
 
 _NINES = np.array([float("9" * n + end) for n in range(2, 11) for end in ("", ".9", ".99")])
 # Round numbers, not tuned. Any other number must repeat, in a column that is otherwise varied,

@@ -20,7 +20,7 @@ from rdkit.Chem import rdFingerprintGenerator, rdMolDescriptors
 from sklearn.metrics import root_mean_squared_error
 
 import emcm_plugin as emcm
-from emcm_plugin.encoding.descriptors import Describer
+from emcm_plugin.surrogate.descriptors import Describer
 
 # Each file, and the sign that makes its wanted end high.
 TABLES = {"esol.csv": -1, "lipophilicity.csv": 1, "docking.csv.gz": -1, "kappa.csv": 1}

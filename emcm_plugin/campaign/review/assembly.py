@@ -23,7 +23,6 @@ from emcm_plugin.campaign.review.report import Effects, Review
 from emcm_plugin.campaign.review.summary import Findings, describe
 from emcm_plugin.campaign.review.varying import Varying
 from emcm_plugin.campaign.sheet.orders import prediction_columns, with_columns
-from emcm_plugin.encoding.experiments import are_among
 from emcm_plugin.evaluation.cross_validation import FOLDS, MIN_LABELS, CrossValidation
 from emcm_plugin.evaluation.estimate import Estimate, as_estimate, check_level
 from emcm_plugin.evaluation.interval import ESTIMATED_ROWS, error_interval
@@ -34,6 +33,7 @@ from emcm_plugin.pool.memory_pool import MemoryPool
 from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.surrogate.process import sample_of
 from emcm_plugin.tables.containers import take_rows
+from emcm_plugin.tables.row_keys import are_among
 
 
 @public

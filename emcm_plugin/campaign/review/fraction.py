@@ -14,9 +14,9 @@ from emcm_plugin.acquisition.chances import for_screening, log_feasible
 from emcm_plugin.acquisition.integration import drawn_by_weight
 from emcm_plugin.batch.goal import Goal
 from emcm_plugin.campaign.predictions import Predictor
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.pool.base import Pool
 from emcm_plugin.space.candidates import draw
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.posterior import Posterior
 
 _FIRST_ROWS, _MOST_ROWS, _GROWTH = 2**13, 2**19, 8  # the most holds 50 rows of a 1 in 10,000

@@ -11,8 +11,8 @@ from scipy import special
 
 from emcm_plugin._typing import Floats
 from emcm_plugin.campaign.review.varying import Input, Varying, on_shown_scale
-from emcm_plugin.encoding.rows import Rows
 from emcm_plugin.models.used_columns import gather
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 
 COLUMNS = ["target", "feature", "importance", "low", "high"]

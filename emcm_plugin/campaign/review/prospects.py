@@ -10,7 +10,7 @@ from emcm_plugin.campaign.campaign import joined
 from emcm_plugin.campaign.predictions import Predictor
 from emcm_plugin.campaign.review.regret import regret
 from emcm_plugin.campaign.sheet.orders import with_columns, with_new_rows
-from emcm_plugin.selection.distances import squared_distances
+from emcm_plugin.tables.distances import squared_distances
 
 N_PROMISING = 5
 _APART = 0.06  # in widths of the columns: settings of a space that are closer count as one

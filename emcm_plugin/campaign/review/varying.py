@@ -9,7 +9,7 @@ import pandas as pd
 from emcm_plugin._typing import Floats, Mask
 from emcm_plugin.acquisition.chances import for_screening
 from emcm_plugin.campaign.predictions import Predictor
-from emcm_plugin.encoding.rows import Rows
+from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.transforms import spans_decades
 from emcm_plugin.tables.containers import is_numeric

@@ -134,7 +134,7 @@ def _unwrapped(column: pd.Series) -> pd.Series:
 def as_levels(column: Column, own: pd.Series, axis: Categories) -> pd.Series:
     """Return the user's `own` cells, each as the level that it stands for, if there is one."""
     places, cells = distinct(own)
-    meanings = [axis.meanings(cell) for cell in [*cells, ""]]
+    meanings = [axis.matcher.matches(cell) for cell in [*cells, ""]]
     is_ambiguous = np.array([len(codes) > 1 for codes in meanings])[places]
     if is_ambiguous.any():
         levels = axis.levels[meanings[places[is_ambiguous][0]]].tolist()

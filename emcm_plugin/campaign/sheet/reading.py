@@ -24,11 +24,12 @@ from emcm_plugin.campaign.sheet.states import (
     merged,
     states_of,
 )
-from emcm_plugin.encoding.descriptors import Describer, Undescribed
-from emcm_plugin.encoding.experiments import Experiments
-from emcm_plugin.encoding.knowledge import Knowledge, holds_value
 from emcm_plugin.models.model import Model
 from emcm_plugin.space.axis import Categories
+from emcm_plugin.surrogate.descriptors import Describer, Undescribed
+from emcm_plugin.surrogate.knowledge import Knowledge
+from emcm_plugin.tables.matching import holds_value
+from emcm_plugin.tables.row_keys import Experiments
 
 OUR_OWN = "from an earlier order"
 
@@ -103,7 +104,7 @@ def read_sheet(
     plain = [name for name in chosen.inputs if name not in parts.describers]
     doubts.check_cells(columns, X, plain, targets, results, states == "open")
 
-    experiments = Experiments(X, chosen.used, knowledge.describers)
+    experiments = Experiments(X, chosen.used, knowledge.spellers)
     known, teaches = np.full(results.values.shape, np.nan), states == "measured"
     if search is not None and counting.sum() > 1:
         shared = _shared_by_repeats(experiments, X, results)
@@ -185,7 +186,7 @@ def _described_rows(
     """Return the live rows that are not empty, and refuse a result that nothing describes."""
     # A level such as "None" comes back from a file as a blank.
     has_blank_level = any(
-        isinstance(a, Categories) and a.meanings("") for a in columns.axes.values()
+        isinstance(a, Categories) and a.matcher.matches("") for a in columns.axes.values()
     )
     described = columns.filled(columns.cells if has_blank_level else chosen.inputs)
     with_results = np.intersect1d(columns.filled(chosen.listed), columns.filled(targets))

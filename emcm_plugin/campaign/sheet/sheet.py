@@ -12,7 +12,7 @@ from emcm_plugin.campaign.sheet.features import Features
 from emcm_plugin.campaign.sheet.states import (
     Results,
 )
-from emcm_plugin.encoding.knowledge import Knowledge
+from emcm_plugin.surrogate.knowledge import Knowledge
 from emcm_plugin.tables.containers import is_frame, to_pandas
 from emcm_plugin.tables.names import Names
 

@@ -1,7 +1,7 @@
 """Tell which rows are the same experiment, even after a trip through a spreadsheet."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from emcm_plugin._typing import Floats, Positions, Table
-from emcm_plugin.encoding.descriptors import Describer
 from emcm_plugin.tables.containers import is_numeric, take_columns, to_floats, to_pandas
 from emcm_plugin.tables.hashing import Hashes, row_hashes
 from emcm_plugin.tables.values import distinct
@@ -34,18 +33,18 @@ class Experiments:
         Rows that show each column's size and spread. The more varied, the better.
     columns : positions or None
         The columns that count. By default, all.
-    describers : mapping, optional
-        By position, those that know which of a column's values are one thing, spelt otherwise.
+    spellers : mapping, optional
+        By position, a function that gives one spelling for each thing that a column's cells name.
     """
 
     def __init__(
         self,
         reference: Table,
         columns: Positions | None = None,
-        describers: Mapping[int, Describer] | None = None,
+        spellers: Mapping[int, Callable[[pd.Series], Any]] | None = None,
     ) -> None:
         self.columns = columns
-        self.spellers = {at: d for at, d in (describers or {}).items() if d.has_spellings}
+        self.spellers = spellers or {}
         numbers = _numbers(self.inputs(reference))
         low, high = _extremes(numbers)
         size = np.maximum(-low, high)
@@ -71,8 +70,8 @@ class Experiments:
         """Return a number for each row, equal for rows that are the same experiment."""
         if self.spellers and rows.shape[0]:
             rows = to_pandas(rows).copy(deep=False)
-            for at, describer in self.spellers.items():
-                rows.isetitem(at, describer.names(rows.iloc[:, at]))
+            for at, spell in self.spellers.items():
+                rows.isetitem(at, spell(rows.iloc[:, at]))
         rows = self.inputs(rows)
         if sparse.issparse(rows):
             rows = sparse.csr_matrix(rows, copy=True)

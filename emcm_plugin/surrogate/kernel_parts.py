@@ -11,9 +11,9 @@ import numpy as np
 from scipy import special
 
 from emcm_plugin._typing import Floats
-from emcm_plugin.encoding.points import Points
-from emcm_plugin.selection.distances import squared_distances
 from emcm_plugin.surrogate.formulas import matern, tanimoto
+from emcm_plugin.surrogate.points import Points
+from emcm_plugin.tables.distances import squared_distances
 
 Terms: TypeAlias = tuple[Floats, Floats]  # the factor and the addend
 

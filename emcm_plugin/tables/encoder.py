@@ -9,7 +9,6 @@ from scipy import sparse
 
 from emcm_plugin._typing import Floats, Matrix, Positions, Table
 from emcm_plugin.tables.containers import is_numeric, to_floats, to_pandas
-from emcm_plugin.tables.scaling import column_extremes, stored_cells
 from emcm_plugin.tables.stacking import side_by_side
 from emcm_plugin.tables.values import as_text, as_times, cell_numbers
 
@@ -35,7 +34,7 @@ class Encoder:
         self.widths: dict[int, int] = {}
         if not is_numeric(reference):
             for position, (_, column) in enumerate(to_pandas(reference).items()):
-                values = _as_numbers(column)
+                values = column_numbers(column)
                 if values is None:
                     self.levels[position] = pd.Index(np.unique(as_text(column)), dtype=object)
                 elif values.ndim > 1:
@@ -83,7 +82,7 @@ class Encoder:
         for position, (name, column) in enumerate(frame.items()):
             if position in self.levels:
                 continue
-            values, width = _as_numbers(column), self.widths.get(position, 1)
+            values, width = column_numbers(column), self.widths.get(position, 1)
             if column.isna().all():
                 values = np.full((len(frame), width), np.nan)
             if values is None or values.size != len(frame) * width:
@@ -93,18 +92,6 @@ class Encoder:
                 )
             parts.append(values.reshape(len(frame), width))
         return np.hstack(parts)
-
-
-def free_text_columns(rows: Table) -> Positions:
-    """Return the columns that hold free text or objects, whose levels would say nothing."""
-    if is_numeric(rows):
-        return np.arange(0)
-    return np.flatnonzero(
-        [
-            _as_numbers(column) is None and len(np.unique(as_text(column))) > len(column) / 2
-            for _, column in to_pandas(rows).items()
-        ]
-    )
 
 
 def _refuse_enormous(numbers: Matrix) -> None:
@@ -118,7 +105,7 @@ def _refuse_enormous(numbers: Matrix) -> None:
         )
 
 
-def _as_numbers(column: pd.Series) -> Floats | None:
+def column_numbers(column: pd.Series) -> Floats | None:
     """Return one number for each cell, or a row of them if the cells hold equally long arrays."""
     if (times := as_times(column)) is not None:
         zero = np.zeros((), times.dtype)
@@ -159,3 +146,31 @@ def _finite_summary(numbers: Matrix) -> tuple[Floats, Floats, Floats]:
     means = np.asarray(numbers.sum(axis=0)).ravel() / np.maximum(counts, 1)
     values[flags] = means[columns[flags]]
     return means, *column_extremes(numbers, 0)
+
+
+def stored_cells(points: Matrix) -> tuple[Floats, Matrix]:
+    """Return a writable view of the stored values, and the column of each."""
+    if sparse.issparse(points):
+        return points.data, points.indices
+    return points, np.broadcast_to(np.arange(points.shape[1]), points.shape)
+
+
+def column_extremes(points: Matrix, skip: int) -> tuple[Floats, Floats]:
+    """Return each column's lowest and highest value after leaving out `skip` at either end."""
+    n_rows = points.shape[0]
+    if not sparse.issparse(points):
+        ordered = np.partition(points, [skip, n_rows - 1 - skip], axis=0)
+        return ordered[skip], ordered[n_rows - 1 - skip]
+    values, columns = stored_cells(points)
+    ordered = np.append(values[np.lexsort((values, columns))], 0.0)
+    stored = np.bincount(columns, minlength=points.shape[1])
+    negative = np.bincount(columns[values < 0], minlength=points.shape[1])
+    starts, absent = np.cumsum(stored) - stored, n_rows - stored
+
+    def at_rank(rank: int) -> Floats:
+        # In sorted order the absent zeros follow the negative values.
+        among_stored = np.where(rank < negative, rank, rank - absent)
+        is_absent = (rank >= negative) & (rank < negative + absent)
+        return ordered[np.where(is_absent, -1, starts + among_stored)]
+
+    return at_rank(skip), at_rank(n_rows - 1 - skip)

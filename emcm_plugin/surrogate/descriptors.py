@@ -16,9 +16,9 @@ from tqdm.auto import tqdm
 
 from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin._validation import require
-from emcm_plugin.encoding.molecules import describe_molecules
-from emcm_plugin.space.axis import Categories
+from emcm_plugin.surrogate.molecules import describe_molecules
 from emcm_plugin.tables.containers import as_table, is_frame, is_numeric, to_floats, to_pandas
+from emcm_plugin.tables.matching import LevelMatcher
 from emcm_plugin.tables.names import Names, plain
 from emcm_plugin.tables.values import distinct
 
@@ -82,7 +82,7 @@ class Describer:
         elif is_frame(source) or isinstance(source, pd.Series | Mapping):
             table = _level_table(name, source)
             self.levels = table.index.tolist()
-            self.source = partial(_looked_up, Categories(self.levels), to_floats(table))
+            self.source = partial(_looked_up, LevelMatcher(self.levels), to_floats(table))
             self.remedy = "The index of its descriptors lacks that. Add a row, or spell it alike."
         elif not (callable(source) or hasattr(source, "transform")):
             raise TypeError(
@@ -198,8 +198,8 @@ def _level_table(name: Any, source: Any) -> pd.DataFrame:
     return table
 
 
-def _looked_up(levels: Categories, table: Floats, values: Sequence[Any]) -> Floats:
-    codes = levels.read(pd.Series(values, dtype=object))
+def _looked_up(levels: LevelMatcher, table: Floats, values: Sequence[Any]) -> Floats:
+    codes = levels.codes(pd.Series(values, dtype=object))
     return np.where(np.isnan(codes)[:, None], np.nan, table[np.nan_to_num(codes).astype(np.intp)])
 
 

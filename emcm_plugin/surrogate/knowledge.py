@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Mask, Table
-from emcm_plugin._validation import is_number
-from emcm_plugin.encoding.descriptors import Describer
-from emcm_plugin.space.axis import FLOAT32_ERROR, Categories
-from emcm_plugin.tables.containers import column_at, is_numeric, to_floats
+from emcm_plugin.surrogate.descriptors import Describer
+from emcm_plugin.tables.containers import column_at
+from emcm_plugin.tables.matching import holds_value
 from emcm_plugin.tables.names import Names
 
 
@@ -40,19 +39,18 @@ class Knowledge:
     def __bool__(self) -> bool:
         return bool(self.context or self.describers)
 
+    @property
+    def spellers(self) -> dict[int, Callable[[pd.Series], Any]]:
+        """By position, the functions that give one spelling to values that have several."""
+        describers = self.describers.items()
+        return {at: describer.names for at, describer in describers if describer.has_spellings}
+
     def in_context(self, rows: Table) -> Mask:
         """Mark the rows that have all the context's values."""
         marks = np.ones(rows.shape[0], dtype=bool)
         for at, value in self.context.items():
             marks &= holds_value(column_at(rows, at), value)
         return marks
-
-
-def holds_value(column: pd.Series, value: Any) -> Mask:
-    """Mark the cells that are this value, whatever a saved file made of it."""
-    if is_numeric(column) and is_number(value):
-        return np.asarray(np.isclose(to_floats(column), float(value), rtol=FLOAT32_ERROR, atol=0))
-    return np.asarray(Categories([value]).read(column) == 0)
 
 
 def read_context(context: Any, find: Callable[[Any, str], Any]) -> dict[Any, Any]:

@@ -4,11 +4,11 @@ import numpy as np
 from scipy import sparse
 
 from emcm_plugin._typing import Floats, Mask, Matrix, Positions, Table
-from emcm_plugin.encoding.descriptors import LEAST_BITS, MOST_SET
-from emcm_plugin.encoding.encoder import Encoder
-from emcm_plugin.encoding.points import Points
-from emcm_plugin.selection.ranking import tie_keys
-from emcm_plugin.tables.scaling import Scaler, column_extremes, stored_cells
+from emcm_plugin.surrogate.descriptors import LEAST_BITS, MOST_SET
+from emcm_plugin.surrogate.points import Points
+from emcm_plugin.surrogate.scaling import Scaler
+from emcm_plugin.tables.encoder import Encoder, column_extremes, stored_cells
+from emcm_plugin.tables.ranking import tie_keys
 
 NARROW = 128  # up to this many columns are dense
 _MOST_MEAN_COUNT = 10  # a round number that admits Morgan counts

@@ -5,15 +5,15 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 from emcm_plugin._typing import Placing, Positions, Table
-from emcm_plugin.encoding.encoder import free_text_columns
-from emcm_plugin.encoding.experiments import Experiments
-from emcm_plugin.encoding.knowledge import Knowledge
-from emcm_plugin.models.adapting import Adapter
 from emcm_plugin.models.learners import transformed
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import seed_in_place
 from emcm_plugin.models.quiet import quietly
-from emcm_plugin.tables.containers import copy_of, take_columns, take_rows
+from emcm_plugin.surrogate.knowledge import Knowledge
+from emcm_plugin.tables.containers import copy_of, is_numeric, take_columns, take_rows, to_pandas
+from emcm_plugin.tables.encoder import column_numbers
+from emcm_plugin.tables.row_keys import Experiments
+from emcm_plugin.tables.values import as_text
 
 
 class Inputs:
@@ -21,6 +21,7 @@ class Inputs:
 
     A pipeline's own features may have been learnt from the labels, or be blind to a level that no
     label has. So they stand in only for cells that nothing else can read, such as SMILES.
+    `model` is None if it has no steps that make features.
     `place` puts columns on the scales that a search space gives them.
 
     Attributes
@@ -46,11 +47,11 @@ class Inputs:
         if knowledge:
             used = None if used is None else np.union1d(used, known)
             self.columns = np.setdiff1d(every if used is None else used, known)
-        self.experiments = Experiments(reference, used, knowledge.describers)
+        self.experiments = Experiments(reference, used, knowledge.spellers)
         found = free_text_columns(self._own(reference))
         self.free_text: Positions = found if self.columns is None else self.columns[found]
         self.featurisers: list[Model] = []
-        if model and len(found) and not all(isinstance(step, Adapter) for step in model.steps):
+        if model and len(found):
             fitted = model if is_fitted else _fitted_without_labels(model, reference)
             self.featurisers = [fitted] if fitted else []
 
@@ -74,3 +75,15 @@ def _fitted_without_labels(model: Model, rows: Table) -> Model | None:
     except Exception:  # a step may need labels, and then the rows are used as they are
         return None
     return fitted
+
+
+def free_text_columns(rows: Table) -> Positions:
+    """Return the columns that hold free text or objects, whose levels would say nothing."""
+    if is_numeric(rows):
+        return np.arange(0)
+    return np.flatnonzero(
+        [
+            column_numbers(column) is None and len(np.unique(as_text(column))) > len(column) / 2
+            for _, column in to_pandas(rows).items()
+        ]
+    )

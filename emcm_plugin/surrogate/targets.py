@@ -1,46 +1,42 @@
-"""The forms in which a goal or a threshold may be written."""
+"""Read arguments that have an entry for each target, such as `target_range`."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from emcm_plugin._validation import is_number
-from emcm_plugin.tables.names import Names, plain
+from emcm_plugin.tables.names import Names
 
-GOAL_FORMS = '"max", "min", a number to match, or a (low, high) tuple such as (30, None)'
-SIGNS = {"max": 1.0, "min": -1.0}
+Entry = TypeVar("Entry")
 
-
-class TargetGoal(NamedTuple):
-    """What is wanted of one target. The defaults ask for nothing."""
-
-    sign: float = 0.0
-    match: float = math.nan
-    low: float = -math.inf
-    high: float = math.inf
-    threshold: float = math.nan
+_UNBOUNDED = (-math.inf, math.inf)
 
 
-def read_target_goals(value: Any, name: str, targets: Sequence[Any] | None) -> list[TargetGoal]:
-    """Return a goal for each target, from the argument `name`: "goal", or one like it."""
-    read = {"goal": _read_goal, "threshold": _read_threshold, "target_range": _read_range}[name]
+def read_by_target(
+    value: Any,
+    name: str,
+    targets: Sequence[Any] | None,
+    read: Callable[[Any, str], Entry],
+    unset: Entry,
+) -> list[Entry]:
+    """Return what `read` makes of each target's entry in the argument `name`, or else `unset`."""
     if isinstance(value, pd.Series):
         value = value.to_dict()
     elif isinstance(value, np.ndarray):
         value = value.tolist()
     if not isinstance(value, Mapping | list):
-        goal = read(value, name)
+        entry = read(value, name)
         if targets is not None and len(targets) != 1:
             raise ValueError(
                 f"{name}={value!r} is for one target, but there are {len(targets)}. "
                 f"Say which it is for, as in {name}={{{targets[0]!r}: {value!r}}}, "
                 "or give a list with one entry for each."
             )
-        return [goal]
+        return [entry]
     entries = dict(value if isinstance(value, Mapping) else enumerate(value))
     if all(entry is None for entry in entries.values()):
         raise ValueError(
@@ -48,51 +44,29 @@ def read_target_goals(value: Any, name: str, targets: Sequence[Any] | None) -> l
         )
     if isinstance(value, list) and targets is not None and len(value) != len(targets):
         raise ValueError(_wrong_count(value, name, targets))
-    goals = [
-        TargetGoal() if entry is None else read(entry, f"{name}[{key!r}]")
+    found = [
+        unset if entry is None else read(entry, f"{name}[{key!r}]")
         for key, entry in entries.items()
     ]
     if targets is None or isinstance(value, list):
-        return goals
+        return found
     places = [place_of_target(key, name, targets) for key in entries]
     if len(set(places)) < len(places):
         twice = targets[max(places, key=places.count)]
         raise ValueError(f"{name} names the target {twice!r} twice. Give it one entry.")
-    placed = dict(zip(places, goals, strict=True))
-    return [placed.get(place, TargetGoal()) for place in range(len(targets))]
+    placed = dict(zip(places, found, strict=True))
+    return [placed.get(place, unset) for place in range(len(targets))]
 
 
 def read_ranges(target_range: Any, targets: Sequence[Any]) -> list[tuple[float, float]]:
     """Return the least and the most that each target can be."""
     if target_range is None:
-        return [(-math.inf, math.inf)] * len(targets)
-    return [
-        (goal.low, goal.high) for goal in read_target_goals(target_range, "target_range", targets)
-    ]
+        return [_UNBOUNDED] * len(targets)
+    return read_by_target(target_range, "target_range", targets, _read_range, _UNBOUNDED)
 
 
-def read_explore(explore: Any) -> float:
-    """Return the share of a batch that goes to cutting the error."""
-    message = f"explore must be a share from 0 to 1, such as 0.25, got {explore!r}."
-    if not is_number(explore):
-        raise TypeError(message)
-    if not 0 <= float(explore) <= 1:
-        raise ValueError(message)
-    return float(explore)
-
-
-def _read_goal(entry: Any, name: str) -> TargetGoal:
-    if isinstance(entry, tuple):
-        return _read_bounds(entry, name)
-    if isinstance(entry, str) and plain(entry) in SIGNS:
-        return TargetGoal(sign=SIGNS[plain(entry)])
-    if is_number(entry) and math.isfinite(entry):
-        return TargetGoal(match=float(entry))
-    error = ValueError if isinstance(entry, str) or is_number(entry) else TypeError
-    raise error(f"{name} must be {GOAL_FORMS}, got {entry!r}.{_tuple_hint(entry)}")
-
-
-def _read_bounds(bounds: tuple[Any, ...], name: str) -> TargetGoal:
+def read_bounds(bounds: tuple[Any, ...], name: str) -> tuple[float, float]:
+    """Return the ends of a (low, high) tuple, with infinity for an open one."""
     if len(bounds) != 2 or not all(end is None or is_number(end) for end in bounds):
         raise ValueError(
             f"{name}={bounds!r} is a tuple, so it must be bounds: (low, high), each a number or "
@@ -110,29 +84,20 @@ def _read_bounds(bounds: tuple[Any, ...], name: str) -> TargetGoal:
         raise ValueError(
             f"{name}={bounds!r} has no finite bound. Give one at least, as in (30, None)."
         )
-    return TargetGoal(low=low, high=high)
+    return low, high
 
 
-def _read_range(entry: Any, name: str) -> TargetGoal:
+def _read_range(entry: Any, name: str) -> tuple[float, float]:
     is_pair = isinstance(entry, tuple) and len(entry) == 2
     if not (is_pair and all(end is None or is_number(end) for end in entry)):
         raise TypeError(
             f"{name} must be a (low, high) tuple, such as (0, 100) or (0, None), got "
-            f"{entry!r}.{_tuple_hint(entry)}"
+            f"{entry!r}.{tuple_hint(entry)}"
         )
-    goal = _read_bounds(entry, name) if entry != (None, None) else TargetGoal()
-    if goal.low == goal.high:
+    low, high = _UNBOUNDED if entry == (None, None) else read_bounds(entry, name)
+    if low == high:
         raise ValueError(f"{name}={entry!r} allows only one value. Give a low below the high.")
-    return goal
-
-
-def _read_threshold(entry: Any, name: str) -> TargetGoal:
-    if is_number(entry) and math.isfinite(entry):
-        return TargetGoal(threshold=float(entry))
-    raise (ValueError if is_number(entry) else TypeError)(
-        f"{name} must be a finite number, such as threshold=500, got {entry!r}. "
-        "For several targets, give a list or a mapping of numbers."
-    )
+    return low, high
 
 
 def place_of_target(key: Any, name: str, targets: Sequence[Any]) -> int:
@@ -160,12 +125,13 @@ def _wrong_count(entries: list[Any], name: str, targets: Sequence[Any]) -> str:
     return (
         f"{name}={entries!r} is a list, so it needs one entry for each target, but it has "
         f"{len(entries)} for the {len(targets)} in {list(targets)}."
-        + (_tuple_hint(entries) if name != "threshold" else "")
+        + (tuple_hint(entries) if name != "threshold" else "")
         + " A target that does not count gets None."
     )
 
 
-def _tuple_hint(entry: Any) -> str:
+def tuple_hint(entry: Any) -> str:
+    """Return advice for a list that was probably meant as bounds, or else nothing."""
     is_pair = isinstance(entry, list) and len(entry) == 2
     if is_pair and all(end is None or is_number(end) for end in entry):
         return f" For bounds, write a tuple: {tuple(entry)!r}."

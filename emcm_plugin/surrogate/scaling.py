@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from emcm_plugin._typing import Floats, Matrix
+from emcm_plugin._typing import Matrix
+from emcm_plugin.tables.encoder import column_extremes
 
 _TAIL = 0.05  # the share of a column, at either end, that lies outside its bulk
 FENCE = 3.0  # in widths of the bulk; about 11 standard deviations from a normal column's mean
@@ -56,31 +57,3 @@ class Scaler:
             points /= self.width
             clipped = points.clip(self.floor, self.ceiling)
         return Unitless(points, clipped)
-
-
-def stored_cells(points: Matrix) -> tuple[Floats, Matrix]:
-    """Return a writable view of the stored values, and the column of each."""
-    if sparse.issparse(points):
-        return points.data, points.indices
-    return points, np.broadcast_to(np.arange(points.shape[1]), points.shape)
-
-
-def column_extremes(points: Matrix, skip: int) -> tuple[Floats, Floats]:
-    """Return each column's lowest and highest value after leaving out `skip` at either end."""
-    n_rows = points.shape[0]
-    if not sparse.issparse(points):
-        ordered = np.partition(points, [skip, n_rows - 1 - skip], axis=0)
-        return ordered[skip], ordered[n_rows - 1 - skip]
-    values, columns = stored_cells(points)
-    ordered = np.append(values[np.lexsort((values, columns))], 0.0)
-    stored = np.bincount(columns, minlength=points.shape[1])
-    negative = np.bincount(columns[values < 0], minlength=points.shape[1])
-    starts, absent = np.cumsum(stored) - stored, n_rows - stored
-
-    def at_rank(rank: int) -> Floats:
-        # In sorted order the absent zeros follow the negative values.
-        among_stored = np.where(rank < negative, rank, rank - absent)
-        is_absent = (rank >= negative) & (rank < negative + absent)
-        return ordered[np.where(is_absent, -1, starts + among_stored)]
-
-    return at_rank(skip), at_rank(n_rows - 1 - skip)

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from emcm_plugin._typing import Mask, Matrix, Positions, Table
-from emcm_plugin.encoding.points import Points
+from emcm_plugin.surrogate.points import Points
 from emcm_plugin.tables.containers import is_numeric, to_floats, to_pandas
-from emcm_plugin.tables.scaling import column_extremes, stored_cells
+from emcm_plugin.tables.encoder import column_extremes, stored_cells
 
 
 class LabelledLevels:
