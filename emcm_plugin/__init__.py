@@ -10,6 +10,7 @@ from emcm_plugin import modal_compat
 from emcm_plugin._pickles import serve_old_modules
 from emcm_plugin._version import __version__ as __version__
 from emcm_plugin._warnings import EmcmWarning
+from emcm_plugin.batch.strategy import emcm_batch_sampling
 from emcm_plugin.campaign.plan import plan_batch
 from emcm_plugin.campaign.review.assembly import review_campaign
 from emcm_plugin.evaluation.compare import compare_strategies
@@ -18,7 +19,6 @@ from emcm_plugin.extractors.hooks import hookimpl
 from emcm_plugin.extractors.registry import register_extractor, unregister_extractor
 from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.strategies.baselines import greedy_sampling, igs_sampling, random_sampling
-from emcm_plugin.strategies.batch import emcm_batch_sampling
 from emcm_plugin.strategies.committee import bootstrap_committee
 from emcm_plugin.strategies.lcmd import lcmd_sampling
 from emcm_plugin.strategies.measures import (
@@ -60,7 +60,7 @@ _STORED = {
     "EachTarget": "models.per_target",
     "Estimate": "evaluation.estimate",
     "Review": "campaign.review.report",
-    "_KeptStep": "models.cloning",
+    "_KeptStep": "models.refitting",
 }
 
 

@@ -26,9 +26,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import emcm_plugin as emcm
-from emcm_plugin.fitting.fitter import Fitter
+from emcm_plugin.batch.batch_query import BatchQuery
+from emcm_plugin.batch.conditions import Readings
+from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.query.readings import Readings
 
 ROOT = Path(__file__).resolve().parent.parent
 LIGHTGBM_FITS_POLARS = not version("lightgbm").startswith("4.6.")
@@ -169,8 +170,8 @@ class Offer:
 
 def fitter_of(model, X, y, pool, fit_params=None):
     """Fit a model, and return the surrogates that a query on it would have."""
-    query = Query.read(model.fit(X, y), pool, 1, X, y, random_state=0)
-    return Fitter.beside(query, pool, Readings(), fit_params, None, 5)
+    query = BatchQuery.from_query(Query.read(model.fit(X, y), pool, 1, X, y, random_state=0))
+    return Fitter.from_fitted_model(query, pool, Readings(), fit_params, None, 5)
 
 
 def small_trees():

@@ -8,12 +8,12 @@ from sklearn.gaussian_process.kernels import Matern
 from sklearn.neighbors import KNeighborsRegressor
 from support import fitter_of, make_rows
 
-from emcm_plugin.acquisition import integration, variance
-from emcm_plugin.acquisition.base import Population
-from emcm_plugin.acquisition.coverage import Covering
-from emcm_plugin.acquisition.error import local_variance_scale
-from emcm_plugin.acquisition.front import Front
-from emcm_plugin.acquisition.least_squares import _Updates
+from emcm_plugin.batch.acquisition import integration, variance
+from emcm_plugin.batch.acquisition.base import Population
+from emcm_plugin.batch.acquisition.coverage import Covering
+from emcm_plugin.batch.acquisition.error import local_variance_scale
+from emcm_plugin.batch.acquisition.hypervolume import Front
+from emcm_plugin.batch.acquisition.least_squares import _Updates
 from emcm_plugin.batch.goal import read_goal
 from emcm_plugin.batch.pareto import hypervolume, reference_point
 from emcm_plugin.selection.clusters import LargestCluster

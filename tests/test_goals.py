@@ -186,5 +186,5 @@ def test_a_large_batch_leans_on_the_mean(monkeypatch):
     y, problem = np.sin(5 * known).sum(axis=1), {"pool": pool, "n": 200, "X": known, "goal": "max"}
     truth = np.sin(5 * pool).sum(axis=1)
     found = truth[ask(y, **problem)].mean()
-    monkeypatch.setattr("emcm_plugin.acquisition.improvement._SMALL_BATCH", 1000)
+    monkeypatch.setattr("emcm_plugin.batch.acquisition.improvement._SMALL_BATCH", 1000)
     assert found > truth[ask(y, **problem)].mean()

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
-from emcm_plugin.acquisition.base import Population, Sum
-from emcm_plugin.acquisition.near_copies import LessNearCopies
+from emcm_plugin.batch.acquisition.base import Population, Sum
+from emcm_plugin.batch.acquisition.near_copies import LessNearCopies
+from emcm_plugin.batch.batch_query import BatchQuery
+from emcm_plugin.batch.conditions import Conditions
 from emcm_plugin.batch.constraints import BARRED, LABELLED, NEW, Batch, Quota
 from emcm_plugin.batch.greedy import Scoring, extend
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.query.conditions import Conditions
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.surrogate.points import Points, Rows
 
@@ -31,7 +32,7 @@ class Fixed:
 def filled(gains, n, budget=None, **attributes):
     """Fill a batch from distinct rows, whose tiers, costs, chances or quotas are given."""
     size = len(gains.values)
-    query = Query.read(Ridge(), np.arange(size)[:, None], n, random_state=0)
+    query = BatchQuery.from_query(Query.read(Ridge(), np.arange(size)[:, None], n, random_state=0))
     batch = Batch(Problem.read(query, Conditions(n, budget=budget), None, ()), None)
     vars(batch).update(attributes)
     extend(batch, Scoring(np.arange(size), gains), n)

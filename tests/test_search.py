@@ -10,7 +10,7 @@ from support import small_trees
 
 import emcm_plugin as emcm
 from emcm_plugin.batch.pareto import reference_point
-from emcm_plugin.space.candidates import draw
+from emcm_plugin.space.proposals import draw
 from emcm_plugin.space.search_space import region_of
 
 pytestmark = pytest.mark.statistical

@@ -1,1 +1,1 @@
-"""Our own batch rule: the problem, its candidates and constraints, and the one loop."""
+"""`emcm_batch_sampling`: the problem, its goal and constraints, and the one greedy loop."""

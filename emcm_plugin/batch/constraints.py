@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from emcm_plugin._typing import Mask, Positions
+from emcm_plugin.batch.costs import fits, relative_prices
 from emcm_plugin.batch.hot_spot import SHARE, HotSpot
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.query.costs import fits, relative_prices
 from emcm_plugin.tables.row_keys import are_among
 
 # A candidate is picked only when none of an earlier tier is left.

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 from sklearn.svm import SVR, NuSVR
 
-from emcm_plugin.acquisition.balance import Balanced
-from emcm_plugin.acquisition.base import Acquisition, Sum
-from emcm_plugin.acquisition.design import Design
-from emcm_plugin.acquisition.error import SCREENING_MEMBERS, ErrorReduction, LabelGuesser
-from emcm_plugin.acquisition.least_squares import LeastSquares
-from emcm_plugin.acquisition.local_error import LocalError
+from emcm_plugin.batch.acquisition.balance import Balanced
+from emcm_plugin.batch.acquisition.base import Acquisition, Sum
+from emcm_plugin.batch.acquisition.design import Design
+from emcm_plugin.batch.acquisition.error import SCREENING_MEMBERS, ErrorReduction, LabelGuesser
+from emcm_plugin.batch.acquisition.least_squares import LeastSquares
+from emcm_plugin.batch.acquisition.local_error import LocalError
+from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.fitting.fitter import Fitter
 from emcm_plugin.models.parts import parts_of
 from emcm_plugin.surrogate.extra_trees import Trees
 from emcm_plugin.surrogate.model_kernels import KERNEL_MODELS

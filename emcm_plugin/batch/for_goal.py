@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from emcm_plugin._typing import Floats, Mask
-from emcm_plugin.acquisition.across_contexts import AcrossContexts, with_offsets_known
-from emcm_plugin.acquisition.base import Acquisition, Sum
-from emcm_plugin.acquisition.chances import log_feasible
-from emcm_plugin.acquisition.improvement import Improvement
-from emcm_plugin.acquisition.threshold import Threshold
+from emcm_plugin.batch.acquisition.across_contexts import AcrossContexts, with_offsets_known
+from emcm_plugin.batch.acquisition.base import Acquisition, Sum
+from emcm_plugin.batch.acquisition.chances import log_feasible
+from emcm_plugin.batch.acquisition.improvement import Improvement
+from emcm_plugin.batch.acquisition.threshold import Threshold
+from emcm_plugin.batch.fitter import Fitter, varies
 from emcm_plugin.batch.for_error import design
 from emcm_plugin.batch.goal import Goal
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.fitting.fitter import Fitter, varies
 from emcm_plugin.surrogate.surrogate import Surrogate
 
 _INCUMBENT = 0.9  # the quantile to improve on: unlike the best label, it is no stroke of luck

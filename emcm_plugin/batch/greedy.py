@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from emcm_plugin._typing import Positions
-from emcm_plugin.acquisition.base import Gains
+from emcm_plugin.batch.acquisition.base import Gains
 from emcm_plugin.batch.constraints import Batch
 
 _STAGE = 1024  # larger batches go in stages, so that time grows in step with them

@@ -8,11 +8,11 @@ from sklearn.utils.extmath import row_norms
 
 from emcm_plugin._typing import Mask, Matrix, Positions, Table
 from emcm_plugin._warnings import warn
+from emcm_plugin.batch.sentinels import Sentinel, find_sentinels
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of
 from emcm_plugin.surrogate.scaling import FENCE
 from emcm_plugin.tables.distances import nearest
-from emcm_plugin.tables.sentinels import Sentinel, find_sentinels
 
 _GROUP = 5  # this many far rows close together are a kind of row, and no slip of the pen
 _FEW_ROWS, _FEW_SHARE = 10, 0.02  # the larger is how many rows may be taken for slips

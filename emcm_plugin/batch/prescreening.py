@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.utils.extmath import row_norms
 
 from emcm_plugin._typing import Floats, Mask, Positions, Table
-from emcm_plugin.acquisition.base import Screen
+from emcm_plugin.batch.acquisition.base import Screen
+from emcm_plugin.batch.costs import fits, relative_prices
 from emcm_plugin.batch.groups import log_totals
 from emcm_plugin.batch.hot_spot import HotSpot
 from emcm_plugin.batch.problem import Problem, chances_at
 from emcm_plugin.batch.shortlist import Shortlist
 from emcm_plugin.pool.base import Scan, sharing_cores, stored_width
-from emcm_plugin.query.costs import fits, relative_prices
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.tables.hashing import Hashes
 from emcm_plugin.tables.ranking import priorities, top

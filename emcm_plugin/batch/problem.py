@@ -8,21 +8,20 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats, Mask, Positions, Table
-from emcm_plugin.acquisition.base import Population
+from emcm_plugin.batch.acquisition.base import Population
+from emcm_plugin.batch.batch_query import BatchQuery
+from emcm_plugin.batch.conditions import Conditions
+from emcm_plugin.batch.costs import fits, most_affordable
 from emcm_plugin.batch.outliers import Outliers, find_outliers, sentinel_rows, unexpected_sentinels
 from emcm_plugin.batch.propensity import Propensity
+from emcm_plugin.batch.reader import Reader, inputs_of, read_first_rows
+from emcm_plugin.batch.sentinels import Sentinel
 from emcm_plugin.batch.shortlist import Shortlist
-from emcm_plugin.encoding.reader import Reader
-from emcm_plugin.fitting.first_rows import inputs_of, read_first_rows
-from emcm_plugin.fitting.structure import Structure
+from emcm_plugin.batch.structure import Structure
 from emcm_plugin.models.model import Model
-from emcm_plugin.query.conditions import Conditions
-from emcm_plugin.query.costs import fits, most_affordable
-from emcm_plugin.query.inputs import Query
 from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.hashing import Hashes
-from emcm_plugin.tables.sentinels import Sentinel
 from emcm_plugin.tables.stacking import stack_rows
 
 _LEAST_STAND_INS = 16  # a round number: pool rows that stand in for successes
@@ -44,7 +43,7 @@ class Problem:
         The chance that a row gives a label, and that it is a deployment row and no candidate.
     """
 
-    query: Query
+    query: BatchQuery
     conditions: Conditions
     shortlist: Shortlist
     reader: Reader
@@ -62,7 +61,7 @@ class Problem:
     @classmethod
     def read(
         cls,
-        query: Query,
+        query: BatchQuery,
         conditions: Conditions,
         structure: Structure | None,
         members: Sequence[Model],

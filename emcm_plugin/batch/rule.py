@@ -9,23 +9,26 @@ import numpy as np
 
 from emcm_plugin._typing import FitParams, Floats, Positions
 from emcm_plugin._validation import check_size
-from emcm_plugin.acquisition.balance import Balanced
-from emcm_plugin.acquisition.base import Acquisition, Scorer
-from emcm_plugin.acquisition.near_copies import LessNearCopies
+from emcm_plugin._warnings import warn
+from emcm_plugin.batch.acquisition.balance import Balanced
+from emcm_plugin.batch.acquisition.base import Acquisition, Scorer
+from emcm_plugin.batch.acquisition.near_copies import LessNearCopies
+from emcm_plugin.batch.batch_query import BatchQuery
+from emcm_plugin.batch.conditions import Conditions
 from emcm_plugin.batch.constraints import Batch
+from emcm_plugin.batch.fitter import STACKING_FOLDS, Fitter
 from emcm_plugin.batch.for_error import design, for_error
 from emcm_plugin.batch.for_goal import for_goal
 from emcm_plugin.batch.greedy import Scoring, exchanged, fill
 from emcm_plugin.batch.groups import best_groups
 from emcm_plugin.batch.hot_spot import HotSpot, find_hot_spot
-from emcm_plugin.batch.outcome import check_batch, is_uninformative
+from emcm_plugin.batch.outliers import warn_of_sentinels
 from emcm_plugin.batch.prescreening import prescreen
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.fitting.fitter import STACKING_FOLDS, Fitter
-from emcm_plugin.fitting.structure import Structure
+from emcm_plugin.batch.structure import Structure
 from emcm_plugin.models.model import Model
-from emcm_plugin.query.conditions import Conditions
-from emcm_plugin.query.inputs import Query
+from emcm_plugin.query.diagnostics import warn_if_constant, warn_if_uninformative
+from emcm_plugin.strategies.formulas import Extent
 from emcm_plugin.tables.ranking import descending
 from emcm_plugin.tables.row_keys import are_among
 
@@ -69,7 +72,7 @@ class Rule:
     @classmethod
     def fit(
         cls,
-        query: Query,
+        query: BatchQuery,
         conditions: Conditions,
         members: Sequence[Model] = (),
         n_members: int = 40,
@@ -175,3 +178,37 @@ class Rule:
             return Scoring(among, gains)
         exploring = LessNearCopies(self.exploring(rows, pending), rows, pending)
         return Scoring(among, gains, exploring, goal.explore)
+
+
+def is_uninformative(problem: Problem) -> bool:
+    """Warn and return True if the model is constant, or the user's members all agree."""
+    rows = problem.rows[problem.candidates]
+    if rows.guesses is None:
+        return warn_if_constant(problem.query, Extent.of(rows.predictions))
+    widest = float(abs(rows.guesses - rows.predictions[:, None]).max())
+    return warn_if_uninformative(problem.query, Extent.of(rows.predictions, widest))
+
+
+def check_batch(problem: Problem, batch: Batch) -> None:
+    """Refuse a batch that is empty or, with no reason, short. Warn of one that is doubtful."""
+    conditions, size = problem.conditions, len(batch.picks)
+    if conditions.budget is not None and not size:
+        raise ValueError(
+            f"budget is {conditions.budget:g}, which buys nothing new: the rows that it covers are "
+            "labelled, in X_pending or X_failed, or far outside the rest. Raise it."
+        )
+    if size < (1 if batch.may_fall_short else problem.n):
+        where = ", and in the context" if problem.query.knowledge.context else ""
+        raise ValueError(
+            f"n_instances is {problem.n}, but only {size} of the pool's rows are not in "
+            f"X_pending{where}. Ask for fewer."
+        )
+    warn_of_sentinels(problem.sentinels)
+    budget = conditions.budget
+    if budget is not None and size == problem.n and batch.spent < budget / 2 < np.inf:
+        if batch.eligible(np.arange(len(batch.keys))).any():
+            warn(
+                f"n_instances is {size}, which stopped the batch with {batch.spent:g} of a budget "
+                f"of {budget:g} spent. With a budget, n_instances is the most rows to pick: raise "
+                "it to spend the rest."
+            )

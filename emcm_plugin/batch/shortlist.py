@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emcm_plugin._typing import Floats, Positions, Table
-from emcm_plugin.pool.base import Pool, Scan
-from emcm_plugin.query.costs import fits, relative_prices
+from emcm_plugin.batch.candidates import Candidates
+from emcm_plugin.batch.costs import fits, relative_prices
+from emcm_plugin.pool.base import Scan
 from emcm_plugin.tables.hashing import Hashes
 from emcm_plugin.tables.ranking import priorities
 from emcm_plugin.tables.row_keys import Experiments
@@ -26,7 +27,7 @@ class Shortlist:
         The first this many were drawn uniformly, and are this share of all that may be ordered.
     """
 
-    pool: Pool
+    pool: Candidates
     positions: Positions
     weights: Floats
     n_uniform: int
@@ -34,7 +35,7 @@ class Shortlist:
 
     @classmethod
     def draw(
-        cls, pool: Pool, n: int, budget: float | None, rng: np.random.Generator
+        cls, pool: Candidates, n: int, budget: float | None, rng: np.random.Generator
     ) -> "Shortlist":
         """Draw uniformly, and add affordable rows, of which such a sample may hold none."""
         allowed, costs = pool.may_order, pool.costs

@@ -9,6 +9,9 @@ import pandas as pd
 
 from emcm_plugin._typing import Estimator, Floats, Mask, Placing, Positions, Table
 from emcm_plugin._validation import check_columns
+from emcm_plugin.batch.adapting import words_in_settings
+from emcm_plugin.batch.by_row import group_codes
+from emcm_plugin.batch.conditions import Readings, read_output_weights
 from emcm_plugin.batch.goal import Goal, read_goal
 from emcm_plugin.campaign.sheet.cells import Column
 from emcm_plugin.campaign.sheet.columns import Columns
@@ -23,12 +26,8 @@ from emcm_plugin.campaign.spaces import (
     or_blank,
     space_features,
 )
-from emcm_plugin.encoding.groups import group_codes
 from emcm_plugin.models.learners import models_of
 from emcm_plugin.models.model import Model
-from emcm_plugin.models.settings import words_in_settings
-from emcm_plugin.query.conditions import read_output_weights
-from emcm_plugin.query.readings import Readings
 from emcm_plugin.space.feasible_region import Region, contains, coordinates, has_distributions
 from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.surrogate.descriptors import read_descriptors

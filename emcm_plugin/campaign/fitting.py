@@ -7,21 +7,22 @@ import pandas as pd
 
 from emcm_plugin._typing import Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator
+from emcm_plugin.batch.adapting import Refused, fit_adapted
+from emcm_plugin.batch.batch_query import BatchQuery
+from emcm_plugin.batch.by_row import read_n_groups
+from emcm_plugin.batch.candidates import Candidates
+from emcm_plugin.batch.conditions import DEPLOYMENT_ROWS, Conditions, read_rows
+from emcm_plugin.batch.costs import read_budget
+from emcm_plugin.batch.fitter import STACKING_FOLDS
 from emcm_plugin.batch.rule import Rule
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.orderable import across_space, open_candidates
 from emcm_plugin.campaign.sheet.cells import Column
 from emcm_plugin.campaign.sheet.sheet import Sheet
-from emcm_plugin.fitting.fitter import STACKING_FOLDS
-from emcm_plugin.models.adapting import Refused, fit_adapted
-from emcm_plugin.models.cloning import blank_copy, refuse_precomputed
 from emcm_plugin.models.model import Model
+from emcm_plugin.models.refitting import blank_copy, refuse_precomputed
 from emcm_plugin.models.used_columns import steps_of
-from emcm_plugin.pool.memory_pool import MemoryPool
-from emcm_plugin.query.by_row import read_n_groups
-from emcm_plugin.query.conditions import DEPLOYMENT_ROWS, Conditions, read_rows
-from emcm_plugin.query.costs import read_budget
-from emcm_plugin.query.inputs import Query, first_rows
+from emcm_plugin.query.inputs import first_rows
 from emcm_plugin.tables.containers import is_numeric, is_polars
 from emcm_plugin.tables.schema import Schema
 from emcm_plugin.tables.values import holds_levels
@@ -80,7 +81,7 @@ def _check_labelled_enough(campaign: Campaign) -> None:
         )
 
 
-def open_query(campaign: Campaign, pool: MemoryPool, random_state: Seed) -> Query:
+def open_query(campaign: Campaign, pool: Candidates, random_state: Seed) -> BatchQuery:
     """Open a query on a pool that has the sheet's columns. With too few labels, fit no model."""
     model, sheet, X = campaign.model, campaign.sheet, campaign.sheet.measured
     refuse_precomputed(model)
@@ -105,7 +106,7 @@ def open_query(campaign: Campaign, pool: MemoryPool, random_state: Seed) -> Quer
                 f"{model.name} cannot be fitted to the {len(X)} measured rows."
                 f"{_suspects(model, sheet, X)}{error}"
             ) from error.__cause__
-    query = Query(
+    query = BatchQuery(
         [Model(estimator)],
         X if len(X) else None,
         y,

@@ -8,24 +8,25 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats
+from emcm_plugin.batch.candidates import Candidates
+from emcm_plugin.batch.costs import checked_costs, most_affordable, read_budget, read_costs
+from emcm_plugin.batch.space_pool import SPREAD_ROWS, SpacePool, Supply
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.sheet.cells import Column
 from emcm_plugin.pool.memory_pool import MemoryPool
-from emcm_plugin.pool.space_pool import SPREAD_ROWS, SpacePool, Supply
-from emcm_plugin.query.costs import checked_costs, most_affordable, read_budget, read_costs
 from emcm_plugin.tables.containers import take_rows
 
 
 def open_candidates(
     campaign: Campaign, n: int, rng: np.random.Generator, n_groups: int, cost: Any, budget: Any
-) -> MemoryPool:
+) -> Candidates:
     """Return the pool for an order of up to `n`. Its index counts on from the sheet's."""
     sheet, rows = campaign.sheet, campaign.sheet.table_of("open")
     price = None if cost is None else _pricing(campaign, cost)
     known = None if np.isnan(sheet.known).all() else sheet.known_of(rows)
     in_context = sheet.knowledge.in_context if sheet.knowledge.context else None
     if campaign.space is None:
-        pool = MemoryPool(rows, progress=False)
+        pool = Candidates(MemoryPool(rows))
         pool.in_context = in_context(rows) if in_context else None
         pool.costs, pool.results = None if price is None or not len(rows) else price(rows), known
         _check_enough(campaign, pool, 1 if budget is not None or campaign.group else n)
@@ -89,7 +90,7 @@ def _skipped_settings(campaign: Campaign) -> pd.DataFrame | None:
     return region.write(cells[~np.isnan(cells).any(axis=1)])
 
 
-def _check_enough(campaign: Campaign, pool: MemoryPool, n: int) -> None:
+def _check_enough(campaign: Campaign, pool: Candidates, n: int) -> None:
     allowed = pool.may_order
     n_rows = pool.n_rows if allowed is None else int(allowed.sum())
     if n <= n_rows:

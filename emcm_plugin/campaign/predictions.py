@@ -10,12 +10,12 @@ from scipy import stats
 
 from emcm_plugin._typing import Floats, Mask, Positions
 from emcm_plugin._warnings import warn
-from emcm_plugin.acquisition.chances import log_better, log_feasible
+from emcm_plugin.batch.acquisition.chances import log_better, log_feasible
+from emcm_plugin.batch.fitter import Fitter, varies
 from emcm_plugin.batch.goal import Goal
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.sheet.orders import prediction_columns
 from emcm_plugin.evaluation.cross_validation import MIN_GROUPS, MIN_LABELS
-from emcm_plugin.fitting.fitter import Fitter, varies
 from emcm_plugin.surrogate.calibration import LEAST_AT_A_LEVEL
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.posterior import Posterior

@@ -6,10 +6,11 @@ import numpy as np
 
 from emcm_plugin._typing import Positions, Table
 from emcm_plugin._warnings import warn
+from emcm_plugin.batch.fitter import Fitter
+from emcm_plugin.batch.label_leaks import thaw
 from emcm_plugin.evaluation.residuals import TargetErrors
 from emcm_plugin.evaluation.smoother import Kriging, Smoother
-from emcm_plugin.fitting.fitter import Fitter
-from emcm_plugin.models.cloning import blank_copy, thaw
+from emcm_plugin.models.refitting import blank_copy
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
 from emcm_plugin.surrogate.points import Rows
 

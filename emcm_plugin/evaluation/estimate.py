@@ -8,13 +8,14 @@ import numpy as np
 from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Seed, Table
 from emcm_plugin._validation import check_columns
+from emcm_plugin.batch.batch_query import BatchQuery
+from emcm_plugin.batch.by_row import read_labelled_groups
+from emcm_plugin.batch.conditions import Readings
+from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.evaluation.cross_validation import FOLDS, MIN_GROUPS, MIN_LABELS, CrossValidation
 from emcm_plugin.evaluation.interval import ESTIMATED_ROWS, error_interval
-from emcm_plugin.fitting.fitter import Fitter
 from emcm_plugin.pool.base import stored_width
-from emcm_plugin.query.by_row import read_labelled_groups
 from emcm_plugin.query.inputs import Query
-from emcm_plugin.query.readings import Readings
 from emcm_plugin.surrogate.process import sample_of
 
 _POWERS = {"mae": 1, "rmse": 2}
@@ -98,13 +99,13 @@ def estimate_error(
         or if all labels are equal. The interval is then wider.
     """
     power = _check_options(metric, n_more, level)
-    query = _open(regressor, X, X_training, y_training, random_state)
+    query = BatchQuery.from_query(_open(regressor, X, X_training, y_training, random_state))
     n_labelled = len(query.require_labels()[1])
     check_columns(n_labelled, query.pool.n_rows, stored_width(query.probe))
     codes = None if groups is None else read_labelled_groups(groups, n_labelled)
     rows = query.pool.take(sample_of(query.pool.n_rows, ESTIMATED_ROWS))
     query.predict(rows, "X")  # refuses bad rows by name, before the steps fail on them
-    fitter = Fitter.beside(query, rows, Readings(), fit_params, n_jobs, FOLDS)
+    fitter = Fitter.from_fitted_model(query, rows, Readings(), fit_params, n_jobs, FOLDS)
     if (~np.isnan(fitter.labels)).sum(axis=0).min() < MIN_LABELS:
         raise ValueError(_too_few("Fewer than that have a sample_weight above 0"))
     _check_enough(fitter.experiments, codes)

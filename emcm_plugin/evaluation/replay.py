@@ -13,20 +13,16 @@ from threadpoolctl import threadpool_limits
 
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Table
 from emcm_plugin._validation import SEED_LIMIT
+from emcm_plugin.batch.label_leaks import copy_without_labels
 from emcm_plugin.evaluation.goal_progress import Progress
 from emcm_plugin.evaluation.measures import Measures
 from emcm_plugin.evaluation.splits import Sizes, Split
 from emcm_plugin.extractors.registry import registered, run_time_plugins
-from emcm_plugin.models.cloning import (
-    blank_copy,
-    copy_without_labels,
-    limit_threads_in_place,
-    refuse_precomputed,
-)
 from emcm_plugin.models.feeding import widened
 from emcm_plugin.models.fit_params import member_fit_params, names_columns, resampled
 from emcm_plugin.models.learners import models_of
 from emcm_plugin.models.parts import seed_in_place
+from emcm_plugin.models.refitting import blank_copy, limit_threads_in_place, refuse_precomputed
 from emcm_plugin.strategies.baselines import random_sampling
 from emcm_plugin.tables.containers import take_rows
 

@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 from sklearn import get_config
-from sklearn.base import BaseEstimator
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.multioutput import MultiOutputRegressor
 
-from emcm_plugin._typing import Estimator, FitParams, Floats, Positions
+from emcm_plugin._typing import Estimator, FitParams, Positions
 from emcm_plugin._warnings import warn
 from emcm_plugin.models.libraries import quirks_of
 from emcm_plugin.models.lightgbm import EVALUATION_CALLBACKS
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of
-from emcm_plugin.tables.containers import as_table, take_rows, to_floats
+from emcm_plugin.tables.containers import as_table, take_rows
 
 _PER_ROW = frozenset({"sample_weight", "base_margin", "init_score", "baseline"})
 _BY_COLUMN = frozenset(
@@ -38,14 +37,14 @@ def member_fit_params(model: Model, fit_params: FitParams, n_rows: int) -> dict[
     """Check the user's arguments, and drop those that serve an evaluation set."""
     kept = _recorded_fit_params(model)
     for key, value in (fit_params or {}).items():
-        name = _own_name(key)
+        name = argument_name(key)
         if _is_for_evaluation(name) or name == "groups" and _is_past_its_search(model):
             continue
         if name == "callbacks" and value is not None:
             value = [item for item in value if type(item).__name__ not in EVALUATION_CALLBACKS]
-        if name in _PER_ROW and _length(value) not in (None, n_rows):
+        if name in _PER_ROW and length_of(value) not in (None, n_rows):
             raise ValueError(
-                f"fit_params[{key!r}] has length {_length(value)}, but there are {n_rows} "
+                f"fit_params[{key!r}] has length {length_of(value)}, but there are {n_rows} "
                 "labelled rows. Extend it whenever you teach new rows."
             )
         kept[key] = value
@@ -61,7 +60,7 @@ def warn_if_fit_differs(model: Model, fit_params: FitParams) -> None:
 
 
 def _warn_if_lost(model: Model, fit_params: FitParams, matters: Callable[[str], bool]) -> None:
-    lost = [key for key in model.fit_arguments if matters(_own_name(key))]
+    lost = [key for key in model.fit_arguments if matters(argument_name(key))]
     if lost and fit_params is None:
         warn(
             f"The learner was fitted with {', '.join(lost)}, which modAL does not keep, so this "
@@ -81,7 +80,7 @@ def _is_for_evaluation(name: str) -> bool:
 
 def names_columns(estimator: Estimator, fit_params: dict[str, Any]) -> bool:
     """Tell whether a setting or an argument of `fit` would go stale if the columns moved."""
-    if any(_own_name(key) in _BY_COLUMN for key in fit_params):
+    if any(argument_name(key) in _BY_COLUMN for key in fit_params):
         return True
     return any(quirks_of(part).names_columns(part) for part in parts_of(estimator))
 
@@ -90,7 +89,7 @@ def resampled(fit_params: dict[str, Any], rows: Positions, n_rows: int) -> dict[
     """Resample the values that have one entry for each labelled row."""
     return {
         key: take_rows(as_table(value, key), rows)
-        if _length(value) == n_rows and _own_name(key) not in _NOT_PER_ROW
+        if length_of(value) == n_rows and argument_name(key) not in _NOT_PER_ROW
         else value
         for key, value in fit_params.items()
     }
@@ -99,32 +98,15 @@ def resampled(fit_params: dict[str, Any], rows: Positions, n_rows: int) -> dict[
 def resample_settings(blank: Estimator, rows: Positions, n_rows: int) -> None:
     """Resample, in an unfitted copy, a Gaussian process's noise for each labelled row."""
     for part in parts_of(blank):
-        if isinstance(part, GaussianProcessRegressor) and _length(part.alpha) == n_rows:
+        if isinstance(part, GaussianProcessRegressor) and length_of(part.alpha) == n_rows:
             part.alpha = np.asarray(part.alpha)[rows]
 
 
-def sample_weights(model: Model, fit_params: dict[str, Any], n_rows: int) -> Floats:
-    """Return the labelled rows' weights, scaled to a mean of one."""
-    name = "sample_weight"
-    if get_config()["enable_metadata_routing"] and isinstance(model.core, BaseEstimator):
-        requests = getattr(getattr(model.core.get_metadata_routing(), "fit", None), "requests", {})
-        name = (
-            alias if isinstance(alias := requests.get(name), str) and alias in fit_params else name
-        )
-    for key, value in fit_params.items():
-        if _own_name(key) == name and _length(value) is not None:
-            weights: Floats = to_floats(as_table(value, key)).ravel()
-            if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-                raise ValueError(f"fit_params[{key!r}] must be finite, non-negative and not all 0.")
-            return weights / weights.mean()
-    return np.ones(n_rows)
-
-
-def _own_name(key: str) -> str:
+def argument_name(key: str) -> str:
     return key.rpartition("__")[2]
 
 
-def _length(value: Any) -> int | None:
+def length_of(value: Any) -> int | None:
     if isinstance(value, list | tuple):
         return len(value)
     return value.shape[0] if len(getattr(value, "shape", ())) else None

@@ -11,12 +11,11 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import joblib
-import numpy as np
 import sklearn
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from emcm_plugin._typing import Floats, Mask, Positions, Table
+from emcm_plugin._typing import Positions, Table
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.schema import Schema
 
@@ -49,31 +48,10 @@ class Scan(Generic[Result]):
 
 
 class Pool(ABC):
-    """Candidate rows. Once `schema` is set, every row handed out conforms to it.
-
-    Attributes
-    ----------
-    costs, groups, results, in_context : array or None
-        For each row: its price, a code from 0 for its group, the results that are known in
-        advance, with NaN for the rest, and whether it lies in the context.
-    is_described : bool
-        Whether its rows are drawn from a space, and can be refined.
-    """
+    """Candidate rows. Once `schema` is set, every row handed out conforms to it."""
 
     n_rows: int
-    is_remote = is_described = False
-    costs: Floats | None = None
-    groups: Positions | None = None
-    results: Floats | None = None
-    in_context: Mask | None = None
-
-    @property
-    def may_order(self) -> Mask | None:
-        """With a context, a mask of the rows in it, and of others that cost less than most."""
-        if self.in_context is None or self.costs is None or not self.in_context.any():
-            return self.in_context
-        return np.asarray(self.in_context | (self.costs < np.median(self.costs[self.in_context])))
-
+    is_remote = False
     schema: Schema | None = None
 
     @abstractmethod
@@ -83,10 +61,6 @@ class Pool(ABC):
     @abstractmethod
     def scan(self, scan: Scan[Result]) -> Result:
         """Visit every block, and return the merged result."""
-
-    def refine(self, centres: Table) -> Positions:
-        """Add rows near some that look good, and return their positions. A list has no more."""
-        return np.arange(0)
 
 
 def conformed(rows: Table, schema: Schema | None) -> Table:

@@ -10,7 +10,7 @@ from emcm_plugin.tables.containers import take_rows
 class MemoryPool(Pool):
     """Rows that can be sliced directly."""
 
-    def __init__(self, table: Table, progress: bool) -> None:
+    def __init__(self, table: Table, progress: bool = False) -> None:
         self.table = table
         self.progress = progress
         self.n_rows = table.shape[0]

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from emcm_plugin._typing import Estimator, Floats, Positions, Seed, Table
+from emcm_plugin._typing import Estimator, Floats, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator, check_count
-from emcm_plugin.models.cloning import limit_threads_in_place
 from emcm_plugin.models.learners import (
     labelled_rows,
     models_of,
@@ -23,6 +22,7 @@ from emcm_plugin.models.learners import (
 )
 from emcm_plugin.models.libraries import is_booster
 from emcm_plugin.models.model import Model, RefusedRows
+from emcm_plugin.models.refitting import limit_threads_in_place
 from emcm_plugin.pool import open_pool
 from emcm_plugin.pool.base import Pool, Result, Scan, stored_width
 from emcm_plugin.query.culprits import FindCulprits, listed
@@ -31,7 +31,6 @@ from emcm_plugin.query.misread_pools import (
     refuse_text_for_objects,
     warn_if_ranges,
 )
-from emcm_plugin.surrogate.knowledge import Knowledge
 from emcm_plugin.tables.containers import (
     first_nonfinite_rows,
     is_frame,
@@ -57,10 +56,6 @@ class Query:
         The labelled rows, in the form that the pool's rows are also given.
     schema, probe : Schema and table
         That form, and the pool's first few rows.
-    used_columns : array of int or None
-        The columns that the model reads, if that is known already.
-    knowledge : Knowledge
-        Any context and descriptors.
     """
 
     models: list[Model]
@@ -72,8 +67,6 @@ class Query:
     is_fitted: bool
     rng: np.random.Generator
     n: int = 1
-    used_columns: Positions | None = None
-    knowledge: Knowledge = field(default_factory=Knowledge)
 
     @classmethod
     def read(

@@ -10,12 +10,11 @@ from sklearn import config_context
 from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator, check_n_members
-from emcm_plugin.models.cloning import blank_copy
-from emcm_plugin.models.cross_fitting import Copier, Refits
 from emcm_plugin.models.feeding import widened
 from emcm_plugin.models.libraries import is_booster, is_plain_linear
 from emcm_plugin.models.model import Model, is_search
 from emcm_plugin.models.quiet import quietly
+from emcm_plugin.models.refitting import Copier, Refits, blank_copy
 from emcm_plugin.tables.containers import as_labels, as_table
 
 _MAX_DRAWS = 5  # a round number, not tuned: it only bounds the wasted fits

@@ -21,7 +21,7 @@ from common import markdown, read_table, resumable, run_each, study_parser
 from goal_tasks import SUITES
 from simulators import SIMULATORS
 
-from emcm_plugin.acquisition.error import ErrorReduction
+from emcm_plugin.batch.acquisition.error import ErrorReduction
 
 TABLES = ["concrete", "energy", "airfoil", "housing", "yacht"]
 

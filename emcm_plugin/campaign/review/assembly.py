@@ -11,6 +11,8 @@ import pandas as pd
 from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator, Floats, Positions, Seed, Table
 from emcm_plugin._validation import as_generator
+from emcm_plugin.batch.candidates import Candidates
+from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.campaign.campaign import Campaign, joined
 from emcm_plugin.campaign.fitting import fit_rule, open_query
 from emcm_plugin.campaign.orderable import across_space
@@ -26,7 +28,6 @@ from emcm_plugin.campaign.sheet.orders import prediction_columns, with_columns
 from emcm_plugin.evaluation.cross_validation import FOLDS, MIN_LABELS, CrossValidation
 from emcm_plugin.evaluation.estimate import Estimate, as_estimate, check_level
 from emcm_plugin.evaluation.interval import ESTIMATED_ROWS, error_interval
-from emcm_plugin.fitting.fitter import Fitter
 from emcm_plugin.pool import open_pool
 from emcm_plugin.pool.base import Pool
 from emcm_plugin.pool.memory_pool import MemoryPool
@@ -180,7 +181,7 @@ def _examined(
         usage, varied, name = spread, spread, "the space"
     else:
         varied, rows = campaign.inside(sheet.X), campaign.inside(sheet.table_of("open"))
-        listed, name = MemoryPool(rows, progress=False), "the open rows"
+        listed, name = MemoryPool(rows), "the open rows"
         rows = joined(rows, campaign.inside(sheet.table_of("pending")))
         rows = rows if len(rows) else varied
         usage = rows.iloc[sample_of(len(rows), ESTIMATED_ROWS)]
@@ -219,10 +220,12 @@ def _fit(
     others = sheet.X.drop(sheet.measured.index)
     others = others if spread is None else joined(others, spread)
     query = open_query(
-        campaign, MemoryPool(others if len(others) else sheet.measured, False), random_state
+        campaign, Candidates(MemoryPool(others if len(others) else sheet.measured)), random_state
     )
     rows = query.pool.take(sample_of(query.pool.n_rows, ESTIMATED_ROWS))
-    fitter = Fitter.beside(query, rows, campaign.readings, None, n_jobs, FOLDS, campaign.place)
+    fitter = Fitter.from_fitted_model(
+        query, rows, campaign.readings, None, n_jobs, FOLDS, campaign.place
+    )
     at_hand = sheet.measured.index, fitter.rows
     if len(others):
         at_hand = sheet.measured.index.append(rows.index), fitter.rows.followed_by(fitter.others)

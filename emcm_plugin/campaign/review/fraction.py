@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats
-from emcm_plugin.acquisition.chances import for_screening, log_feasible
-from emcm_plugin.acquisition.integration import drawn_by_weight
+from emcm_plugin.batch.acquisition.chances import for_screening, log_feasible
+from emcm_plugin.batch.acquisition.integration import drawn_by_weight
 from emcm_plugin.batch.goal import Goal
 from emcm_plugin.campaign.predictions import Predictor
 from emcm_plugin.pool.base import Pool
-from emcm_plugin.space.candidates import draw
+from emcm_plugin.space.proposals import draw
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.posterior import Posterior
 

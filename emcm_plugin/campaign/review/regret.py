@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats, Positions
-from emcm_plugin.acquisition.chances import log_feasible
+from emcm_plugin.batch.acquisition.chances import log_feasible
 from emcm_plugin.campaign.campaign import joined
 from emcm_plugin.campaign.predictions import Predictor
 from emcm_plugin.surrogate.posterior import Posterior

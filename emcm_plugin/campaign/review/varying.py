@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats, Mask
-from emcm_plugin.acquisition.chances import for_screening
+from emcm_plugin.batch.acquisition.chances import for_screening
 from emcm_plugin.campaign.predictions import Predictor
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate

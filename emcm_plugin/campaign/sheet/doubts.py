@@ -8,11 +8,11 @@ import pandas as pd
 
 from emcm_plugin._typing import Floats, Mask, Positions
 from emcm_plugin._warnings import warn
+from emcm_plugin.batch.sentinels import find_sentinels
 from emcm_plugin.campaign.sheet.cells import Column
 from emcm_plugin.campaign.sheet.columns import Columns
 from emcm_plugin.campaign.sheet.states import Results
 from emcm_plugin.tables.names import loose_spelling, plain
-from emcm_plugin.tables.sentinels import find_sentinels
 
 _TOTALS = {"total", "totals", "grand total", "sum"}
 _SUMMARIES = _TOTALS | {"mean", "average"}

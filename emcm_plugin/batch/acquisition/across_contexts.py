@@ -1,0 +1,115 @@
+"""Value a row outside the context by what it tells of the same settings within it.
+
+Its gain is theirs times their squared correlation, after Huang and others (2006).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from emcm_plugin._typing import Floats, Mask, Positions
+from emcm_plugin.batch.acquisition.base import (
+    Acquisition,
+    Gains,
+    Population,
+    Scorer,
+    Screen,
+    Weighted,
+)
+from emcm_plugin.surrogate.calibration import LEAST_AT_A_LEVEL
+from emcm_plugin.surrogate.factors import Factors
+from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.process import Process
+from emcm_plugin.surrogate.surrogate import Surrogate
+
+_ROWS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class AcrossContexts:
+    """An acquisition function for rows in any context, with a process for each target."""
+
+    acquisition: Acquisition
+    processes: Sequence[Process]
+    factors: Factors
+
+    def over(self, population: Population) -> Scorer:
+        """Return the gains of any rows, given any pending ones."""
+        return partial(self._gains, self.acquisition.over(population))
+
+    def screen(self, population: Population) -> Screen | None:
+        """Return the quick estimate of the gains."""
+        inner = self.acquisition.screen(population)
+        return inner and inner._replace(
+            logs=partial(_screened, inner, self.processes, self.factors)
+        )
+
+    def _gains(self, scorer: Scorer, rows: Rows, pending: Rows) -> Gains:
+        is_inside, moved = self.factors.in_context(rows.points), _moved_in(self.factors, rows)
+        # A hint is no measurement, so rows outside discount only each other.
+        inside = scorer(moved, pending[np.flatnonzero(self.factors.in_context(pending.points))])
+        if is_inside.all():
+            return inside
+        outside = scorer(moved, _moved_in(self.factors, pending))
+        logs = _log_squared_correlations(self.processes, self.factors, rows)
+        return _Gains(inside, Weighted(outside, logs), is_inside)
+
+    def __str__(self) -> str:
+        return f"{self.acquisition}, in the context"
+
+
+def with_offsets_known(surrogate: Surrogate, rows: Rows, candidates: Positions) -> Process:
+    """Return its process, with a few candidates measured at each level that has no label.
+
+    A level's offset is learnt once for a whole batch, but would hide every row's correlation.
+    """
+    if rows.points.levels is None:
+        return surrogate.process
+    levels = rows.points.levels[candidates]
+    is_new = ~np.isin(levels, surrogate.known.rows.points.levels)
+    is_early = pd.Series(levels).groupby(levels).cumcount().to_numpy() < LEAST_AT_A_LEVEL
+    return surrogate.process.condition(rows[candidates[is_new & is_early]])
+
+
+def _moved_in(factors: Factors, rows: Rows) -> Rows:
+    return replace(rows, points=factors.moved_in(rows.points))
+
+
+def _screened(inner: Screen, processes: Sequence[Process], factors: Factors, rows: Rows) -> Floats:
+    logs = inner.logs(_moved_in(factors, rows))
+    return np.asarray(logs + _log_squared_correlations(processes, factors, rows))
+
+
+def _log_squared_correlations(processes: Sequence[Process], factors: Factors, rows: Rows) -> Floats:
+    """Return that of each row's label with its settings' label in the context, over the targets."""
+    squares, outside = np.ones(len(rows)), np.flatnonzero(~factors.in_context(rows.points))
+    squares[outside] = 0
+    for start in range(0, len(outside), _ROWS_AT_ONCE):
+        at = outside[start : start + _ROWS_AT_ONCE]
+        for process in processes:
+            own, wanted = process.at(rows[at]), process.at(_moved_in(factors, rows[at]))
+            variances = (own.variance + process.noise) * (wanted.variance + process.noise)
+            squares[at] += own.covariance(wanted).diagonal() ** 2 / variances / len(processes)
+    return np.log(squares + 1e-12)
+
+
+@dataclass
+class _Gains:
+    inside: Gains
+    outside: Gains
+    is_inside: Mask
+
+    def logs(self) -> Floats:
+        return np.where(self.is_inside, self.inside.logs(), self.outside.logs())
+
+    def add(self, candidate: int) -> None:
+        self.outside.add(candidate)
+        if self.is_inside[candidate]:
+            self.inside.add(candidate)
+
+    def among(self, candidates: Positions) -> Gains:
+        parts = self.inside.among(candidates), self.outside.among(candidates)
+        return _Gains(*parts, self.is_inside[candidates])

@@ -1,0 +1,117 @@
+"""Greedy facility location: bring every row close to a labelled or picked one."""
+
+import copy
+from collections.abc import Callable
+
+import numpy as np
+from sklearn.utils.extmath import row_norms
+
+from emcm_plugin._typing import Floats, Matrix, Positions
+from emcm_plugin.batch.acquisition.base import NOTHING, Gains
+from emcm_plugin.batch.acquisition.integration import IntegrationPoints
+from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.tables.distances import dot_products, squared_distances, stack_points
+
+_POINTS_AT_ONCE = 32  # keeps the temporary array in the processor's cache
+
+
+class Covering:
+    """Scores rows by their coverage of the population, in some space.
+
+    Parameters
+    ----------
+    place : callable
+        Gives the points of any rows.
+    labelled : array or sparse matrix
+        Those of the labelled rows.
+    own_errors : callable, optional
+        Gives any rows' errors. A gain is then the geometric mean of the coverage and of the
+        row's own error times its gap, which favours the edges.
+    """
+
+    def __init__(
+        self,
+        place: Callable[[Rows], Matrix],
+        labelled: Matrix,
+        integration: IntegrationPoints,
+        own_errors: Callable[[Rows], Floats] | None = None,
+    ) -> None:
+        self.place, self.labelled = place, labelled
+        self.integration, self.own_errors = integration, own_errors
+        self.points = place(integration.population.rows[integration.positions])
+
+    def __call__(self, rows: Rows, pending: Rows) -> Gains:
+        integration, candidates = self.integration, self.place(rows)
+        known = stack_points([self.labelled, *([self.place(pending)] if len(pending) else [])])
+        gaps, point_gaps = gaps_to(known, candidates), gaps_to(known, self.points)
+        # An outlier's distance says nothing of what its label is worth, so it counts as typical.
+        is_outlier = integration.population.is_outlier(rows)
+        gaps[is_outlier] = np.minimum(gaps[is_outlier], integration.weights @ point_gaps)
+        errors = self.own_errors(rows) if self.own_errors else None
+        weights = integration.own_weights(rows), integration.weights
+        return Coverage(candidates, self.points, gaps, point_gaps, *weights, errors)
+
+
+class Coverage:
+    """The fall in the points' weighted sum of `gaps`: squared distances to a known row."""
+
+    def __init__(
+        self,
+        candidates: Matrix,
+        points: Matrix,
+        gaps: Floats,
+        point_gaps: Floats,
+        own_weights: Floats,
+        weights: Floats,
+        errors: Floats | None = None,
+    ) -> None:
+        self.candidates, self.norms = candidates, row_norms(candidates, squared=True)
+        self.own_weights, self.weights, self.errors = own_weights, weights, errors
+        self.squares = squared_distances(points, candidates)
+        # With nothing known, every row is as far off as any can be.
+        self.gaps, self.point_gaps = (
+            np.nan_to_num(part, posinf=self.squares.max()) for part in (gaps, point_gaps)
+        )
+        self.falls = self._falls(np.arange(len(weights)))
+
+    def logs(self) -> Floats:
+        """Return the log of each gain."""
+        gains = np.maximum(self.falls + self.own_weights * self.gaps, 0)
+        if self.errors is not None:
+            gains = np.sqrt(gains * self.errors * self.gaps)
+        return np.log(np.maximum(gains, np.exp(NOTHING)))
+
+    def add(self, candidate: int) -> None:
+        """Take it that this candidate will be labelled."""
+        products = dot_products(self.candidates, self.candidates[[candidate]])[:, 0]
+        self.gaps = np.clip(self.norms + self.norms[candidate] - 2 * products, 0, self.gaps)
+        # Only the points that it is nearest to change, and they are ever fewer.
+        closer = np.flatnonzero(self.squares[:, candidate] < self.point_gaps)
+        self.falls -= self._falls(closer)
+        self.point_gaps[closer] = self.squares[closer, candidate]
+        self.falls += self._falls(closer)
+
+    def among(self, candidates: Positions) -> Gains:
+        """Return an independent copy for some of the candidates."""
+        part = copy.copy(self)
+        for name in ("candidates", "norms", "own_weights", "gaps", "falls"):
+            setattr(part, name, getattr(self, name)[candidates])
+        part.errors = None if self.errors is None else self.errors[candidates]
+        part.squares, part.point_gaps = self.squares[:, candidates], self.point_gaps.copy()
+        return part
+
+    def _falls(self, points: Positions) -> Floats:
+        total = np.zeros(len(self.gaps))
+        for start in range(0, len(points), _POINTS_AT_ONCE):
+            at = points[start : start + _POINTS_AT_ONCE]
+            total += self.weights[at] @ np.maximum(self.point_gaps[at, None] - self.squares[at], 0)
+        return total
+
+
+def gaps_to(known: Matrix, points: Matrix) -> Floats:
+    """Return each point's squared distance to the nearest known one, or infinity."""
+    gaps = np.full(points.shape[0], np.inf)
+    size = max(256, 2**20 // len(gaps))
+    for start in range(0, known.shape[0], size):
+        gaps = np.minimum(gaps, squared_distances(points, known[start : start + size]).min(axis=1))
+    return gaps

@@ -1,1 +1,0 @@
-"""Fit surrogates to a query: read its rows, and ask its model how it learns."""
