@@ -23,7 +23,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from support import STRATEGIES, USE_MODEL, make_rows, picks
 
 import emcm_plugin as emcm
-from emcm_plugin.tables.hashing import row_hashes
+from emcm_plugin.tables.row_keys import row_hashes
 
 DAYS = [dt.date(2024, 3, 1), dt.date(2024, 3, 11), dt.date(9999, 12, 31), dt.date(1, 1, 2)]
 

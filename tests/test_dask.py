@@ -15,7 +15,7 @@ from sklearn.linear_model import Ridge
 from support import STRATEGIES, Offer, learner_for, make_messy, make_rows, messy_pipeline, picks
 
 import emcm_plugin as emcm
-from emcm_plugin.pool.dask_pool import DaskPool
+from emcm_plugin.tables.pools import DaskPool
 
 pytestmark = pytest.mark.slow
 ROWS, LABELS = make_rows(360)

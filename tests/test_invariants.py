@@ -13,8 +13,8 @@ from sklearn.linear_model import Ridge
 from support import STRATEGIES, make_rows, peak_memory, picks, seeded
 
 import emcm_plugin as emcm
-from emcm_plugin.pool import base
 from emcm_plugin.surrogate.scaling import Scaler
+from emcm_plugin.tables import pools
 
 pytestmark = pytest.mark.statistical
 MODELS = [Ridge(), GradientBoostingRegressor(n_estimators=3, random_state=0)]
@@ -36,7 +36,7 @@ def test_distinct_picks_unchanged_inputs_and_any_block_size(strategy, problem, s
     n, before = max(1, int(share * len(problem[1]))), joblib.hash(problem)
     expected = picks(strategy, *problem, n=n)
     assert len(set(expected) & set(range(len(problem[1])))) == n
-    with mock.patch.object(base, "BLOCK_CELLS", cells):
+    with mock.patch.object(pools, "BLOCK_CELLS", cells):
         assert picks(strategy, *problem, n=n) == expected
     assert joblib.hash(problem) == before
 
@@ -66,7 +66,7 @@ def test_sparse_and_dense_points_are_scaled_alike(seed, n_rows):
 
 
 def test_memory_does_not_grow_with_rows_times_trees(monkeypatch):
-    monkeypatch.setattr(base, "BLOCK_CELLS", 100_000)
+    monkeypatch.setattr(pools, "BLOCK_CELLS", 100_000)
     X, y = make_rows(20_040, 3)
     model = GradientBoostingRegressor(n_estimators=200, max_depth=1).fit(X[:40], y[:40])
     members = emcm.bootstrap_committee(model, X[:40], y[:40], n_members=1)

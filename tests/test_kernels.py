@@ -27,8 +27,8 @@ from xgboost import XGBRegressor
 
 import emcm_plugin as emcm
 from emcm_plugin.extractors.registry import find_extractor
-from emcm_plugin.pool import base
 from emcm_plugin.scoring import compiled
+from emcm_plugin.tables import pools
 
 pytest.importorskip("numba", reason="Intel Macs have no Numba for Python 3.14")
 kernels = compiled.load_loops()
@@ -196,7 +196,7 @@ def test_threads_workers_and_memory_maps(backend, monkeypatch):
     pool = np.load("pool.npy", mmap_mode="r")
     with mock.patch.object(compiled, "load_loops", lambda: None):
         expected = emcm.emcm_gbdt_sampling(model, X, 20, **options)[0].tolist()
-    monkeypatch.setattr(base, "BLOCK_CELLS", 10_000)
+    monkeypatch.setattr(pools, "BLOCK_CELLS", 10_000)
     query = joblib.delayed(emcm.emcm_gbdt_sampling)(model, pool, 20, **options)
     for positions, _ in joblib.Parallel(2, backend=backend)([query] * 2):
         assert positions.tolist() == expected

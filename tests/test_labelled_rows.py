@@ -9,7 +9,7 @@ from sklearn.tree import DecisionTreeRegressor
 from support import STRATEGIES, TOP_K, make_messy, messy_pipeline, picks
 
 import emcm_plugin as emcm
-from emcm_plugin.pool import base
+from emcm_plugin.tables import pools
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
@@ -25,11 +25,11 @@ def test_every_unlabelled_row_comes_first(strategy, convert, data):
 
 
 @pytest.mark.parametrize("strategy", TOP_K)
-@pytest.mark.parametrize("block_cells", [100, base.BLOCK_CELLS])
+@pytest.mark.parametrize("block_cells", [100, pools.BLOCK_CELLS])
 def test_the_rest_keep_their_published_order(strategy, block_cells, data, monkeypatch):
     X, y, pool = data
     X = 3 * X  # far out, so that they would lead
-    monkeypatch.setattr(base, "BLOCK_CELLS", block_cells)
+    monkeypatch.setattr(pools, "BLOCK_CELLS", block_cells)
     model, rows = Ridge().fit(X, y), np.vstack([X, pool])
     measure = (
         emcm.committee_variance if strategy is emcm.qbc_sampling else emcm.expected_model_change

@@ -20,7 +20,7 @@ from support import BOOTSTRAPPING, NEED_LABELS, STRATEGIES, USE_MODEL, make_rows
 from xgboost import XGBRegressor
 
 import emcm_plugin as emcm
-from emcm_plugin.pool import base
+from emcm_plugin.tables import pools
 
 ROWS, LABELS = make_rows(100)
 X, Y, POOL = ROWS[:40], LABELS[:40], ROWS[40:]
@@ -197,7 +197,7 @@ def parse(texts):
 @pytest.mark.parametrize("strategy", [*USE_MODEL, emcm.greedy_sampling])
 @pytest.mark.parametrize(("bad", "named"), [([3], "position 3"), ([41, 58], "positions 41, 58")])
 def test_rows_that_a_transformer_refuses_are_named(strategy, bad, named, monkeypatch):
-    monkeypatch.setattr(base, "BLOCK_CELLS", 100)
+    monkeypatch.setattr(pools, "BLOCK_CELLS", 100)
     known, pool = (["/".join(map(str, row)) for row in rows] for rows in (X, POOL))
     model = make_pipeline(FunctionTransformer(parse), Ridge()).fit(known, Y)
     for position in bad:

@@ -3,8 +3,7 @@
 import numpy as np
 
 from emcm_plugin._typing import Floats, Mask, Positions, Table
-from emcm_plugin.pool.base import Pool, Result, Scan
-from emcm_plugin.pool.memory_pool import MemoryPool
+from emcm_plugin.tables.pools import MemoryPool, Pool, Result, Scan
 
 
 class Candidates(Pool):

@@ -10,10 +10,10 @@ import pandas as pd
 from emcm_plugin._typing import Floats, Mask, Placing, Sides, Table
 from emcm_plugin._warnings import warn
 from emcm_plugin.batch.goal import Goal
-from emcm_plugin.pool import open_pool
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.tables.containers import to_floats
 from emcm_plugin.tables.names import Names
+from emcm_plugin.tables.pools import open_pool
 
 DEPLOYMENT_ROWS = 2048  # the integration points are drawn from these
 
@@ -80,10 +80,7 @@ def read_rows(
     """Return up to `limit` further rows in the query's form, once the model has taken them."""
     if X is None:
         return None
-    try:
-        source = open_pool(X)
-    except (TypeError, ValueError) as error:
-        raise type(error)(str(error).replace("X_pool", name)) from error
+    source = open_pool(X, name)
     if not source.n_rows:
         return None
     positions = np.arange(source.n_rows)

@@ -12,12 +12,12 @@ from emcm_plugin.batch.costs import fits, relative_prices
 from emcm_plugin.batch.groups import log_totals
 from emcm_plugin.batch.hot_spot import HotSpot
 from emcm_plugin.batch.problem import Problem, chances_at
-from emcm_plugin.batch.shortlist import Shortlist
-from emcm_plugin.pool.base import Scan, sharing_cores, stored_width
+from emcm_plugin.batch.shortlist import Shortlist, priorities
 from emcm_plugin.surrogate.points import Rows
-from emcm_plugin.tables.hashing import Hashes
-from emcm_plugin.tables.ranking import priorities, top
-from emcm_plugin.tables.row_keys import are_among
+from emcm_plugin.tables.containers import stored_width
+from emcm_plugin.tables.pools import Scan, limit_library_threads
+from emcm_plugin.tables.ranking import top_indices
+from emcm_plugin.tables.row_keys import Hashes, are_among
 
 KEPT, _KEPT_APART = 2048, 256  # half the uniform sample, and a batch's worth
 _GROUPS_KEPT = 32  # for a batch from one group
@@ -54,7 +54,7 @@ def _scanned(problem: Problem, scanner: "_Scanner", logs: Floats) -> tuple[Short
     threaded = not (models or reader.inputs.featurisers or problem.query.knowledge.describers)
     width = max(2 * stored_width(problem.rows.points.joined), scanner.width)
     width = max(width, problem.query.feature_width) if models else width
-    with sharing_cores(threaded):
+    with limit_library_threads(threaded):
         found = problem.query.scan(Scan(scanner.visit, scanner.merge, width, threaded), models)
     extended, drawn = shortlist, np.flatnonzero(~found.is_apart)
     if scanner.is_sampled and len(drawn):
@@ -144,7 +144,7 @@ class _Scanner:
     def _best(self, finds: _Finds, among: Positions, limit: int) -> Positions:
         """Return the best distinct experiments, best first."""
         for n in (limit, len(among)):  # all are sorted only if there are copies among the best
-            best = among[top(finds.ranks[among], finds.positions[among], n, self.seed)]
+            best = among[top_indices(finds.ranks[among], finds.positions[among], n, self.seed)]
             firsts = np.sort(np.unique(finds.keys[best], return_index=True)[1])
             if len(firsts) == len(best):
                 break

@@ -21,7 +21,7 @@ from emcm_plugin.batch.structure import Structure
 from emcm_plugin.models.model import Model
 from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.tables.containers import take_rows
-from emcm_plugin.tables.hashing import Hashes
+from emcm_plugin.tables.row_keys import Hashes
 from emcm_plugin.tables.stacking import stack_rows
 
 _LEAST_STAND_INS = 16  # a round number: pool rows that stand in for successes

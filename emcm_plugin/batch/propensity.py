@@ -8,7 +8,7 @@ from emcm_plugin._typing import Floats, Matrix
 from emcm_plugin._validation import SEED_LIMIT
 from emcm_plugin.surrogate.extra_trees import Trees
 from emcm_plugin.surrogate.points import Points
-from emcm_plugin.tables.distances import stack_points
+from emcm_plugin.tables.stacking import stack_points
 
 _FOLDS, _N_TREES, _MAX_ROWS = 4, 16, 2048  # round bounds on the time
 

@@ -29,7 +29,7 @@ from emcm_plugin.batch.structure import Structure
 from emcm_plugin.models.model import Model
 from emcm_plugin.query.diagnostics import warn_if_constant, warn_if_uninformative
 from emcm_plugin.strategies.formulas import Extent
-from emcm_plugin.tables.ranking import descending
+from emcm_plugin.tables.ranking import non_increasing
 from emcm_plugin.tables.row_keys import are_among
 
 logger = logging.getLogger(__name__)
@@ -164,7 +164,7 @@ class Rule:
         return Choice(
             problem.shortlist.positions[picks],
             problem.candidates[picks],
-            descending(np.exp(logs)),
+            non_increasing(np.exp(logs)),
             shares / shares.sum(),
             bool(are_among(keys[problem.candidates], keys[problem.finished]).all()),
         )

@@ -10,9 +10,9 @@ import pandas as pd
 from emcm_plugin._typing import Floats, Mask, Positions
 from emcm_plugin.batch.by_row import group_codes
 from emcm_plugin.batch.candidates import Candidates
-from emcm_plugin.pool.memory_pool import MemoryPool
 from emcm_plugin.space.feasible_region import Region
 from emcm_plugin.space.proposals import around, draw, nearest_rows, redrawn
+from emcm_plugin.tables.pools import MemoryPool
 from emcm_plugin.tables.row_keys import RowSet
 from emcm_plugin.tables.schema import Schema
 from emcm_plugin.tables.stacking import stack_rows
@@ -66,7 +66,7 @@ class SpacePool(Candidates):
     ) -> None:
         super().__init__(MemoryPool(listed))
         self.supply, self.start, self.rng, self.n_listed = supply, start, rng, len(listed)
-        self.names, self.form = list(like), Schema.of(like) if len(like) else None
+        self.names, self.form = list(like), Schema.from_rows(like) if len(like) else None
         self.batch_size, self.costs = 1, None if supply.price is None else np.empty(0)
 
     def spread(self, batch_size: int) -> None:
@@ -101,7 +101,7 @@ class SpacePool(Candidates):
                 [rows, redrawn(self.supply.elsewhere, self.supply.region, rows, self.rng)]
             )
         if barred is not None and len(barred):
-            rows = rows[~RowSet(barred, reference=rows).holds(rows)]
+            rows = rows[~RowSet(barred, reference=rows).contains(rows)]
         if not len(rows):
             return np.arange(0)
         rows = rows.set_axis(self.start + self.n_rows - self.n_listed + np.arange(len(rows)))

@@ -23,9 +23,9 @@ from emcm_plugin.models.model import Model
 from emcm_plugin.models.refitting import blank_copy, refuse_precomputed
 from emcm_plugin.models.used_columns import steps_of
 from emcm_plugin.query.inputs import first_rows
+from emcm_plugin.tables.cells import holds_levels
 from emcm_plugin.tables.containers import is_numeric, is_polars
 from emcm_plugin.tables.schema import Schema
-from emcm_plugin.tables.values import holds_levels
 
 
 def fit_rule(
@@ -111,7 +111,7 @@ def open_query(campaign: Campaign, pool: Candidates, random_state: Seed) -> Batc
         X if len(X) else None,
         y,
         pool,
-        Schema.of(sheet.X if len(sheet.X) else pool.table),
+        Schema.from_rows(sheet.X if len(sheet.X) else pool.table),
         first_rows(pool),
         is_fitted=y is not None,
         rng=as_generator(random_state),

@@ -13,8 +13,8 @@ from emcm_plugin.batch.costs import checked_costs, most_affordable, read_budget,
 from emcm_plugin.batch.space_pool import SPREAD_ROWS, SpacePool, Supply
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.sheet.cells import Column
-from emcm_plugin.pool.memory_pool import MemoryPool
 from emcm_plugin.tables.containers import take_rows
+from emcm_plugin.tables.pools import MemoryPool
 
 
 def open_candidates(

@@ -14,9 +14,9 @@ from emcm_plugin.batch.conditions import Readings
 from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.evaluation.cross_validation import FOLDS, MIN_GROUPS, MIN_LABELS, CrossValidation
 from emcm_plugin.evaluation.interval import ESTIMATED_ROWS, error_interval
-from emcm_plugin.pool.base import stored_width
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.surrogate.process import sample_of
+from emcm_plugin.tables.containers import stored_width
 
 _POWERS = {"mae": 1, "rmse": 2}
 

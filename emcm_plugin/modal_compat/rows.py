@@ -10,7 +10,6 @@ from modAL.models import base, learners
 from scipy import sparse
 
 from emcm_plugin._validation import is_instance
-from emcm_plugin.pool import open_pool
 from emcm_plugin.tables.containers import (
     as_labels,
     as_table,
@@ -20,6 +19,7 @@ from emcm_plugin.tables.containers import (
     take_rows,
     to_floats,
 )
+from emcm_plugin.tables.pools import open_pool
 from emcm_plugin.tables.stacking import stack_rows
 
 stock_vstack = learners.data_vstack

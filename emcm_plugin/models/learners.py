@@ -17,7 +17,7 @@ from emcm_plugin.tables.containers import (
     refuse_several_inputs,
     take_rows,
 )
-from emcm_plugin.tables.hashing import row_hashes
+from emcm_plugin.tables.row_keys import row_hashes
 from emcm_plugin.tables.stacking import stack_rows
 
 

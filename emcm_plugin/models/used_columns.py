@@ -19,9 +19,9 @@ from emcm_plugin._typing import Estimator, Positions, Table
 from emcm_plugin.models.model import Model, is_search
 from emcm_plugin.models.parts import seed_in_place
 from emcm_plugin.models.quiet import quietly
+from emcm_plugin.tables.cells import distinct
 from emcm_plugin.tables.containers import as_table, copy_of, is_polars, take_rows, to_pandas
-from emcm_plugin.tables.hashing import Hashes, row_hashes
-from emcm_plugin.tables.values import distinct
+from emcm_plugin.tables.row_keys import Hashes, row_hashes
 
 # Round numbers, not tuned. The trial table grows with the square of the width.
 _MOST_COLUMNS, _MOST_ROWS, _N_DONORS = 256, 1000, 8

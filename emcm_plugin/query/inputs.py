@@ -23,8 +23,6 @@ from emcm_plugin.models.learners import (
 from emcm_plugin.models.libraries import is_booster
 from emcm_plugin.models.model import Model, RefusedRows
 from emcm_plugin.models.refitting import limit_threads_in_place
-from emcm_plugin.pool import open_pool
-from emcm_plugin.pool.base import Pool, Result, Scan, stored_width
 from emcm_plugin.query.culprits import FindCulprits, listed
 from emcm_plugin.query.misread_pools import (
     explaining_ranges,
@@ -35,9 +33,11 @@ from emcm_plugin.tables.containers import (
     first_nonfinite_rows,
     is_frame,
     is_numeric,
+    stored_width,
     take_rows,
     to_pandas,
 )
+from emcm_plugin.tables.pools import Pool, Result, Scan, open_pool
 from emcm_plugin.tables.schema import Schema, check_width, match_columns
 
 _PROBE_ROWS = 16  # a round number, not tuned: these rows only try the model out
@@ -88,7 +88,7 @@ class Query:
         if X_training is None:
             warn_of_unstored_rows(regressor)
         with explaining_ranges(X_pool):
-            pool = open_pool(X_pool, progress)
+            pool = open_pool(X_pool, progress=progress)
             if not pool.n_rows:
                 raise ValueError("X_pool is empty. Give it at least one row.")
             if n > pool.n_rows:
@@ -215,15 +215,15 @@ def first_rows(pool: Pool) -> Table:
 def _schema(models: list[Model], like: Table, name: str) -> Schema:
     """Take the form from the labelled rows, and the column order from the model."""
     if not models:
-        return Schema.of(like)
+        return Schema.from_rows(like)
     model = models[0]
     names, n_columns = model.names, model.n_columns
     if names is not None and is_frame(like):
-        return Schema.of(match_columns(like, names, name))
+        return Schema.from_rows(match_columns(like, names, name))
     # Models disagree on what to count as the columns of an image or a sequence.
     if n_columns is not None and len(like.shape) <= 2:
         check_width(like, (n_columns,), name)
     if names is not None and not sparse.issparse(like):
         if model.steps or not is_booster(model.core):
-            return Schema.of(to_pandas(like).set_axis(pd.Index(names), axis=1))
-    return Schema.of(like, names)
+            return Schema.from_rows(to_pandas(like).set_axis(pd.Index(names), axis=1))
+    return Schema.from_rows(like, names)

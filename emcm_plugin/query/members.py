@@ -9,11 +9,11 @@ from emcm_plugin._validation import SEED_LIMIT, check_n_members
 from emcm_plugin.extractors.features import require_super_features
 from emcm_plugin.models.learners import members_of
 from emcm_plugin.models.model import Model
-from emcm_plugin.pool.base import Result, Scan, sharing_cores
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.strategies.committee import fit_members
 from emcm_plugin.strategies.ensemble import Ensemble
 from emcm_plugin.strategies.formulas import Committee
+from emcm_plugin.tables.pools import Result, Scan, limit_library_threads
 
 
 def given_members(query: Query, committee: Iterable[Estimator], minimum: int = 1) -> list[Model]:
@@ -78,5 +78,5 @@ def scan_with(
     """Scan the pool, on several threads if no library starts its own."""
     threaded = committee.ensemble.is_compiled
     scan = Scan(visit, merge, max(committee.width, query.feature_width), threaded)
-    with sharing_cores(threaded and bool(query.models[0].steps)):
+    with limit_library_threads(threaded and bool(query.models[0].steps)):
         return query.scan(scan, committee.ensemble.models)

@@ -11,7 +11,7 @@ from emcm_plugin._typing import Table
 from emcm_plugin._warnings import warn
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of
-from emcm_plugin.tables.objects import ObjectColumn, has_text_dtype
+from emcm_plugin.tables.schema import ObjectColumn, has_text_dtype
 
 _ENDS = [["low", "high"], ["min", "max"], ["lower", "upper"]]
 _RANGES = (
@@ -61,4 +61,6 @@ def refuse_text_for_objects(model: Model, rows: Table) -> None:
         names, levels = getattr(part, "feature_names_in_", ()), getattr(part, "categories_", ())
         for name, values in zip(names, levels, strict=False):
             if name in texts:
-                ObjectColumn.of(pd.Series(values, dtype=object)).refuse_text(texts[name], "X_pool")
+                ObjectColumn.from_column(pd.Series(values, dtype=object)).refuse_text(
+                    texts[name], "X_pool"
+                )

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from emcm_plugin._typing import Floats, Matrix, Picks
+from emcm_plugin._typing import Floats, Mask, Matrix, Picks
 from emcm_plugin.tables.distances import nearest
-from emcm_plugin.tables.ranking import first_best, settled
+from emcm_plugin.tables.ranking import round_scores
 
 
 class LargestCluster:
@@ -19,7 +19,9 @@ class LargestCluster:
     def gains(self) -> Floats:
         """Return squared distances within the largest cluster, and zero elsewhere."""
         sizes = np.bincount(self.cluster, weights=self.squares)
-        return np.where(self.cluster == settled(sizes.astype(float)).argmax(), self.squares, 0.0)
+        return np.where(
+            self.cluster == round_scores(sizes.astype(float)).argmax(), self.squares, 0.0
+        )
 
     def add(self, candidate: int) -> None:
         """Make a candidate a centre."""
@@ -38,3 +40,9 @@ class LargestCluster:
             is_open[picks[-1]] = False
             self.add(picks[-1])
         return np.array(picks), np.array(squares)
+
+
+def first_best(scores: Floats, eligible: Mask) -> int:
+    """Return the first eligible index whose score is the highest, to within rounding."""
+    best = scores[eligible].max()
+    return int(np.argmax(eligible & (scores >= best - 1e-9 * abs(best))))

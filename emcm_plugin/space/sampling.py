@@ -13,7 +13,7 @@ from emcm_plugin._warnings import warn
 from emcm_plugin.space import walking
 from emcm_plugin.space.feasible_region import Region
 from emcm_plugin.space.rare_levels import ListedLevels
-from emcm_plugin.tables.hashing import row_hashes
+from emcm_plugin.tables.row_keys import row_hashes
 
 _BLOCK = 2**15  # rows at a time, which bounds the memory
 _PATIENCE = 2**17  # draws without a new row after which there are taken to be no more

@@ -11,13 +11,14 @@ from scipy import sparse
 from emcm_plugin._typing import Floats, Matrix, Picks, Positions, Table
 from emcm_plugin.models.learners import predict_mean, transformed
 from emcm_plugin.models.model import Model
-from emcm_plugin.pool.base import Scan, stored_width
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.strategies.repeats import labelled_last
-from emcm_plugin.tables.distances import nearest, stack_points
+from emcm_plugin.tables.containers import stored_width
+from emcm_plugin.tables.distances import nearest
 from emcm_plugin.tables.encoder import Encoder
-from emcm_plugin.tables.ranking import settled, tie_keys, top
-from emcm_plugin.tables.stacking import stack_rows
+from emcm_plugin.tables.pools import Scan
+from emcm_plugin.tables.ranking import round_scores, tie_keys, top_indices
+from emcm_plugin.tables.stacking import stack_points, stack_rows
 
 _REFERENCE_ROWS = 1024  # a round number, not tuned: these give the levels and means
 MIN_LEADERS, LEADERS_PER_PICK = 512, 4  # round numbers: they change the passes, not the picks
@@ -51,8 +52,8 @@ class FindLeaders:
     def merge(self, parts: list[Leaders]) -> Leaders:
         """Return the leaders among several blocks' leaders."""
         positions, squares = map(np.concatenate, zip(*parts, strict=True))
-        best = top(squares, positions, self.size, self.seed)
-        return Leaders(positions[best], settled(squares[best]))
+        best = top_indices(squares, positions, self.size, self.seed)
+        return Leaders(positions[best], round_scores(squares[best]))
 
 
 def farthest_first(
@@ -74,13 +75,13 @@ def farthest_first(
         floor = (0.0, np.inf) if is_complete else (float(squares[-1]), int(keys[-1]))
         chosen = []
         while len(distances) < n:
-            best = top(squares, positions, 1, search.seed)[0]
+            best = top_indices(squares, positions, 1, search.seed)[0]
             if (-squares[best], int(keys[best])) > (-floor[0], floor[1]):
                 break
             chosen.append(best)
             distances.append(float(np.sqrt(squares[best])))
             to_pick = nearest(points, [space[[best]] for space in points])[1]
-            squares = np.minimum(squares, settled(to_pick))
+            squares = np.minimum(squares, round_scores(to_pick))
             squares[best] = -1
         search.picked = search.picked + positions[chosen].tolist()
         search.centres = [

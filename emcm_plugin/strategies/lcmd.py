@@ -15,7 +15,7 @@ from emcm_plugin.strategies.farthest import spread
 from emcm_plugin.strategies.repeats import labelled_last
 from emcm_plugin.strategies.scored import KeepRows
 from emcm_plugin.tables.encoder import LARGEST
-from emcm_plugin.tables.ranking import descending, settled
+from emcm_plugin.tables.ranking import non_increasing, round_scores
 
 MAX_CLUSTERED_ROWS = 100_000  # a round number, not tuned: it bounds time and memory
 
@@ -85,7 +85,7 @@ def lcmd_sampling(
     points, extent = scan_with(query, members, keep.visit, keep.merge)
     if warn_if_uninformative(query, extent):
         return spread(query)
-    centres = points[:0] if query.X is None else settled(members.deviations(query.X)[0])
+    centres = points[:0] if query.X is None else round_scores(members.deviations(query.X)[0])
     # In the sample's random order, which decides ties.
     picks, squares = LargestCluster(points[np.argsort(np.argsort(sample))], centres).pick(query.n)
-    return labelled_last(query, (sample[picks], descending(np.sqrt(squares))))
+    return labelled_last(query, (sample[picks], non_increasing(np.sqrt(squares))))

@@ -6,11 +6,11 @@ from typing import Any
 from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator, FitParams, Floats, Matrix, Seed, Table
 from emcm_plugin.extractors.features import require_super_features
-from emcm_plugin.pool.base import Scan
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.query.members import convene
 from emcm_plugin.strategies.scored import all_scores
-from emcm_plugin.tables.distances import stack_points
+from emcm_plugin.tables.pools import Scan
+from emcm_plugin.tables.stacking import stack_points
 
 
 @public

@@ -6,9 +6,9 @@ import numpy as np
 
 from emcm_plugin._typing import Picks, Positions, Table
 from emcm_plugin.models.used_columns import input_columns
-from emcm_plugin.pool.base import Scan
 from emcm_plugin.query.diagnostics import warn_all_labelled
 from emcm_plugin.query.inputs import Query
+from emcm_plugin.tables.pools import Scan
 from emcm_plugin.tables.row_keys import RowSet
 
 
@@ -30,7 +30,7 @@ def labelled_last(query: Query, picks: Picks) -> Picks:
     known = labelled_set(query)
     if known is None:
         return picks
-    is_repeat = known.holds(query.pool.take(positions))
+    is_repeat = known.contains(query.pool.take(positions))
     if not is_repeat.any():
         return picks
     n_rows = query.pool.n_rows
@@ -48,4 +48,4 @@ class _FindLabelled:
     known: RowSet
 
     def __call__(self, block: Table, offset: int) -> Positions:
-        return offset + np.flatnonzero(self.known.holds(block))
+        return offset + np.flatnonzero(self.known.contains(block))

@@ -15,7 +15,7 @@ from emcm_plugin.strategies.farthest import spread
 from emcm_plugin.strategies.formulas import Committee, Extent
 from emcm_plugin.strategies.repeats import labelled_set
 from emcm_plugin.tables.containers import take_rows
-from emcm_plugin.tables.ranking import contenders, settled, top
+from emcm_plugin.tables.ranking import contenders, round_scores, top_indices
 from emcm_plugin.tables.row_keys import RowSet
 
 Formula = Callable[[Table], tuple[Floats, Extent]]
@@ -32,7 +32,7 @@ def best_rows(query: Query, committee: Committee, formula: Formula) -> Picks:
         return spread(query)
     if best.is_labelled.all():
         warn_all_labelled()
-    return best.positions, np.minimum.accumulate(settled(best.scores))
+    return best.positions, np.minimum.accumulate(round_scores(best.scores))
 
 
 def all_scores(query: Query, committee: Committee, formula: Formula) -> Floats:
@@ -78,7 +78,7 @@ class _KeepTop:
             rows = contenders(scores, field)
             is_labelled = np.zeros(len(rows), dtype=bool)
             if self.known is not None:
-                is_labelled = self.known.holds(take_rows(block, rows))
+                is_labelled = self.known.contains(take_rows(block, rows))
             if (~is_labelled).sum() >= self.n or len(rows) == len(scores):
                 return self._best(_Top(offset + rows, scores[rows], is_labelled, extent))
             field = 4 * len(rows)
@@ -91,7 +91,9 @@ class _KeepTop:
     def _best(self, found: _Top) -> _Top:
         positions, scores, is_labelled, extent = found
         groups = np.flatnonzero(~is_labelled), np.flatnonzero(is_labelled)
-        ranked = [rows[top(scores[rows], positions[rows], self.n, self.seed)] for rows in groups]
+        ranked = [
+            rows[top_indices(scores[rows], positions[rows], self.n, self.seed)] for rows in groups
+        ]
         best = np.concatenate(ranked)[: self.n]
         return _Top(positions[best], scores[best], is_labelled[best], extent)
 
@@ -110,7 +112,7 @@ class KeepRows:
         if self.wanted is not None:
             first, last = np.searchsorted(self.wanted, [offset, offset + len(values)])
             values = values[self.wanted[first:last] - offset]
-        return settled(values), extent
+        return round_scores(values), extent
 
     def merge(self, parts: list[tuple[Floats, Extent]]) -> tuple[Floats, Extent]:
         """Join several blocks' values."""

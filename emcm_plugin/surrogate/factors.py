@@ -11,8 +11,8 @@ from emcm_plugin.surrogate.descriptors import Describer
 from emcm_plugin.surrogate.knowledge import Knowledge
 from emcm_plugin.surrogate.points import Described, Points
 from emcm_plugin.tables.containers import column_at, is_numeric, to_floats
-from emcm_plugin.tables.hashing import Hashes, row_hashes
 from emcm_plugin.tables.matching import holds_value
+from emcm_plugin.tables.row_keys import Hashes, row_hashes
 from emcm_plugin.tables.stacking import side_by_side
 
 _MOST_LEVELS = 8  # a context of more numbers than this is a condition that varies smoothly

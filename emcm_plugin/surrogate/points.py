@@ -9,7 +9,7 @@ from scipy import sparse
 
 from emcm_plugin._typing import Floats, Mask, Matrix, Positions, Table
 from emcm_plugin.tables.containers import take_rows
-from emcm_plugin.tables.hashing import Hashes
+from emcm_plugin.tables.row_keys import Hashes
 from emcm_plugin.tables.stacking import side_by_side, stack_rows
 
 _BULK = 3.3  # the central 90% of a standard normal, which is a smooth column's unit

@@ -1,1 +1,1 @@
-"""Rows and labels in any container. Nothing here sees a model."""
+"""Rows and labels in any container: convert, match, measure and rank them. No model is here."""

@@ -47,7 +47,9 @@ def as_table(X: Any, name: str) -> Table:
             f"Polars DataFrame, got {type(X).__name__}. Convert it to one of those."
         )
     array = np.asarray(X)
-    return pd.DataFrame(array) if array.dtype.names else array
+    if array.dtype.names:  # a structured array has named columns
+        return pd.DataFrame(array)
+    return array
 
 
 def as_rows(output: Any, n_rows: int) -> Table | None:
@@ -68,17 +70,22 @@ def _array_from_rows(rows: Any, name: str) -> Table:
             f"The rows of {name} differ in length. Give each the same or, if the model takes "
             "sequences of any length, pass them as a pandas Series."
         ) from error
-    # One text cell would otherwise turn every number into text.
-    return np.asarray(rows, dtype=object) if array.dtype.kind in "US" else array
+    if array.dtype.kind in "US":  # one text cell has turned every number into text
+        return np.asarray(rows, dtype=object)
+    return array
 
 
 def refuse_several_inputs(X: Any, name: str, n_rows: int | None = None) -> None:
     """Refuse a list that holds no rows, but one table for each input of a model."""
     if not isinstance(X, list | tuple) or len(X) in (0, n_rows):
         return
-    shapes = [getattr(part, "shape", None) or (None,) for part in X]
-    lengths = {shape[0] for shape in shapes} | ({n_rows} if n_rows else set())
-    if len(lengths) == 1 and None not in lengths and max(map(len, shapes)) > 1:
+    shapes: list[Any] = [getattr(part, "shape", ()) for part in X]
+    if not all(shapes):  # some entries are plain lists or single values
+        return
+    lengths = {shape[0] for shape in shapes}
+    if n_rows:
+        lengths.add(n_rows)
+    if len(lengths) == 1 and max(map(len, shapes)) > 1:
         raise ValueError(
             f"{name} is a list of {len(X)} tables, as for a model with several inputs. Join them "
             "side by side into one table, and split it in the model or in a pipeline step."
@@ -127,18 +134,24 @@ def take_rows(X: Table, rows: Positions | slice) -> Table:
 
 def take_columns(X: Table, columns: Positions) -> Table:
     """Select columns by position. A flat table is one column."""
-    X = to_pandas(X) if len(X.shape) == 1 or not len(columns) and is_polars(X) else X
-    return (X.iloc if isinstance(X, pd.DataFrame) else X)[:, columns.tolist()]
+    # A Polars frame with no columns would have no rows either.
+    if len(X.shape) == 1 or (is_polars(X) and not len(columns)):
+        X = to_pandas(X)
+    if isinstance(X, pd.DataFrame):
+        return X.iloc[:, columns.tolist()]
+    return X[:, columns.tolist()]
 
 
 def column_at(X: Table, position: int) -> pd.Series:
     """Return one column of any table."""
     cells = take_columns(X, np.array([position]))
-    return to_pandas(cells.toarray() if sparse.issparse(cells) else cells).iloc[:, 0]
+    if sparse.issparse(cells):
+        cells = cells.toarray()
+    return to_pandas(cells).iloc[:, 0]
 
 
 def copy_of(X: Table) -> Table:
-    """Return a copy that may be written to."""
+    """Return a copy of a table that may be written to. Polars frames are immutable."""
     return X if is_polars(X) else X.copy()
 
 
@@ -186,14 +199,23 @@ def to_dense(points: Matrix) -> Floats:
     return np.asarray(points.toarray() if sparse.issparse(points) else points)
 
 
+def stored_width(X: Table) -> int:
+    """Return how many values a typical row stores."""
+    if sparse.issparse(X):
+        return int(X.nnz // max(X.shape[0], 1)) + 1
+    return max(1, math.prod(X.shape[1:]))
+
+
 def is_numeric(X: Table) -> bool:
     """Tell whether every column holds plain numbers or booleans."""
     if is_polars(X):
         return all(
             dtype.is_numeric() or is_instance(dtype, "polars", "Boolean") for dtype in X.dtypes
         )
-    # What a pipeline step returns may be no table at all.
-    dtypes = set(X.dtypes) if isinstance(X, pd.DataFrame) else {getattr(X, "dtype", None)}
+    if isinstance(X, pd.DataFrame):
+        dtypes = set(X.dtypes)
+    else:  # what a pipeline step returns may be no table at all, and have no dtype
+        dtypes = {getattr(X, "dtype", None)}
     return all(getattr(dtype, "kind", "O") in "biuf" for dtype in dtypes)
 
 
@@ -201,11 +223,11 @@ def first_nonfinite_rows(X: Table) -> Positions:
     """Return, for each column, the first row where it is missing and the first where infinite."""
     if sparse.issparse(X):
         cells = X.tocoo()
-        found = [
-            cells.row[flags][np.unique(cells.col[flags], return_index=True)[1]]
-            for flags in (np.isnan(cells.data), np.isinf(cells.data))
-        ]
-        return np.unique(np.concatenate(found))
+        rows = []
+        for mask in (np.isnan(cells.data), np.isinf(cells.data)):
+            _, first_in_column = np.unique(cells.col[mask], return_index=True)
+            rows.append(cells.row[mask][first_in_column])
+        return np.unique(np.concatenate(rows))
     if is_numeric(X):
         numbers = to_floats(X).reshape(X.shape[0], -1)
         if np.isfinite(numbers).all():
@@ -214,4 +236,5 @@ def first_nonfinite_rows(X: Table) -> Positions:
     else:
         frame = to_pandas(X)
         masks = [frame.isna().to_numpy(), np.isinf(to_floats(frame.select_dtypes("floating")))]
-    return np.unique(np.concatenate([mask.argmax(axis=0)[mask.any(axis=0)] for mask in masks]))
+    rows = [mask.argmax(axis=0)[mask.any(axis=0)] for mask in masks]
+    return np.unique(np.concatenate(rows))

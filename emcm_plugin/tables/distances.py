@@ -12,6 +12,8 @@ from emcm_plugin._typing import Floats, Matrix, Positions
 _CHUNK_CELLS = 2**19  # a round 4 MB of float64
 _RESOLUTION = 1e-12  # float64 keeps 16 digits, so a square this much smaller still has four
 
+_Pairs = list[tuple[Matrix, Matrix]]  # the points and the centres in each space
+
 
 def dot_products(A: Matrix, B: Matrix) -> Floats:
     """Return the inner product of each row of `A` with each row of `B`."""
@@ -25,7 +27,8 @@ def squared_distances(A: Matrix, B: Matrix) -> Floats:
     if not sparse.issparse(B):
         # Far from the origin, expanding the square would cancel all its digits.
         centre = B.mean(axis=0)
-        A, B = A - centre, B - centre
+        A = A - centre
+        B = B - centre
     distances = safe_sparse_dot(A, -2 * B.T, dense_output=True)
     distances += row_norms(A, squared=True)[:, None]
     distances += row_norms(B, squared=True)
@@ -37,33 +40,49 @@ def nearest(points: Sequence[Matrix], centres: Sequence[Matrix]) -> tuple[Positi
 
     A row has a point in each of several spaces, and its distances in them are multiplied.
     """
-    n_rows, n_centres = points[0].shape[0], centres[0].shape[0]
-    found, squares = np.zeros(n_rows, dtype=np.intp), np.ones(n_rows)
-    stored = max(B.getnnz(axis=1).max() if sparse.issparse(B) else B.shape[1] for B in centres)
-    size = max(1, _CHUNK_CELLS // max(n_centres, stored))
-    for start in range(0, n_rows, size):
-        rows = slice(start, start + size)
+    n_rows = points[0].shape[0]
+    n_centres = centres[0].shape[0]
+    width = max(_widest_row(space) for space in centres)
+    chunk_size = max(1, _CHUNK_CELLS // max(n_centres, width))
+    closest = np.zeros(n_rows, dtype=np.intp)
+    squares = np.ones(n_rows)
+    for start in range(0, n_rows, chunk_size):
+        rows = slice(start, start + chunk_size)
         pairs = [(A[rows], B) for A, B in zip(points, centres, strict=True)]
         with np.errstate(over="ignore", invalid="ignore"):
-            if n_centres > 1:
-                found[rows] = _nearest_by(squared_distances, pairs)
-            # Measured again directly, so that a copy of a centre is at exactly zero.
-            direct = [row_norms(A - B[found[rows]], squared=True) for A, B in pairs]
-            squares[rows] = np.prod(direct, axis=0)
-            if n_centres > 1 and len(blurred := _blurred(pairs, direct)):
-                pairs = [(A[blurred], B) for A, B in pairs]
-                found[start + blurred] = best = _nearest_by(_exact_squared_distances, pairs)
-                direct = [row_norms(A - B[best], squared=True) for A, B in pairs]
-                squares[start + blurred] = np.prod(direct, axis=0)
+            closest[rows], squares[rows] = _nearest_in_chunk(pairs)
     if not np.isfinite(squares).all():
         raise ValueError(
             "Some cells or predictions are too large to measure distances with. Replace a code "
             "for a missing value with NaN, or rescale the column or take its logarithm."
         )
-    return found, squares
+    return closest, squares
 
 
-_Pairs = list[tuple[Matrix, Matrix]]
+def _widest_row(points: Matrix) -> int:
+    return int(points.getnnz(axis=1).max() if sparse.issparse(points) else points.shape[1])
+
+
+def _nearest_in_chunk(pairs: _Pairs) -> tuple[Positions, Floats]:
+    points, centres = pairs[0]
+    if centres.shape[0] == 1:
+        closest: Positions = np.zeros(points.shape[0], dtype=np.intp)
+        return closest, np.prod(_squares_to(closest, pairs), axis=0)
+    closest = _nearest_by(squared_distances, pairs)
+    # Measured again directly, so that a copy of a centre is at exactly zero.
+    squares_by_space = _squares_to(closest, pairs)
+    squares = np.prod(squares_by_space, axis=0)
+    inexact = _lost_to_cancellation(pairs, squares_by_space)
+    if len(inexact):
+        pairs = [(A[inexact], B) for A, B in pairs]
+        closest[inexact] = _nearest_by(_exact_squared_distances, pairs)
+        squares[inexact] = np.prod(_squares_to(closest[inexact], pairs), axis=0)
+    return closest, squares
+
+
+def _squares_to(closest: Positions, pairs: _Pairs) -> list[Floats]:
+    """Return, for each space, the squared distance from each point to one given centre."""
+    return [row_norms(A - B[closest], squared=True) for A, B in pairs]
 
 
 def _nearest_by(measure: Callable[[Matrix, Matrix], Floats], pairs: _Pairs) -> Positions:
@@ -73,13 +92,15 @@ def _nearest_by(measure: Callable[[Matrix, Matrix], Floats], pairs: _Pairs) -> P
     return product.argmin(axis=1)
 
 
-def _blurred(pairs: _Pairs, direct: list[Floats]) -> Positions:
+def _lost_to_cancellation(pairs: _Pairs, squares_by_space: list[Floats]) -> Positions:
     """Return the rows whose distance is so small a part of the expanded square that it is lost."""
-    flags = np.zeros(len(direct[0]), dtype=bool)
-    for (_, B), squares in zip(pairs, direct, strict=True):
-        reach = row_norms(B if sparse.issparse(B) else B - B.mean(axis=0), squared=True).max()
-        flags |= (squares > 0) & (squares < _RESOLUTION * reach)
-    return np.flatnonzero(flags)
+    is_lost = np.zeros(len(squares_by_space[0]), dtype=bool)
+    for (_, centres), squares in zip(pairs, squares_by_space, strict=True):
+        if not sparse.issparse(centres):
+            centres = centres - centres.mean(axis=0)
+        largest_term = row_norms(centres, squared=True).max()
+        is_lost |= (squares > 0) & (squares < _RESOLUTION * largest_term)
+    return np.flatnonzero(is_lost)
 
 
 def _exact_squared_distances(A: Matrix, B: Matrix) -> Floats:
@@ -87,8 +108,3 @@ def _exact_squared_distances(A: Matrix, B: Matrix) -> Floats:
         return np.asarray(cdist(A, B, "sqeuclidean"))
     copies = (B[np.full(A.shape[0], index)] for index in range(B.shape[0]))
     return np.column_stack([row_norms(A - centre, squared=True) for centre in copies])
-
-
-def stack_points(parts: Sequence[Matrix]) -> Matrix:
-    """Stack dense or sparse points."""
-    return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts)

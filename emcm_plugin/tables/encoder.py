@@ -8,9 +8,9 @@ import pandas as pd
 from scipy import sparse
 
 from emcm_plugin._typing import Floats, Matrix, Positions, Table
+from emcm_plugin.tables.cells import KINDS_OF_NUMBER, as_text, as_times, cell_numbers
 from emcm_plugin.tables.containers import is_numeric, to_floats, to_pandas
 from emcm_plugin.tables.stacking import side_by_side
-from emcm_plugin.tables.values import as_text, as_times, cell_numbers
 
 _MAX_DENSE_LEVELS = 256  # a round number, not tuned: it only decides between dense and sparse
 LARGEST = 1e150  # float64 ends at 1.8e308, so millions of squares of this still add up
@@ -42,9 +42,11 @@ class Encoder:
         self.means, self.lows, self.highs = _finite_summary(self._numbers(reference))
         self.sources: Positions = np.arange(len(self.means))
         if self.levels or self.widths:
-            numbers = [at for at in range(to_pandas(reference).shape[1]) if at not in self.levels]
-            counts = [*(self.widths.get(at, 1) for at in numbers), *map(len, self.levels.values())]
-            self.sources = np.repeat([*numbers, *self.levels], counts)
+            n_columns = to_pandas(reference).shape[1]
+            numeric = [position for position in range(n_columns) if position not in self.levels]
+            counts = [self.widths.get(position, 1) for position in numeric]
+            counts += [len(levels) for levels in self.levels.values()]
+            self.sources = np.repeat([*numeric, *self.levels], counts)
 
     def __call__(self, X: Table) -> Matrix:
         """Return one point for each row."""
@@ -60,7 +62,7 @@ class Encoder:
         if not self.levels:
             return points
         frame = to_pandas(X)
-        parts = [_one_hot(frame.iloc[:, at], levels) for at, levels in self.levels.items()]
+        parts = [_one_hot(frame.iloc[:, column], levels) for column, levels in self.levels.items()]
         if sum(map(len, self.levels.values())) <= _MAX_DENSE_LEVELS:
             parts = [part.toarray() for part in parts]
         return side_by_side([points, *parts])
@@ -82,7 +84,8 @@ class Encoder:
         for position, (name, column) in enumerate(frame.items()):
             if position in self.levels:
                 continue
-            values, width = column_numbers(column), self.widths.get(position, 1)
+            values = column_numbers(column)
+            width = self.widths.get(position, 1)
             if column.isna().all():
                 values = np.full((len(frame), width), np.nan)
             if values is None or values.size != len(frame) * width:
@@ -106,17 +109,22 @@ def _refuse_enormous(numbers: Matrix) -> None:
 
 
 def column_numbers(column: pd.Series) -> Floats | None:
-    """Return one number for each cell, or a row of them if the cells hold equally long arrays."""
-    if (times := as_times(column)) is not None:
+    """Return a number for each cell, a row of them for arrays of one length, or else None."""
+    times = as_times(column)
+    if times is not None:
         zero = np.zeros((), times.dtype)
         return np.asarray((times - zero) / np.timedelta64(1, "D"))
-    kinds = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
-    if is_numeric(column) or (inferred := pd.api.types.infer_dtype(column.dropna())) in kinds:
+    if is_numeric(column):
         return to_floats(column)
-    return None if inferred in ("string", "categorical") else _unpacked(column)
+    kind = pd.api.types.infer_dtype(column.dropna())
+    if kind in (*KINDS_OF_NUMBER, "empty"):
+        return to_floats(column)
+    if kind in ("string", "categorical"):
+        return None
+    return _unpack_arrays(column)
 
 
-def _unpacked(column: pd.Series) -> Floats | None:
+def _unpack_arrays(column: pd.Series) -> Floats | None:
     arrays: list[Any] = []
     for cell in column.dropna().tolist():
         arrays.append(cell_numbers(cell))
@@ -165,7 +173,8 @@ def column_extremes(points: Matrix, skip: int) -> tuple[Floats, Floats]:
     ordered = np.append(values[np.lexsort((values, columns))], 0.0)
     stored = np.bincount(columns, minlength=points.shape[1])
     negative = np.bincount(columns[values < 0], minlength=points.shape[1])
-    starts, absent = np.cumsum(stored) - stored, n_rows - stored
+    starts = np.cumsum(stored) - stored
+    absent = n_rows - stored
 
     def at_rank(rank: int) -> Floats:
         # In sorted order the absent zeros follow the negative values.

@@ -1,4 +1,4 @@
-"""The one way in which a name that the user gives is matched to a column or a target."""
+"""Match a name that the user gives to a column or a target."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -7,35 +7,13 @@ from typing import Any
 
 def plain(text: Any) -> str:
     """Return text without its case and stray spaces."""
-    return " ".join(str(text).replace("\ufeff", "").split()).casefold()
+    words = str(text).replace("\ufeff", "").split()  # a file's first heading may keep its BOM
+    return " ".join(words).casefold()
 
 
 def loose_spelling(text: str) -> str:
-    """Return what levels share that differ only in case, a full stop or their encoding."""
+    """Return a key that levels share if they differ only in case, a full stop or their encoding."""
     return plain(unicodedata.normalize("NFKC", text)).rstrip(".")
-
-
-class Names:
-    """Some names, among which others are looked up as they are, or else as they may be spelt."""
-
-    def __init__(self, names: Iterable[Any]) -> None:
-        self.names = list(names)
-        self._places: list[dict[str, list[int]]] = [{} for _ in _SPELLINGS]
-        for place, name in enumerate(self.names):
-            for places, spell in zip(self._places, _SPELLINGS, strict=True):
-                places.setdefault(spell(name), []).append(place)
-
-    def places(self, name: Any) -> list[int]:
-        """Return the positions of those that fit `name` most closely."""
-        for places, spell in zip(self._places, _SPELLINGS, strict=True):
-            if found := places.get(spell(name)):
-                return found
-        return []
-
-    def find(self, name: Any) -> Any:
-        """Return the one that `name` means, or None if there is none or several."""
-        found = self.places(name)
-        return self.names[found[0]] if len(found) == 1 else None
 
 
 def _exact(name: Any) -> str:
@@ -51,4 +29,26 @@ def _as_typed(name: Any) -> str:
     return plain(name).replace(" ", "_")
 
 
-_SPELLINGS = _exact, _as_stored, _as_typed
+class Names:
+    """A list of names, in which others are looked up: exactly at first, and then more loosely."""
+
+    def __init__(self, names: Iterable[Any]) -> None:
+        self.names = list(names)
+        self._lookups = []
+        for spell in (_exact, _as_stored, _as_typed):
+            places: dict[str, list[int]] = {}
+            for place, name in enumerate(self.names):
+                places.setdefault(spell(name), []).append(place)
+            self._lookups.append((spell, places))
+
+    def places(self, name: Any) -> list[int]:
+        """Return the positions of the names that fit `name` most closely."""
+        for spell, places in self._lookups:
+            if spell(name) in places:
+                return places[spell(name)]
+        return []
+
+    def find(self, name: Any) -> Any:
+        """Return the listed name that `name` means, or None if there is none or several."""
+        places = self.places(name)
+        return self.names[places[0]] if len(places) == 1 else None

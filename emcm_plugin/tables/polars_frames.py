@@ -11,7 +11,7 @@ from emcm_plugin._typing import Table
 
 
 def to_polars(frame: pd.DataFrame) -> Table:
-    """Convert column by column, because Polars' own conversion needs PyArrow."""
+    """Return a pandas frame as a Polars one. Polars' own conversion needs PyArrow."""
     polars = sys.modules["polars"]
     columns = []
     for label, column in frame.items():
@@ -26,11 +26,11 @@ def to_polars(frame: pd.DataFrame) -> Table:
     return polars.DataFrame(columns)
 
 
-def like_polars(X: Table, like: Table, name: str) -> Table:
-    """Give `X`, which has the columns of `like`, its dtypes as far as no value is lost."""
+def like_polars(X: Table, template: Table, name: str) -> Table:
+    """Give `X`, which has the columns of `template`, its dtypes as far as no value is lost."""
     polars = sys.modules["polars"]
     changed = []
-    for column, wanted in zip(X, like.dtypes, strict=True):
+    for column, wanted in zip(X, template.dtypes, strict=True):
         if column.dtype != wanted:
             try:
                 changed.append(_like_column(column, wanted))
@@ -47,8 +47,13 @@ def stack_polars(frames: Sequence[Table]) -> Table:
     polars = sys.modules["polars"]
     for label, dtype in frames[0].schema.items():
         if isinstance(dtype, polars.Enum):
-            levels = _enum([level for f in frames for level in f.schema[label].categories])
-            frames = [f.with_columns(f[label].cast(polars.String).cast(levels)) for f in frames]
+            levels = [level for frame in frames for level in frame.schema[label].categories]
+            shared = _enum(levels)
+            texts = [frame[label].cast(polars.String) for frame in frames]
+            frames = [
+                frame.with_columns(text.cast(shared))
+                for frame, text in zip(frames, texts, strict=True)
+            ]
     return polars.concat(frames, how="vertical_relaxed")
 
 
@@ -65,12 +70,15 @@ def _like_column(column: Any, wanted: Any) -> Any:
             wanted = _enum([*wanted.categories, *column.drop_nulls().unique().sort()])
         return column.cast(wanted)
     if is_text:
-        return column.cast(polars.String).cast(polars.Float64 if wanted.is_numeric() else wanted)
+        parsed = polars.Float64 if wanted.is_numeric() else wanted
+        return column.cast(polars.String).cast(parsed)
     if column.dtype.is_numeric() or wanted == polars.Null:
         return column
     cast = column.cast(wanted, strict=False)
-    is_whole = column.dtype == polars.Null or cast.cast(column.dtype, strict=False).equals(column)
-    return cast if is_whole else column
+    is_lossless = column.dtype == polars.Null or cast.cast(column.dtype, strict=False).equals(
+        column
+    )
+    return cast if is_lossless else column
 
 
 def _enum(levels: list[str]) -> Any:

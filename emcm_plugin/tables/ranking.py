@@ -6,15 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from emcm_plugin._typing import Floats, Mask, Positions
+from emcm_plugin._typing import Floats, Positions
 
 _DROPPED_BITS = 14  # leaves about 11 decimal digits
 
 
-def settled(scores: Floats) -> Floats:
+def round_scores(scores: Floats) -> Floats:
     """Round off the last bits, which BLAS lets depend on a row's place in its block."""
     bits = np.ascontiguousarray(scores, dtype=np.float64).view(np.int64)
-    return ((bits + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS << _DROPPED_BITS).view(np.float64)
+    half = 1 << (_DROPPED_BITS - 1)
+    rounded = ((bits + half) >> _DROPPED_BITS) << _DROPPED_BITS
+    return rounded.view(np.float64)
 
 
 def tie_keys(positions: Positions, seed: int) -> NDArray[np.uint64]:
@@ -25,22 +27,7 @@ def tie_keys(positions: Positions, seed: int) -> NDArray[np.uint64]:
     return keys ^ (keys >> np.uint64(31))
 
 
-def priorities(weights: Floats, positions: Positions, seed: int) -> Floats:
-    """Return keys whose largest are a sample in proportion to `weights`.
-
-    This is Duffield, Lund and Thorup's priority sampling. A row is in the sample with chance
-    `min(1, weight / t)`, where `t` is the largest key left out.
-    """
-    return weights * 2.0**64 / (tie_keys(positions, seed) + 1.0)
-
-
-def first_best(scores: Floats, eligible: Mask) -> int:
-    """Return the first eligible index whose score is the highest, to within rounding."""
-    best = scores[eligible].max()
-    return int(np.argmax(eligible & (scores >= best - 1e-9 * abs(best))))
-
-
-def descending(scores: Sequence[float] | Floats) -> Floats:
+def non_increasing(scores: Sequence[float] | Floats) -> Floats:
     """Cap each pick's score by the earlier ones', so that they follow the order of the batch."""
     return np.minimum.accumulate(np.maximum(scores, 0.0))
 
@@ -50,7 +37,8 @@ def contenders(scores: Floats, n: int) -> Positions:
     if n >= len(scores):
         return np.arange(len(scores))
     # The nth highest of a sample is a bound that is much quicker to find.
-    sample = scores[:: max(1, math.isqrt(len(scores) // n) // 2)]
+    stride = max(1, math.isqrt(len(scores) // n) // 2)
+    sample = scores[::stride]
     cutoff = np.partition(sample, -n)[-n]
     rows = np.flatnonzero(scores >= cutoff - 1e-9 * abs(cutoff))
     if len(sample) < len(scores) and len(rows) < len(scores) // 2:
@@ -58,8 +46,8 @@ def contenders(scores: Floats, n: int) -> Positions:
     return rows
 
 
-def top(scores: Floats, positions: Positions, n: int, seed: int) -> Positions:
+def top_indices(scores: Floats, positions: Positions, n: int, seed: int) -> Positions:
     """Return the indices of the `n` highest scores, best first."""
     rows = contenders(scores, n)
-    order = np.lexsort((tie_keys(positions[rows], seed), -settled(scores[rows])))
+    order = np.lexsort((tie_keys(positions[rows], seed), -round_scores(scores[rows])))
     return rows[order[:n]]

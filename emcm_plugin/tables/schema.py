@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from emcm_plugin._typing import Table
+from emcm_plugin.tables.cells import distinct
 from emcm_plugin.tables.containers import (
     is_frame,
     is_numeric,
@@ -19,18 +20,17 @@ from emcm_plugin.tables.containers import (
     to_pandas,
 )
 from emcm_plugin.tables.names import Names
-from emcm_plugin.tables.objects import ObjectColumn, from_text, object_columns
 from emcm_plugin.tables.polars_frames import like_polars, to_polars
 
 
 @dataclass(frozen=True)
 class Schema:
-    """The form that rows must have.
+    """The container, column order and dtypes that rows must have.
 
     Attributes
     ----------
-    like : table
-        A few rows in the wanted form.
+    template : table
+        A row in the wanted form.
     names : sequence, optional
         The column order, where it is known.
     objects : mapping
@@ -39,15 +39,15 @@ class Schema:
         Whether rows in that form are then handed out as a pandas frame.
     """
 
-    like: Table
+    template: Table
     names: Sequence[Any] | None = None
-    objects: Mapping[int, ObjectColumn] = field(default_factory=dict)
+    objects: Mapping[int, "ObjectColumn"] = field(default_factory=dict)
     as_pandas: bool = False
 
     @classmethod
-    def of(cls, rows: Table, names: Sequence[Any] | None = None) -> "Schema":
+    def from_rows(cls, rows: Table, names: Sequence[Any] | None = None) -> "Schema":
         """Return the form that `rows` have."""
-        return cls(take_rows(rows, slice(1)), names, object_columns(rows))
+        return cls(take_rows(rows, slice(1)), names, _object_columns(rows))
 
     def conform(self, X: Table, name: str = "X_pool") -> Table:
         """Return the rows of `X` in this form, or say why they do not fit."""
@@ -55,29 +55,30 @@ class Schema:
         return to_pandas(rows) if self.as_pandas else rows
 
     def _in_form(self, X: Table, name: str) -> Table:
-        like = self.like
-        if is_frame(X) and (is_frame(like) or self.names is not None):
-            X = match_columns(X, list(like.columns) if is_frame(like) else self.names, name)
-        check_width(X, like.shape[1:], name)
-        if sparse.issparse(like):
+        template = self.template
+        names = list(template.columns) if is_frame(template) else self.names
+        if is_frame(X) and names is not None:
+            X = match_columns(X, names, name)
+        check_width(X, template.shape[1:], name)
+        if sparse.issparse(template):
             rows = sparse.csr_matrix(X if sparse.issparse(X) else to_floats(X), copy=True)
             rows.sum_duplicates()
             return rows
         if sparse.issparse(X):
             # XGBoost reads an absent entry as missing, but was trained on it as a zero.
             X = X.toarray()
-        if is_polars(like):
-            X = X if is_polars(X) else to_polars(_like_frame(X, to_pandas(like), name))
-            return like_polars(
-                X.rename(dict(zip(X.columns, like.columns, strict=True))), like, name
-            )
+        if is_polars(template):
+            if not is_polars(X):
+                X = to_polars(_like_frame(X, to_pandas(template), name))
+            renamed = X.rename(dict(zip(X.columns, template.columns, strict=True)))
+            return like_polars(renamed, template, name)
         if self.objects and is_frame(X):
-            X = from_text(to_pandas(X), self.objects, name)
-        if isinstance(like, pd.DataFrame):
-            return _like_frame(X, like, name)
-        if isinstance(like, pd.Series):
+            X = _text_to_objects(to_pandas(X), self.objects, name)
+        if isinstance(template, pd.DataFrame):
+            return _like_frame(X, template, name)
+        if isinstance(template, pd.Series):
             return pd.Series(X)
-        return _like_array(X, like, name)
+        return _like_array(X, template, name)
 
 
 def check_width(X: Table, expected: tuple[int, ...], name: str) -> None:
@@ -98,21 +99,22 @@ def check_width(X: Table, expected: tuple[int, ...], name: str) -> None:
 
 
 def match_columns(X: Table, names: Any, name: str) -> Table:
-    """Put a frame's columns in the order of `names`."""
-    have = list(X.columns)
-    if have == list(names):
+    """Return a frame with its columns in the order of `names`. Errors call it `name`."""
+    columns = list(X.columns)
+    if columns == list(names):
         return X
-    columns = Names(have)
-    found = [columns.places(wanted) for wanted in names]
-    order = [places[0] for places in found if places]
-    if len(order) == len(found) == len(have) and max(map(len, found)) > 1:
+    lookup = Names(columns)
+    matches = [lookup.places(wanted) for wanted in names]
+    order = [places[0] for places in matches if places]
+    if len(order) == len(matches) == len(columns) and max(map(len, matches)) > 1:
         raise ValueError(
             f"{name} repeats a column name, so its columns cannot be matched by name. "
             "Rename them, or put them in the training order."
         )
-    if not len(set(order)) == len(found) == len(have):
-        missing = [str(n) for n, places in zip(names, found, strict=True) if not places]
-        unexpected = [str(have[at]) for at in sorted(set(range(len(have))) - set(order))]
+    if not len(set(order)) == len(matches) == len(columns):
+        missing = [str(wanted) for wanted, places in zip(names, matches, strict=True) if not places]
+        unused = sorted(set(range(len(columns))) - set(order))
+        unexpected = [str(columns[position]) for position in unused]
         raise ValueError(
             f"The columns of {name} do not match the training features: missing {missing[:10]}, "
             f"unexpected {unexpected[:10]}. Select or rename its columns to match."
@@ -122,12 +124,12 @@ def match_columns(X: Table, names: Any, name: str) -> Table:
     return X[:, order] if is_polars(X) else X.iloc[:, order]
 
 
-def _like_array(X: Table, like: Table, name: str) -> Table:
-    if isinstance(X, np.ndarray) and (is_numeric(X) or not is_numeric(like)):
+def _like_array(X: Table, template: Table, name: str) -> Table:
+    if isinstance(X, np.ndarray) and (is_numeric(X) or not is_numeric(template)):
         return X
-    if not is_numeric(like):
+    if not is_numeric(template):
         return np.asarray(X, dtype=object)
-    if isinstance(X, pd.DataFrame) and set(X.dtypes) == {like.dtype}:
+    if isinstance(X, pd.DataFrame) and set(X.dtypes) == {template.dtype}:
         return X.to_numpy()
     try:
         return to_floats(X)
@@ -138,15 +140,15 @@ def _like_array(X: Table, like: Table, name: str) -> Table:
         ) from error
 
 
-def _like_frame(X: Table, like: pd.DataFrame, name: str) -> pd.DataFrame:
-    dtypes = list(like.dtypes)
+def _like_frame(X: Table, template: pd.DataFrame, name: str) -> pd.DataFrame:
+    dtypes = list(template.dtypes)
     if not is_frame(X) and is_numeric(X) and any(dtype == "category" for dtype in dtypes):
         raise ValueError(
             f"{name} is an array, so its numbers could be category codes or category values. "
             "Pass a DataFrame with the training columns."
         )
     frame = to_pandas(X).copy(deep=False)
-    frame.columns = like.columns
+    frame.columns = template.columns
     for position, (found, wanted) in enumerate(zip(frame.dtypes, dtypes, strict=True)):
         # Unordered categories compare equal in any order, yet their codes differ.
         if found != wanted or wanted == "category":
@@ -162,16 +164,11 @@ def _like_frame(X: Table, like: pd.DataFrame, name: str) -> pd.DataFrame:
 
 
 def _like_column(column: pd.Series, wanted: Any) -> Any:
+    """Return a column's cells in the `wanted` dtype, or in a wider one that loses none."""
     if wanted == "category":
         return _with_levels(column, wanted)
     if wanted.kind in "biuf":
-        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
-            return column
-        numbers = to_floats(column)
-        if wanted.kind == "b" and np.isin(numbers[~np.isnan(numbers)], (0, 1)).all():
-            return pd.array(numbers, "boolean") if column.hasnans else numbers.astype(bool)
-        whole = wanted.kind in "iu" and bool((numbers % 1 == 0).all())
-        return numbers.astype(np.int64) if whole else numbers
+        return _like_numbers(column, wanted)
     if wanted == np.dtype(object):
         return column.astype(object).where(column.notna(), np.nan)
     if column.dtype.kind in "biuf" and column.notna().any():
@@ -184,6 +181,17 @@ def _like_column(column: pd.Series, wanted: Any) -> Any:
     return column.astype(wanted)
 
 
+def _like_numbers(column: pd.Series, wanted: Any) -> Any:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return column
+    numbers = to_floats(column)
+    if wanted.kind == "b" and np.isin(numbers[~np.isnan(numbers)], (0, 1)).all():
+        return pd.array(numbers, "boolean") if column.hasnans else numbers.astype(bool)
+    if wanted.kind in "iu" and (numbers % 1 == 0).all():
+        return numbers.astype(np.int64)
+    return numbers
+
+
 def _differ_only_in_unit(found: Any, wanted: Any) -> bool:
     is_native = all(isinstance(dtype, np.dtype | pd.DatetimeTZDtype) for dtype in (found, wanted))
     same_zone = getattr(found, "tz", None) == getattr(wanted, "tz", None)
@@ -193,8 +201,76 @@ def _differ_only_in_unit(found: Any, wanted: Any) -> bool:
 def _with_levels(column: pd.Series, wanted: pd.CategoricalDtype) -> pd.Categorical:
     """Keep the training codes, and append levels that are new so that no value is lost."""
     values = pd.Categorical(column).remove_unused_categories()
-    known, found = wanted.categories, values.categories
+    known = wanted.categories
+    found = values.categories
     if len(known) and len(found) and isinstance(known[0], str) != isinstance(found[0], str):
         raise TypeError("one holds text and the other does not")
     new = found[~found.isin(known)]
-    return values.set_categories(known.append(new) if len(new) else known, ordered=wanted.ordered)
+    levels = known.append(new) if len(new) else known
+    return values.set_categories(levels, ordered=wanted.ordered)
+
+
+class ObjectColumn(NamedTuple):
+    """What a column of objects holds, by which to notice that Dask has turned it into text."""
+
+    has_text: bool
+    others: frozenset[str]  # the text that the other values would turn into
+    missing: Any  # its marker of a missing value; encoders tell None from NaN
+
+    @classmethod
+    def from_column(cls, column: pd.Series) -> "ObjectColumn":
+        """Summarise a column of objects."""
+        codes, values = distinct(column)
+        texts = {value for value in values if isinstance(value, str)}
+        others = {
+            str(value) if pd.api.types.is_scalar(value) else type(value).__name__
+            for value in values
+            if not isinstance(value, str)
+        }
+        gaps = np.flatnonzero(codes < 0)
+        missing = column.iloc[gaps[0]] if len(gaps) else np.nan
+        return cls(bool(texts), frozenset(others - texts), missing)
+
+    def refuse_text(self, column: pd.Series, name: str) -> None:
+        """Refuse a column of text that stands for this one's other values."""
+        is_suspect = column.isin(self.others) if self.has_text else column.notna()
+        if self.others and is_suspect.any():
+            raise ValueError(
+                f"Column {column.name!r} of {name} holds text where the training rows hold other "
+                f"objects, such as {min(self.others)}. Give both one dtype. Dask turns object "
+                "columns into text, unless you first call "
+                "dask.config.set({'dataframe.convert-string': False})."
+            )
+
+
+def _object_columns(rows: Table) -> dict[int, ObjectColumn]:
+    """Summarise, by position, the columns whose dtype is object."""
+    if isinstance(rows, np.ndarray) and rows.dtype == object and rows.ndim == 2:
+        rows = pd.DataFrame(rows, dtype=object)
+    if not isinstance(rows, pd.DataFrame):
+        return {}
+    return {
+        position: ObjectColumn.from_column(rows.iloc[:, position])
+        for position, dtype in enumerate(rows.dtypes)
+        if dtype == np.dtype(object)
+    }
+
+
+def has_text_dtype(column: pd.Series) -> bool:
+    """Tell whether a column's dtype can hold nothing but text."""
+    return isinstance(column.dtype, pd.StringDtype) or column.dtype.kind == "U"
+
+
+def _text_to_objects(
+    frame: pd.DataFrame, wanted: Mapping[int, ObjectColumn], name: str
+) -> pd.DataFrame:
+    """Turn text columns into objects where `wanted` has those, unless values were lost."""
+    frame = frame.copy(deep=False)
+    for position, summary in wanted.items():
+        column = frame.iloc[:, position]
+        if has_text_dtype(column):
+            summary.refuse_text(column, name)
+            cells = column.to_numpy(dtype=object, copy=True)
+            cells[column.isna().to_numpy()] = summary.missing
+            frame.isetitem(position, pd.Series(cells, index=frame.index, dtype=object))
+    return frame

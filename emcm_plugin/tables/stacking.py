@@ -27,7 +27,7 @@ def stack_rows(blocks: Sequence[Table]) -> Table:
         if isinstance(first, pd.Series):
             return pd.concat([first, *(pd.Series(block, name=first.name) for block in rest)])
         return type(first)(first.name, np.concatenate([first, *rest]))
-    schema = Schema.of(first)
+    schema = Schema.from_rows(first)
     parts = [first, *(schema.conform(block, _NAME) for block in rest)]
     if sparse.issparse(first):
         return sparse.vstack(parts, format="csr")
@@ -50,7 +50,8 @@ def _share_levels(frames: list[pd.DataFrame]) -> list[pd.DataFrame]:
     frames = [frame.copy(deep=False) for frame in frames]
     for position in np.flatnonzero([dtype == "category" for dtype in frames[0].dtypes]):
         columns = [frame.iloc[:, position].cat for frame in frames]
-        levels = columns[0].categories.append([c.categories for c in columns[1:]]).unique()
+        first, *others = (column.categories for column in columns)
+        levels = first.append(others).unique()
         for frame, column in zip(frames, columns, strict=True):
             frame.isetitem(position, column.set_categories(levels))
     return frames
@@ -63,3 +64,8 @@ def _share_units(frames: list[pd.DataFrame]) -> list[pd.DataFrame]:
             for frame in frames:
                 frame.isetitem(position, frame.iloc[:, position].dt.as_unit("us"))
     return frames
+
+
+def stack_points(parts: Sequence[Matrix]) -> Matrix:
+    """Stack dense or sparse points."""
+    return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts)

@@ -10,7 +10,8 @@ from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin.batch.acquisition.base import NOTHING, Gains
 from emcm_plugin.batch.acquisition.integration import IntegrationPoints
 from emcm_plugin.surrogate.points import Rows
-from emcm_plugin.tables.distances import dot_products, squared_distances, stack_points
+from emcm_plugin.tables.distances import dot_products, squared_distances
+from emcm_plugin.tables.stacking import stack_points
 
 _POINTS_AT_ONCE = 32  # keeps the temporary array in the processor's cache
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.batch.acquisition.base import Population
+from emcm_plugin.batch.shortlist import priorities
 from emcm_plugin.surrogate.points import Rows
-from emcm_plugin.tables.ranking import priorities
 
 INTEGRATION_POINTS = 512  # 16 MB of float64 against a shortlist of 4,096
 

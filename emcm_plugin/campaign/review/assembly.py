@@ -28,12 +28,10 @@ from emcm_plugin.campaign.sheet.orders import prediction_columns, with_columns
 from emcm_plugin.evaluation.cross_validation import FOLDS, MIN_LABELS, CrossValidation
 from emcm_plugin.evaluation.estimate import Estimate, as_estimate, check_level
 from emcm_plugin.evaluation.interval import ESTIMATED_ROWS, error_interval
-from emcm_plugin.pool import open_pool
-from emcm_plugin.pool.base import Pool
-from emcm_plugin.pool.memory_pool import MemoryPool
 from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.surrogate.process import sample_of
 from emcm_plugin.tables.containers import take_rows
+from emcm_plugin.tables.pools import MemoryPool, Pool, open_pool
 from emcm_plugin.tables.row_keys import are_among
 
 

@@ -14,10 +14,10 @@ from emcm_plugin.batch.acquisition.chances import for_screening, log_feasible
 from emcm_plugin.batch.acquisition.integration import drawn_by_weight
 from emcm_plugin.batch.goal import Goal
 from emcm_plugin.campaign.predictions import Predictor
-from emcm_plugin.pool.base import Pool
 from emcm_plugin.space.proposals import draw
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.posterior import Posterior
+from emcm_plugin.tables.pools import Pool
 
 _FIRST_ROWS, _MOST_ROWS, _GROWTH = 2**13, 2**19, 8  # the most holds 50 rows of a 1 in 10,000
 _ENOUGH = 400  # rows on the rarer side, which a sample then counts to within 5%

@@ -17,8 +17,8 @@ from emcm_plugin.models.model import Model
 from emcm_plugin.models.quiet import quietly
 from emcm_plugin.models.refitting import blank_copy
 from emcm_plugin.models.used_columns import input_columns, steps_of
+from emcm_plugin.tables.cells import LEAST_NAMES, NAME_SHARE
 from emcm_plugin.tables.names import Names, plain
-from emcm_plugin.tables.values import LEAST_NAMES, NAME_SHARE
 
 _CLOSING_WORDS = {"pending", "failed", "skip", "skipped", "ordered", "running", "in progress"}
 _STATUS_WORDS = _CLOSING_WORDS | {"done", "complete", "completed", "planned", "queued", "todo"}

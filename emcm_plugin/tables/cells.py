@@ -16,7 +16,10 @@ MISSING_WORDS = frozenset(
     "NA N/A n/a #N/A #NA <NA> NaN nan -NaN -nan NULL null None "
     "1.#IND -1.#IND 1.#QNAN -1.#QNAN".split()
 ) | {"#N/A N/A"}
-LEAST_NAMES, NAME_SHARE = 10, 0.9  # a column holds names if so many cells are so mostly distinct
+# A column holds names, and not levels, if it has this many cells, and this share are distinct.
+LEAST_NAMES = 10
+NAME_SHARE = 0.9
+KINDS_OF_NUMBER = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")  # to pandas
 _KINDS_OF_TIME = {"date": "M", "datetime": "M", "datetime64": "M", "timedelta": "m"}
 
 
@@ -89,11 +92,13 @@ def as_times(column: pd.Series) -> NDArray[Any] | None:
         return None
     # Microseconds reach any date that Python has. Nanoseconds stop at the year 2262.
     codes, values = distinct(column)
-    naive = [
-        value.astimezone(UTC).replace(tzinfo=None) if getattr(value, "tzinfo", None) else value
-        for value in values
-    ]
-    return np.array([*naive, "NaT"], dtype=f"{kind}8[us]")[codes]
+    return np.array([*map(_without_zone, values), "NaT"], dtype=f"{kind}8[us]")[codes]
+
+
+def _without_zone(time: Any) -> Any:
+    if getattr(time, "tzinfo", None):
+        return time.astimezone(UTC).replace(tzinfo=None)
+    return time
 
 
 def holds_levels(column: pd.Series) -> bool:
@@ -108,9 +113,9 @@ def as_native(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.ArrowDtype):
         cells = column.array.__arrow_array__().to_pandas(date_as_object=False)
         column = cells.set_axis(column.index).rename(column.name)
-    kinds = "integer", "floating", "mixed-integer-float", "decimal", "boolean"
     is_extension = not isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
-    if is_extension or column.dtype == object and pd.api.types.infer_dtype(column) in kinds:
+    is_boxed = column.dtype == object and pd.api.types.infer_dtype(column) in KINDS_OF_NUMBER
+    if is_extension or is_boxed:
         plain = column.astype(object).where(column.notna(), np.nan).infer_objects()
         return plain.astype(float) if plain.dtype == object else plain
     return column
