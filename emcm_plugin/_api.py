@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from emcm_plugin.models.quiet import keeping_filters
+from emcm_plugin._warnings import restoring_state
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def public(function: Function) -> Function:
     """Prepare a function that users import from `emcm_plugin`."""
-    wrapper = keeping_filters()(function)
+    wrapper = restoring_state()(function)
     wrapper.__module__ = "emcm_plugin"  # so that a pickle names none of our files
     return wrapper

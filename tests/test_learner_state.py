@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from support import NEED_LABELS, USE_MODEL, picks
 
 import emcm_plugin as emcm
-from emcm_plugin.models.quiet import quietly
+from emcm_plugin._warnings import quietly
 
 POISON = 1234.0
 
@@ -184,7 +184,7 @@ def test_quiet_threads_that_overlap_silence_only_themselves():
 
 
 @pytest.mark.parametrize("strategy", [emcm.emcm_gbdt_sampling, emcm.emcm_batch_sampling])
-@pytest.mark.parametrize("level", [-1, 0, 1, 2])
+@pytest.mark.parametrize("level", [None, -1, 0, 1, 2])
 @pytest.mark.parametrize("in_thread", [False, True])
 def test_lightgbm_logs_as_much_after_a_query(strategy, level, in_thread, data, capfd):
     X, y, pool = data
@@ -196,13 +196,31 @@ def test_lightgbm_logs_as_much_after_a_query(strategy, level, in_thread, data, c
         return [word for word in ("[Warning]", "[Info]", "[Debug]") if word in said]
 
     def run():
-        model = LGBMRegressor(n_estimators=3, verbose=-1 if level >= 0 else 1).fit(X, y)
-        assert len(log_of_a_fit(verbose=level)) == level + 1
+        assert len(log_of_a_fit(verbose=1)) == 2
+        model = LGBMRegressor(n_estimators=3, **({} if level is None else {"verbose": level}))
+        model.fit(X, y)
+        before = log_of_a_fit()
+        assert len(before) == (2 if level is None else level + 1)
         picks(strategy, model, pool, X, y)
-        assert len(log_of_a_fit()) == level + 1
+        assert level == 2 or not capfd.readouterr().out
+        assert log_of_a_fit() == before
 
     with ThreadPoolExecutor(1) as threads:
         threads.submit(run).result() if in_thread else run()
+
+
+def test_a_resamples_warnings_are_no_errors_and_change_no_pick(data):
+    X, y, pool = data
+
+    class Fussy(Ridge):
+        def fit(self, X, y):
+            if len(np.unique(y)) < len(y):
+                warnings.warn("repeated rows", stacklevel=1)
+            return super().fit(X, y)
+
+    expected = picks(emcm.qbc_sampling, Ridge().fit(X, y), pool, X, y)
+    with warnings.catch_warnings(action="error"):
+        assert picks(emcm.qbc_sampling, Fussy().fit(X, y), pool, X, y) == expected
 
 
 @pytest.mark.parametrize("strategy", NEED_LABELS)

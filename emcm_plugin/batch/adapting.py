@@ -16,11 +16,11 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from emcm_plugin._typing import Estimator, Floats, Table
+from emcm_plugin._warnings import quietly
 from emcm_plugin.batch.cross_fitting import fit_copy, fixed_splits_advice
 from emcm_plugin.models.fit_params import member_fit_params
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of
-from emcm_plugin.models.quiet import quietly
 from emcm_plugin.models.refitting import blank_copy
 from emcm_plugin.surrogate.descriptors import Describer
 from emcm_plugin.tables.cells import as_native, holds_levels

@@ -10,6 +10,7 @@ from sklearn.model_selection import GroupKFold, PredefinedSplit
 from sklearn.multioutput import RegressorChain
 
 from emcm_plugin._typing import Estimator, Floats, Positions, Table
+from emcm_plugin._warnings import quietly
 from emcm_plugin.batch.label_leaks import copy_without_labels, thaw
 from emcm_plugin.models.feeding import widened
 from emcm_plugin.models.fit_params import (
@@ -20,7 +21,6 @@ from emcm_plugin.models.learners import predict_mean
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of, seed_in_place
 from emcm_plugin.models.per_target import EachTarget
-from emcm_plugin.models.quiet import quietly
 from emcm_plugin.models.refitting import (
     Copier,
     Refits,

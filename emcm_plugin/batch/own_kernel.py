@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from emcm_plugin._typing import Floats
+from emcm_plugin._warnings import quietly
 from emcm_plugin.batch.structure import OwnKernel
 from emcm_plugin.models.model import Model
-from emcm_plugin.models.quiet import quietly
 from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import sample_of

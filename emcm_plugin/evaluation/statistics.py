@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 
 from emcm_plugin._typing import Floats
-from emcm_plugin.models.quiet import quietly
+from emcm_plugin._warnings import quietly
 
 
 def mean_and_band(values: Floats) -> tuple[Floats, Floats, Floats]:

@@ -10,7 +10,6 @@ from emcm_plugin._typing import Estimator, Floats, Positions, Table
 from emcm_plugin.extractors.hooks import hookimpl
 from emcm_plugin.extractors.trees import Forest, Reading, Tree, TreeFeatures
 from emcm_plugin.models.libraries import is_lightgbm
-from emcm_plugin.models.lightgbm import keeping_log_level
 
 # The bits of a split's decision_type.
 _CATEGORICAL, _DEFAULT_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
@@ -59,8 +58,7 @@ class LightGBMFeatures(TreeFeatures):
         return np.asarray((np.column_stack(outputs) - self.folded) / self.divisor)
 
     def _predict(self, X: Table, **options: Any) -> Any:
-        with keeping_log_level():
-            return sys.modules["lightgbm"].LGBMModel.predict(self.estimator, X, **options)
+        return sys.modules["lightgbm"].LGBMModel.predict(self.estimator, X, **options)
 
     def leaves(self, X: Table) -> Positions:
         return np.asarray(self._predict(X, pred_leaf=True))

@@ -1,16 +1,14 @@
 """What LightGBM's estimators need."""
 
-import ctypes
 import re
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from emcm_plugin._typing import Estimator
+from emcm_plugin._warnings import call_on_exit
 from emcm_plugin.models.quirks import Quirks, swap_settings
 
 EVALUATION_CALLBACKS = frozenset(
@@ -31,8 +29,7 @@ _BY_COLUMN = (
     "cegb_penalty_feature_lazy cegb_penalty_feature_coupled"
 ).split()
 _RECORDED = re.compile(r"\n\[categorical_feature: ([\d,]+)\]")
-
-_thread = threading.local()
+_DEFAULT_LOG_LEVEL = 1
 
 
 class LightGBMQuirks(Quirks):
@@ -56,8 +53,14 @@ class LightGBMQuirks(Quirks):
         return {"categorical_feature": list(map(int, found[1].split(",")))} if found else {}
 
     def silence(self, blank: Estimator) -> None:
-        aliases = {"verbose"} | ({"verbosity"} & set(blank.get_params()))
-        blank.set_params(**dict.fromkeys(aliases, -1))
+        given = blank.get_params()
+        aliases = [name for name in ("verbosity", "verbose") if name in given]
+        levels = [given[name] for name in aliases if given[name] is not None]
+        level = int(levels[0]) if levels else _DEFAULT_LOG_LEVEL
+        blank.set_params(**dict.fromkeys(["verbose", *aliases], -1))
+        # A silent fit also silences this thread's later fits, unless they set a level.
+        if level >= 0:
+            call_on_exit(partial(_set_log_level, level))
 
     def limit_threads(self, estimator: Estimator) -> dict[str, Any]:
         given = estimator.get_params()
@@ -65,41 +68,7 @@ class LightGBMQuirks(Quirks):
         return swap_settings(estimator, dict.fromkeys(["n_jobs", *aliases], 1))
 
 
-@contextmanager
-def keeping_log_level() -> Iterator[None]:
-    """Restore this thread's log level, which any fit or prediction with `verbose` overwrites."""
-    lightgbm = sys.modules.get("lightgbm")
-    if not hasattr(lightgbm, "train") or getattr(_thread, "is_kept", False):
-        yield
-        return
-    level = _log_level(lightgbm)
-    try:
-        _thread.is_kept = True
-        yield
-    finally:
-        _thread.is_kept = False
-        _parse_settings(lightgbm, f"verbosity={level}")
-
-
-def _log_level(lightgbm: Any) -> int:
-    """LightGBM cannot be asked for its level, so listen to what it says of two tiny jobs."""
-    library, heard = lightgbm.basic._LIB, list[bytes]()
-    listener = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(heard.append)
-    try:
-        library.LGBM_RegisterLogCallback(listener)  # for this thread only
-        _parse_settings(lightgbm, "not=a=setting")
-        if not heard:
-            return -1
-        rows, settings = np.array([[0.0], [1.0]]), {"min_data": 1, "min_data_in_bin": 1}
-        settings["num_threads"] = 1
-        lightgbm.Booster(settings, lightgbm.Dataset(rows, rows[:, 0], params=settings))
-    finally:
-        library.LGBM_RegisterLogCallback(library.callback)
-    said = b"".join(heard)
-    return 2 if b"[Debug]" in said else int(b"[Info]" in said)
-
-
-def _parse_settings(lightgbm: Any, settings: str) -> None:
-    """Make the cheapest call of the C API that reads settings."""
-    count = ctypes.c_int()
-    lightgbm.basic._LIB.LGBM_GetSampleCount(1, settings.encode(), ctypes.byref(count))
+def _set_log_level(level: int) -> None:
+    """Set this thread's log level. LightGBM has no call for that, but any data set does it."""
+    settings = {"verbosity": level, "min_data_in_leaf": 1, "min_data_in_bin": 1, "num_threads": 1}
+    sys.modules["lightgbm"].Dataset(np.eye(2), params=settings).construct()

@@ -1,7 +1,7 @@
 """See through pipelines and wrappers to the estimator that makes the predictions."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -19,10 +19,9 @@ from sklearn.utils.validation import check_is_fitted
 from emcm_plugin._typing import Estimator, Floats, Table
 from emcm_plugin._validation import is_instance
 from emcm_plugin.models.feeding import Reader, recorded_names
-from emcm_plugin.models.libraries import has_stock_predict, is_booster, is_lightgbm, quirks_of
-from emcm_plugin.models.lightgbm import keeping_log_level
+from emcm_plugin.models.libraries import has_stock_predict, is_booster, quirks_of
 from emcm_plugin.models.notes import fit_arguments
-from emcm_plugin.models.parts import parts_of, with_own_generators
+from emcm_plugin.models.parts import with_own_generators
 from emcm_plugin.tables.containers import copy_of, is_frame, take_rows
 
 # On a small pool their predict spends several times longer on checks than on arithmetic.
@@ -196,18 +195,6 @@ class Model:
 
     def predict(self, X: Table, features: Table | None = None) -> Floats:
         """Return (rows, targets) predictions, reusing `features` of `X` if they are at hand."""
-        with keeping_log_level() if self._holds_lightgbm else nullcontext():
-            return self._predict(X, features)
-
-    @cached_property
-    def _holds_lightgbm(self) -> bool:
-        if is_lightgbm(self.core):
-            return True
-        # A forest's trees are not worth the walk, but what it was told to copy is.
-        settings = [v for name, v in getattr(self.core, "__dict__", {}).items() if name[-1] != "_"]
-        return any(map(is_lightgbm, parts_of(settings)))
-
-    def _predict(self, X: Table, features: Table | None) -> Floats:
         if not self.is_transparent:
             return _columns(self.estimator.predict(copy_of(X)), X)
         features = self.features(X) if features is None else features

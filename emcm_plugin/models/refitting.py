@@ -24,6 +24,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.parallel import Parallel, delayed
 
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Table
+from emcm_plugin._warnings import quietly
 from emcm_plugin.models.fit_params import (
     member_fit_params,
     names_columns,
@@ -35,7 +36,6 @@ from emcm_plugin.models.libraries import is_lightgbm, quirks_of
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of, seed_in_place, with_own_generators
 from emcm_plugin.models.per_target import EachTarget
-from emcm_plugin.models.quiet import quietly
 from emcm_plugin.tables.containers import take_rows
 
 Item = TypeVar("Item")

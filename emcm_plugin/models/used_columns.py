@@ -16,9 +16,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from emcm_plugin._typing import Estimator, Positions, Table
+from emcm_plugin._warnings import quietly
 from emcm_plugin.models.model import Model, is_search
 from emcm_plugin.models.parts import seed_in_place
-from emcm_plugin.models.quiet import quietly
 from emcm_plugin.tables.cells import distinct
 from emcm_plugin.tables.containers import as_table, copy_of, is_polars, take_rows, to_pandas
 from emcm_plugin.tables.row_keys import Hashes, row_hashes

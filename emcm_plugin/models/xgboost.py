@@ -4,7 +4,8 @@ import copy
 import json
 import sys
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from emcm_plugin._validation import is_instance
 from emcm_plugin.models.quirks import Quirks, swap_settings
 
 _EVALUATION_CALLBACKS = ("EarlyStopping", "EvaluationMonitor", "TrainingCheckPoint")
+_KEEPS_EVERY_BYTE = (3, 4)  # the first release that stores non-ASCII levels whole
 
 
 class XGBoostQuirks(Quirks):
@@ -99,33 +101,28 @@ def _levels_in(booster: Any) -> dict[int, dict[str, Any]]:
 
 
 def _recode(column: pd.Series, stored: dict[str, Any]) -> pd.Categorical:
-    """Use exactly the training levels: XGBoost takes an unseen one for its neighbour."""
+    """Return a column with exactly the training levels. XGBoost takes a new one for the next."""
     values = pd.Categorical(column)
-    if "offsets" not in stored:
+    if "offsets" not in stored:  # the levels are numbers
         return values.set_categories(stored["values"])
-    text, offsets = bytes(byte % 256 for byte in stored["values"]), stored["offsets"]
-    # Newer versions keep every byte. Older ones keep as many as there were characters, which
-    # can cut off the non-ASCII.
-    bounds = list(zip(offsets, offsets[1:], strict=False))
-    levels = [text[start:stop].decode(errors="replace") for start, stop in bounds]
-    leading = values.categories[: len(levels)]
-    if _keeps_every_byte() or (text.isascii() and all(str(level).isascii() for level in leading)):
+    text = bytes(byte % 256 for byte in stored["values"])
+    offsets = stored["offsets"]
+    levels = [text[start:stop].decode(errors="replace") for start, stop in pairwise(offsets)]
+    leading = list(values.categories[: len(levels)])
+    is_ascii = text.isascii() and all(str(level).isascii() for level in leading)
+    if is_ascii or _release() >= _KEEPS_EVERY_BYTE:
         return values.set_categories(levels)
-    levels = list(leading)
-    lengths = [len(str(level)) for level in levels]
-    if lengths != list(np.diff(offsets)) or not "".join(levels).encode().startswith(text):
+    # The text was cut to as many bytes as it had characters. The column's own levels serve
+    # instead, if they fit what is left.
+    lengths = [len(str(level)) for level in leading]
+    if lengths != list(np.diff(offsets)) or not "".join(leading).encode().startswith(text):
         raise ValueError(
             f"XGBoost does not keep the non-ASCII levels of column {column.name!r}. Pass "
             "X_training, or give the pool's column the training categories in their order."
         )
-    return values.set_categories(levels)
+    return values.set_categories(leading)
 
 
-@cache
-def _keeps_every_byte() -> bool:
-    """Try it, since the stored text of a level that was cut off can look whole."""
-    xgboost = sys.modules["xgboost"]
-    frame = pd.DataFrame({"level": pd.Categorical(["\N{DEGREE SIGN}"])})
-    rows = xgboost.DMatrix(frame, [0.0], enable_categorical=True, nthread=1)
-    booster = xgboost.train({"nthread": 1}, rows, num_boost_round=1)
-    return bool(_levels_in(booster)[0]["offsets"][-1] == 2)
+def _release() -> tuple[int, ...]:
+    major, minor, *_ = sys.modules["xgboost"].__version__.split(".")
+    return int(major), int(minor)

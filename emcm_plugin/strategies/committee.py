@@ -10,10 +10,10 @@ from sklearn import config_context
 from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator, check_n_members
+from emcm_plugin._warnings import quietly
 from emcm_plugin.models.feeding import widened
 from emcm_plugin.models.libraries import is_booster, is_plain_linear
 from emcm_plugin.models.model import Model, is_search
-from emcm_plugin.models.quiet import quietly
 from emcm_plugin.models.refitting import Copier, Refits, blank_copy
 from emcm_plugin.tables.containers import as_labels, as_table
 

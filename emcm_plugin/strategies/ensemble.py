@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from emcm_plugin._typing import Floats, Table
+from emcm_plugin._warnings import quietly
 from emcm_plugin.extractors.features import SuperFeatures
 from emcm_plugin.extractors.trees import Forest
 from emcm_plugin.models.model import Model
-from emcm_plugin.models.quiet import quietly
 from emcm_plugin.scoring import compiled
 from emcm_plugin.scoring.trial import trial_rows
 

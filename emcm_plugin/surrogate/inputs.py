@@ -5,10 +5,10 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 from emcm_plugin._typing import Placing, Positions, Table
+from emcm_plugin._warnings import quietly
 from emcm_plugin.models.learners import transformed
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import seed_in_place
-from emcm_plugin.models.quiet import quietly
 from emcm_plugin.surrogate.knowledge import Knowledge
 from emcm_plugin.tables.cells import as_text
 from emcm_plugin.tables.containers import copy_of, is_numeric, take_columns, take_rows, to_pandas

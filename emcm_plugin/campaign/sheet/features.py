@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Positions
-from emcm_plugin._warnings import warn
+from emcm_plugin._warnings import quietly, warn
 from emcm_plugin.batch.adapting import words_in_settings
 from emcm_plugin.batch.cross_fitting import fit_copy
 from emcm_plugin.campaign.sheet.cells import Column
 from emcm_plugin.campaign.sheet.columns import Columns
 from emcm_plugin.models.model import Model
-from emcm_plugin.models.quiet import quietly
 from emcm_plugin.models.refitting import blank_copy
 from emcm_plugin.models.used_columns import input_columns, steps_of
 from emcm_plugin.tables.cells import LEAST_NAMES, NAME_SHARE
