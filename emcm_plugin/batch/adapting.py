@@ -21,7 +21,7 @@ from emcm_plugin.batch.cross_fitting import fit_copy, fixed_splits_advice
 from emcm_plugin.models.fit_params import member_fit_params
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of
-from emcm_plugin.models.refitting import blank_copy
+from emcm_plugin.models.refitting import unfitted_copy
 from emcm_plugin.surrogate.descriptors import Describer
 from emcm_plugin.tables.cells import as_native, holds_levels
 from emcm_plugin.tables.containers import is_numeric
@@ -79,12 +79,12 @@ def fit_adapted(
     describers = {name: found for name, found in (describers or {}).items() if name in names}
     failures, fit_params = [], _recorded_fit_params(model, names, len(X))
     for changes, keeps_columns in _ways(model, X[names], others[names], is_polars, describers):
-        blank, params = blank_copy(model.estimator), fit_params if keeps_columns else {}
+        blank, params = unfitted_copy(model.estimator), fit_params if keeps_columns else {}
         changes = [itemgetter(names), *changes] if hidden else changes
-        if describers and getattr(Model(blank).core, "descriptors", False) is None:
+        if describers and getattr(Model(blank).final, "descriptors", False) is None:
             Model(
                 blank
-            ).core.descriptors = describers  # it would take them, as SurrogateRegressor does
+            ).final.descriptors = describers  # it would take them, as SurrogateRegressor does
         if changes:
             blank = Pipeline([("adapter", Adapter(changes)), ("model", blank)])
             route = "" if get_config()["enable_metadata_routing"] else "model__"
@@ -110,7 +110,7 @@ def _ways(
     for_pipeline = words_in_settings(model.estimator)
     # A model takes numbers that only name a level without complaint, but can make nothing of them.
     has_codes = any(is_numeric(X[name]) and name not in for_pipeline for name in describers)
-    if not has_codes or model.steps or hasattr(model.core, "descriptors"):
+    if not has_codes or model.steps or hasattr(model.final, "descriptors"):
         yield [], True
     if is_polars and not has_codes:
         yield [to_polars], True

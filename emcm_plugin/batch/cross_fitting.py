@@ -9,39 +9,32 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, PredefinedSplit
 from sklearn.multioutput import RegressorChain
 
-from emcm_plugin._typing import Estimator, Floats, Positions, Table
+from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Table
 from emcm_plugin._warnings import quietly
 from emcm_plugin.batch.label_leaks import copy_without_labels, thaw
-from emcm_plugin.models.feeding import widened
 from emcm_plugin.models.fit_params import (
+    resample_fit_params,
     resample_settings,
-    resampled,
 )
-from emcm_plugin.models.learners import predict_mean
-from emcm_plugin.models.model import Model
-from emcm_plugin.models.parts import parts_of, seed_in_place
+from emcm_plugin.models.libraries import with_safe_dtypes
+from emcm_plugin.models.model import Model, predict_mean
+from emcm_plugin.models.parts import limit_threads_in_place, parts_of, seed_in_place
 from emcm_plugin.models.per_target import EachTarget
-from emcm_plugin.models.refitting import (
-    Copier,
-    Refits,
-    blank_copy,
-    is_prefit,
-    limit_threads_in_place,
-)
+from emcm_plugin.models.refitting import Copier, Refits, is_prefit, unfitted_copy
 from emcm_plugin.tables.containers import copy_of, take_rows
 
 
 def fit_copy(blank: Estimator, X: Table, y: Floats, seed: int, **fit_params: Any) -> Estimator:
     """Fit an unfitted copy in silence, once for each target if it cannot take them together."""
     if y.ndim > 1 and not isinstance(blank, EachTarget):
-        shell = _for_one_target(blank_copy(blank))
+        shell = _for_one_target(unfitted_copy(blank))
         # Tags and wrappers do not say reliably which models take several targets.
         with suppress(Exception):
             if not np.isnan(y).any():
                 fitted = Model(_fitted_quietly(blank, X, y, seed, fit_params))
                 if fitted.predict(take_rows(X, slice(1))).shape[1] == y.shape[1]:
                     return blank
-        blank = EachTarget(shell, shells=[blank_copy(shell) for _ in y.T])
+        blank = EachTarget(shell, shells=[unfitted_copy(shell) for _ in y.T])
     return _fitted_quietly(blank, X, y, seed, fit_params)
 
 
@@ -51,7 +44,9 @@ def _fitted_quietly(
     seed_in_place(blank, seed)
     model = Model(blank)
     with quietly():
-        blank.fit(copy_of(X if model.steps else widened(model.core, X)), y.copy(), **fit_params)
+        blank.fit(
+            copy_of(X if model.steps else with_safe_dtypes(model.final, X)), y.copy(), **fit_params
+        )
     return blank
 
 
@@ -87,6 +82,18 @@ class Trial(NamedTuple):
 class CrossFits(Refits):
     """Copies of some models that predict rows which they were not fitted to."""
 
+    def __init__(
+        self,
+        models: list[Model],
+        X: Table,
+        y: Floats,
+        fit_params: FitParams,
+        seed: int,
+        n_jobs: int | None,
+    ) -> None:
+        super().__init__(models, X, y, fit_params, n_jobs)
+        self.seed = seed
+
     def run(self, trials: Sequence[Trial]) -> list[Floats]:
         """Return each trial's (asked rows, outputs) predictions."""
         return self.map(partial(_mean_prediction, self.copiers, self.seed), trials)
@@ -109,14 +116,14 @@ def _mean_prediction(copiers: list[Copier], seed: int, trial: Trial) -> Floats:
 
 def _trial_predictions(copier: Copier, trial: Trial, seed: int) -> Floats:
     """Fit a copy to a trial's rows, and return its predictions."""
-    params = resampled(copier.fit_params, trial.like, len(copier.y))
+    params = resample_fit_params(copier.fit_params, trial.like, len(copier.y))
     # The fitted steps are kept if new ones would move columns that the model picks out by
     # position, or if they refuse a row, as for a category that only this fold holds.
     for keep_steps in (copier.layout is not None, True):
         if keep_steps:
             blank = copy_without_labels(copier.fitted, keep_columns=copier.layout is not None)
         else:
-            blank = copier.blank()
+            blank = copier.unfitted_copy()
         thaw(blank)
         resample_settings(blank, trial.like, len(copier.y))
         if copier.in_parallel:

@@ -21,7 +21,6 @@ from emcm_plugin.batch.own_kernel import in_own_kernel, target_curve
 from emcm_plugin.batch.reader import Reader, inputs_of, read_first_rows
 from emcm_plugin.batch.structure import OwnKernel, Structure
 from emcm_plugin.models.fit_params import argument_name, length_of, member_fit_params
-from emcm_plugin.models.learners import labels_like
 from emcm_plugin.models.model import Model
 from emcm_plugin.surrogate.model_kernels import linear_kernel
 from emcm_plugin.surrogate.observations import Observations
@@ -34,7 +33,7 @@ from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.targets import read_ranges
 from emcm_plugin.surrogate.transforms import Curve
 from emcm_plugin.surrogate.tuning import prior_kernel
-from emcm_plugin.tables.containers import as_table, to_floats
+from emcm_plugin.tables.containers import as_table, labels_like, to_floats
 from emcm_plugin.tables.stacking import stack_rows
 
 STACKING_FOLDS = 5  # enough to weigh the model against the process
@@ -267,8 +266,8 @@ def varies(values: Floats) -> bool:
 def sample_weights(model: Model, fit_params: dict[str, Any], n_rows: int) -> Floats:
     """Return the labelled rows' weights, scaled to a mean of one."""
     name = "sample_weight"
-    if get_config()["enable_metadata_routing"] and isinstance(model.core, BaseEstimator):
-        requests = getattr(getattr(model.core.get_metadata_routing(), "fit", None), "requests", {})
+    if get_config()["enable_metadata_routing"] and isinstance(model.final, BaseEstimator):
+        requests = getattr(getattr(model.final.get_metadata_routing(), "fit", None), "requests", {})
         name = (
             alias if isinstance(alias := requests.get(name), str) and alias in fit_params else name
         )

@@ -63,4 +63,4 @@ def for_error(problem: Problem, fitter: Fitter, n_members: int, n_jobs: int | No
 
 def _has_kernel(problem: Problem) -> bool:
     models, kinds = problem.query.models, (*KERNEL_MODELS, SVR, NuSVR)
-    return bool(models) and any(isinstance(part, kinds) for part in parts_of(models[0].core))
+    return bool(models) and any(isinstance(part, kinds) for part in parts_of(models[0].final))

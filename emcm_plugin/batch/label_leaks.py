@@ -15,14 +15,14 @@ from emcm_plugin._typing import Estimator
 from emcm_plugin.models.parts import holders, parts_of
 from emcm_plugin.models.refitting import (
     _KeptStep,
-    blank_copy,
     is_prefit,
+    unfitted_copy,
 )
 
 
 def copy_without_labels(estimator: Estimator, *, keep_columns: bool) -> Estimator:
     """Return an unfitted copy whose steps stay as fitted, except those that have seen labels."""
-    blank = blank_copy(estimator, keep_steps=True)
+    blank = unfitted_copy(estimator, keep_steps=True)
     forget_labels(blank, _KeptStep, keep_columns=keep_columns)
     return blank
 
@@ -36,7 +36,7 @@ def thaw(blank: Estimator) -> list[str]:
     for holder in parts_of(blank):
         for key, part in holder.get_params().items() if isinstance(holder, BaseEstimator) else ():
             if type(part) is FrozenEstimator and has_seen_labels([part.estimator]):
-                holder.set_params(**{key: blank_copy(part.estimator)})
+                holder.set_params(**{key: unfitted_copy(part.estimator)})
                 names.append(type(part.estimator).__name__)
         if is_prefit(holder):
             holder.cv = None

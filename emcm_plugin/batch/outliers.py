@@ -70,7 +70,7 @@ def unexpected_sentinels(
     expected = [
         getattr(part, name, None)
         for model in models
-        for part in parts_of([*model.steps, model.core])
+        for part in parts_of([*model.steps, model.final])
         for name in ("missing_values", "missing")
     ]
     numbers = [value for value in expected if isinstance(value, int | float | np.number)]

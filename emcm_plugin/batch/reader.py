@@ -11,8 +11,7 @@ from emcm_plugin._warnings import warn
 from emcm_plugin.batch.adapting import Adapter
 from emcm_plugin.batch.batch_query import BatchQuery
 from emcm_plugin.batch.structure import Structure
-from emcm_plugin.models.learners import predict_mean
-from emcm_plugin.models.model import Model
+from emcm_plugin.models.model import Model, predict_mean
 from emcm_plugin.models.used_columns import gather, input_columns
 from emcm_plugin.surrogate.coordinates import Coordinates
 from emcm_plugin.surrogate.factors import Factors

@@ -79,17 +79,17 @@ class Structure:
 
     @classmethod
     def _of_model(cls, model: Model, probe: Table, training: Table | None) -> "Structure":
-        is_split = isinstance(model.core, MultiOutputRegressor)
-        parts = [Model(part) for part in model.core.estimators_] if is_split else [model]
-        kernels = [plugin_kernel(part.core) for part in parts]
+        is_split = isinstance(model.final, MultiOutputRegressor)
+        parts = [Model(part) for part in model.final.estimators_] if is_split else [model]
+        kernels = [plugin_kernel(part.final) for part in parts]
         if not all(kernels):
-            own = [part.estimator for part in parts] if is_split else [model.core]
+            own = [part.estimator for part in parts] if is_split else [model.final]
             if all(isinstance(part, SurrogateRegressor) for part in own):
                 return cls(regressors=tuple(own))
             phi, rows = find_super_features(model, probe), probe if training is None else training
             if phi is not None:
                 return cls._of_super_features(model, phi, probe, rows)
-            kernels = [built_in_kernel(part.core) for part in parts]
+            kernels = [built_in_kernel(part.final) for part in parts]
         pairs = zip(kernels, parts, strict=True)
         found = tuple(OwnKernel(k, part if is_split else None) for k, part in pairs if k)
         return cls(found if len(found) == len(parts) else ())
@@ -99,7 +99,7 @@ class Structure:
         cls, model: Model, phi: SuperFeatures, probe: Table, training: Table
     ) -> "Structure":
         is_ours = phi.is_built_in and phi.targets is not None
-        if is_ours and not isinstance(model.core, MultiOutputRegressor):  # trees
+        if is_ours and not isinstance(model.final, MultiOutputRegressor):  # trees
             return cls()
         tried = np.linspace(0, training.shape[0] - 1, _TRIED_ROWS).astype(int)
         rows = take_rows(training, tried) if training.shape[0] > probe.shape[0] else probe

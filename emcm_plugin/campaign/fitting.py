@@ -20,8 +20,7 @@ from emcm_plugin.campaign.orderable import across_space, open_candidates
 from emcm_plugin.campaign.sheet.cells import Column
 from emcm_plugin.campaign.sheet.sheet import Sheet
 from emcm_plugin.models.model import Model
-from emcm_plugin.models.refitting import blank_copy, refuse_precomputed
-from emcm_plugin.models.used_columns import steps_of
+from emcm_plugin.models.refitting import refuse_precomputed, unfitted_copy
 from emcm_plugin.query.inputs import first_rows
 from emcm_plugin.tables.cells import holds_levels
 from emcm_plugin.tables.containers import is_numeric, is_polars
@@ -85,7 +84,7 @@ def open_query(campaign: Campaign, pool: Candidates, random_state: Seed) -> Batc
     """Open a query on a pool that has the sheet's columns. With too few labels, fit no model."""
     model, sheet, X = campaign.model, campaign.sheet, campaign.sheet.measured
     refuse_precomputed(model)
-    estimator, y = blank_copy(model.estimator), None  # one that cannot be copied fails at once
+    estimator, y = unfitted_copy(model.estimator), None  # one that cannot be copied fails at once
     if (~np.isnan(sheet.labels)).sum(axis=0).max() > 1:
         y = sheet.labels[:, 0] if len(sheet.targets) == 1 else sheet.labels
         seed = int(as_generator(random_state).integers(SEED_LIMIT))
@@ -134,7 +133,7 @@ def _suspects(model: Model, sheet: Sheet, X: pd.DataFrame) -> str:
     texts = [name for name in X if holds_levels(X[name])]
     others = [name for name in X if not is_numeric(X[name]) and name not in texts]
     advice = ""
-    if texts and steps_of(model):
+    if texts and model.all_steps:
         advice += (
             f" The pipeline must encode {texts[:10]}, with values that no measured row has. "
             "Leave names and notes out with features=."

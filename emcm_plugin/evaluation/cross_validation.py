@@ -10,7 +10,7 @@ from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.batch.label_leaks import thaw
 from emcm_plugin.evaluation.residuals import TargetErrors
 from emcm_plugin.evaluation.smoother import Kriging, Smoother
-from emcm_plugin.models.refitting import blank_copy
+from emcm_plugin.models.refitting import unfitted_copy
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
 from emcm_plugin.surrogate.points import Rows
 
@@ -43,7 +43,9 @@ class CrossValidation:
         self.fitter, self.seen = fitter, fitter.reader.seen
         self.groups, labels = fitter.experiments if groups is None else groups, fitter.labels
         folds, self.held_out = fitter.cross_validate(groups)
-        if frozen := [name for m in fitter.query.models for name in thaw(blank_copy(m.estimator))]:
+        if frozen := [
+            name for m in fitter.query.models for name in thaw(unfitted_copy(m.estimator))
+        ]:
             warn(
                 f"The model's frozen {frozen[0]} may have seen the labelled rows, so it is "
                 "refitted to each fold. If it learnt from other rows, the true error may be lower "

@@ -13,8 +13,8 @@ from sklearn.metrics import get_scorer
 from emcm_plugin._typing import Estimator, Floats, Table
 from emcm_plugin._warnings import quietly
 from emcm_plugin.batch.goal import Goal
-from emcm_plugin.models.learners import labels_like, predict_mean
-from emcm_plugin.models.model import Model
+from emcm_plugin.models.model import Model, predict_mean
+from emcm_plugin.tables.containers import labels_like
 
 KEYS = ["strategy", "repeat", "round", "n_labeled"]
 GOAL_COLUMNS = ["found", "wrong_side", "best", "hypervolume"]

@@ -18,11 +18,11 @@ from emcm_plugin.evaluation.goal_progress import Progress
 from emcm_plugin.evaluation.measures import Measures
 from emcm_plugin.evaluation.splits import Sizes, Split
 from emcm_plugin.extractors.registry import registered, run_time_plugins
-from emcm_plugin.models.feeding import widened
-from emcm_plugin.models.fit_params import member_fit_params, names_columns, resampled
+from emcm_plugin.models.fit_params import member_fit_params, names_columns, resample_fit_params
 from emcm_plugin.models.learners import models_of
-from emcm_plugin.models.parts import seed_in_place
-from emcm_plugin.models.refitting import blank_copy, limit_threads_in_place, refuse_precomputed
+from emcm_plugin.models.libraries import with_safe_dtypes
+from emcm_plugin.models.parts import limit_threads_in_place, seed_in_place
+from emcm_plugin.models.refitting import refuse_precomputed, unfitted_copy
 from emcm_plugin.strategies.baselines import random_sampling
 from emcm_plugin.tables.containers import take_rows
 
@@ -52,9 +52,9 @@ class Replay:
     ) -> None:
         models, self.aim = models_of(estimator), aim
         refuse_precomputed(models[0])
-        core = None if models[0].steps else models[0].core
-        self.X, self.y = widened(core, X), y
-        self.test = None if test is None else (widened(core, test[0]), test[1])
+        core = None if models[0].steps else models[0].final
+        self.X, self.y = with_safe_dtypes(core, X), y
+        self.test = None if test is None else (with_safe_dtypes(core, test[0]), test[1])
         self.batch_size, self.n_rounds, self.measures = sizes.batch, sizes.n_rounds, measures
         self.fit_params = member_fit_params(models[0], fit_params, len(y))
         # Steps fitted to fewer rows could move the columns that a model picks out by position.
@@ -62,7 +62,7 @@ class Replay:
             copy_without_labels(model.estimator, keep_columns=True)
             if names_columns(model.estimator, self.fit_params)
             and model.is_fitted(take_rows(X, slice(1)))
-            else blank_copy(model.estimator)
+            else unfitted_copy(model.estimator)
             for model in models
         ]
         self.plugins = run_time_plugins()
@@ -91,7 +91,9 @@ class Replay:
         progress = None if not goal or goal.is_threshold else Progress(goal, self.y, reachable)
         for round_index in range(self.n_rounds + 1):
             labelled = np.concatenate([labelled, new])
-            fit_params = resampled(self.fit_params, labelled, len(self.y)) if len(new) else {}
+            fit_params = (
+                resample_fit_params(self.fit_params, labelled, len(self.y)) if len(new) else {}
+            )
             if len(new):
                 learner.teach(take_rows(self.X, new), self.y[new], **fit_params)
             figures = self.measures(models_of(learner), X_test, y_test) if len(new) else {}
@@ -111,7 +113,7 @@ class Replay:
     def _learner(self, strategy: "_Caller", rng: np.random.Generator) -> Any:
         learners = []
         for blank in self.blanks:
-            estimator = blank_copy(blank)
+            estimator = unfitted_copy(blank)
             seed_in_place(estimator, int(rng.integers(SEED_LIMIT)))
             limit_threads_in_place(estimator)
             learners.append(ActiveLearner(estimator, strategy))

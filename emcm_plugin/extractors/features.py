@@ -110,8 +110,8 @@ def require_super_features(model: Model, rows: Table) -> SuperFeatures:
 
 
 def _resolved(model: Model, rows: Table) -> SuperFeatures | None:
-    found = find_extractor(model.core)
-    if found is None and not isinstance(model.core, MultiOutputRegressor):
+    found = find_extractor(model.final)
+    if found is None and not isinstance(model.final, MultiOutputRegressor):
         return None
     with model.reading("the pool"):
         sample = model.features(rows)
@@ -121,7 +121,7 @@ def _resolved(model: Model, rows: Table) -> SuperFeatures | None:
     if found is not None:
         return SuperFeatures(*found, sample)
     parts = []
-    for inner in map(Model, model.core.estimators_):
+    for inner in map(Model, model.final.estimators_):
         phi = _resolved(inner, sample)
         if phi is None:
             return None

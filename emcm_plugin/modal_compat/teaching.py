@@ -11,7 +11,7 @@ from modAL.models import base, learners
 
 from emcm_plugin._typing import Estimator
 from emcm_plugin.modal_compat.rows import shaped_like
-from emcm_plugin.models.notes import note_fit
+from emcm_plugin.models.learners import note_fit
 from emcm_plugin.models.parts import holders
 
 _Method = Callable[..., Any]

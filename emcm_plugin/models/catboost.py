@@ -4,13 +4,13 @@ import inspect
 from typing import Any
 
 from emcm_plugin._typing import Estimator
-from emcm_plugin.models.quirks import Quirks
+from emcm_plugin.models.libraries import Quirks
 
-_ROUNDS = "iterations n_estimators num_boost_round num_trees".split()
-_CLASSIFYING = (
+_ROUNDS_ALIASES = "iterations n_estimators num_boost_round num_trees".split()
+_CLASSIFICATION_LOSSES = (
     "Logloss CrossEntropy MultiClass MultiClassOneVsAll MultiLogloss MultiCrossEntropy"
 ).split()
-_DROPPED = (
+_FOR_EVALUATION_OR_LOGGING = (
     "early_stopping_rounds od_type od_wait od_pval use_best_model best_model_min_trees "
     "verbose verbose_eval silent logging_level metric_period save_snapshot"
 ).split()
@@ -27,10 +27,10 @@ class CatBoostQuirks(Quirks):
         "per_float_feature_quantization".split()
     )
 
-    def check(self, estimator: Estimator) -> None:
+    def check_predicts_labels(self, estimator: Estimator) -> None:
         given = estimator.get_params()
         loss = str(given.get("objective") or given.get("loss_function")).partition(":")[0]
-        if loss in _CLASSIFYING:
+        if loss in _CLASSIFICATION_LOSSES:
             raise TypeError(f"CatBoost with {loss} is a classifier. Use CatBoostRegressor.")
         if loss == "RMSEWithUncertainty":
             raise ValueError(
@@ -38,22 +38,22 @@ class CatBoostQuirks(Quirks):
                 "which is not a target. Use loss_function='RMSE'."
             )
 
-    def rebuilt(self, estimator: Estimator) -> Estimator:
+    def rebuild(self, estimator: Estimator) -> Estimator:
         # sklearn.clone fails on any setting that is a list.
-        kind, settings = type(estimator), _settings(estimator)
-        # The base class takes its settings as one dict.
-        return (
-            kind(settings) if "params" in inspect.signature(kind).parameters else kind(**settings)
-        )
+        cls = type(estimator)
+        settings = _refit_settings(estimator)
+        if "params" in inspect.signature(cls).parameters:  # the base class takes one dict
+            return cls(settings)
+        return cls(**settings)
 
     def settings(self, estimator: Estimator) -> dict[str, Any]:
         return estimator.get_params()
 
-    def silence(self, blank: Estimator) -> None:
-        settings = blank.get_params()
+    def silence(self, unfitted: Estimator) -> None:
+        settings = unfitted.get_params()
         quiet = {"verbose": 0, "silent": True, "logging_level": "Silent"}
         given = {name: value for name, value in quiet.items() if name in settings}
-        blank.set_params(allow_writing_files=False, **(given or {"verbose": 0}))
+        unfitted.set_params(allow_writing_files=False, **(given or {"verbose": 0}))
 
     def limit_threads(self, estimator: Estimator) -> dict[str, Any]:
         if not estimator.is_fitted():
@@ -61,12 +61,15 @@ class CatBoostQuirks(Quirks):
         return {}
 
 
-def _settings(estimator: Estimator) -> dict[str, Any]:
+def _refit_settings(estimator: Estimator) -> dict[str, Any]:
+    """Return the settings of a silent copy that grows as many trees, with no evaluation set."""
     given = estimator.get_params()
-    settings = {name: value for name, value in given.items() if name not in _DROPPED}
+    settings = {
+        name: value for name, value in given.items() if name not in _FOR_EVALUATION_OR_LOGGING
+    }
     settings |= {"verbose": 0, "allow_writing_files": False}
     if estimator.is_fitted():
-        settings = {name: value for name, value in settings.items() if name not in _ROUNDS}
+        settings = {name: value for name, value in settings.items() if name not in _ROUNDS_ALIASES}
         settings["iterations"] = estimator.tree_count_
         # The default rate depends on the number of rounds.
         if "eta" not in settings:

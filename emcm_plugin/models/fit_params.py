@@ -10,10 +10,9 @@ from sklearn.multioutput import MultiOutputRegressor
 
 from emcm_plugin._typing import Estimator, FitParams, Positions
 from emcm_plugin._warnings import warn
-from emcm_plugin.models.libraries import quirks_of
 from emcm_plugin.models.lightgbm import EVALUATION_CALLBACKS
 from emcm_plugin.models.model import Model
-from emcm_plugin.models.parts import parts_of
+from emcm_plugin.models.parts import parts_of, quirks_of
 from emcm_plugin.tables.containers import as_table, take_rows
 
 _PER_ROW = frozenset({"sample_weight", "base_margin", "init_score", "baseline"})
@@ -38,7 +37,7 @@ def member_fit_params(model: Model, fit_params: FitParams, n_rows: int) -> dict[
     kept = _recorded_fit_params(model)
     for key, value in (fit_params or {}).items():
         name = argument_name(key)
-        if _is_for_evaluation(name) or name == "groups" and _is_past_its_search(model):
+        if _is_for_evaluation(name) or (name == "groups" and _is_past_its_search(model)):
             continue
         if name == "callbacks" and value is not None:
             value = [item for item in value if type(item).__name__ not in EVALUATION_CALLBACKS]
@@ -54,9 +53,11 @@ def member_fit_params(model: Model, fit_params: FitParams, n_rows: int) -> dict[
 
 def warn_if_fit_differs(model: Model, fit_params: FitParams) -> None:
     """Warn if a refit would lack arguments that the learner's last `fit` or `teach` had."""
-    _warn_if_lost(
-        model, fit_params, lambda name: not (name in _HANDLED or _is_for_evaluation(name))
-    )
+
+    def matters(name: str) -> bool:
+        return name not in _HANDLED and not _is_for_evaluation(name)
+
+    _warn_if_lost(model, fit_params, matters)
 
 
 def _warn_if_lost(model: Model, fit_params: FitParams, matters: Callable[[str], bool]) -> None:
@@ -71,7 +72,7 @@ def _warn_if_lost(model: Model, fit_params: FitParams, matters: Callable[[str], 
 def _is_past_its_search(model: Model) -> bool:
     """Tell whether copies are of a search's best estimator, which makes no folds of its own."""
     has_searched = any(hasattr(part, "best_estimator_") for part in parts_of(model.estimator))
-    return has_searched and not hasattr(model.core, "cv")
+    return has_searched and not hasattr(model.final, "cv")
 
 
 def _is_for_evaluation(name: str) -> bool:
@@ -85,39 +86,43 @@ def names_columns(estimator: Estimator, fit_params: dict[str, Any]) -> bool:
     return any(quirks_of(part).names_columns(part) for part in parts_of(estimator))
 
 
-def resampled(fit_params: dict[str, Any], rows: Positions, n_rows: int) -> dict[str, Any]:
-    """Resample the values that have one entry for each labelled row."""
-    return {
-        key: take_rows(as_table(value, key), rows)
-        if length_of(value) == n_rows and argument_name(key) not in _NOT_PER_ROW
-        else value
-        for key, value in fit_params.items()
-    }
+def resample_fit_params(fit_params: dict[str, Any], rows: Positions, n_rows: int) -> dict[str, Any]:
+    """Return the arguments of `fit` for some `rows` of the `n_rows` that are labelled."""
+    resampled = dict(fit_params)
+    for key, value in fit_params.items():
+        if length_of(value) == n_rows and argument_name(key) not in _NOT_PER_ROW:
+            resampled[key] = take_rows(as_table(value, key), rows)
+    return resampled
 
 
-def resample_settings(blank: Estimator, rows: Positions, n_rows: int) -> None:
+def resample_settings(unfitted: Estimator, rows: Positions, n_rows: int) -> None:
     """Resample, in an unfitted copy, a Gaussian process's noise for each labelled row."""
-    for part in parts_of(blank):
+    for part in parts_of(unfitted):
         if isinstance(part, GaussianProcessRegressor) and length_of(part.alpha) == n_rows:
             part.alpha = np.asarray(part.alpha)[rows]
 
 
 def argument_name(key: str) -> str:
+    """Return the name of an argument of `fit`, without the prefix of its pipeline step."""
     return key.rpartition("__")[2]
 
 
 def length_of(value: Any) -> int | None:
+    """Return the length of a list or a table, or None for any other value."""
     if isinstance(value, list | tuple):
         return len(value)
-    return value.shape[0] if len(getattr(value, "shape", ())) else None
+    shape = getattr(value, "shape", None)
+    return shape[0] if shape else None
 
 
 def _recorded_fit_params(model: Model) -> dict[str, Any]:
-    recorded = quirks_of(model.core).recorded_fit_params(model.core)
-    if isinstance(model.core, MultiOutputRegressor):
+    """Return the arguments of `fit` that can be read back from a fitted model."""
+    recorded = quirks_of(model.final).recorded_fit_params(model.final)
+    if isinstance(model.final, MultiOutputRegressor):
         # Its models were all given the same arguments. Any that differ were not arguments.
-        found = [_recorded_fit_params(Model(m)) for m in getattr(model.core, "estimators_", ())]
-        recorded = found[0] if found and found.count(found[0]) == len(found) else {}
+        inner_models = getattr(model.final, "estimators_", ())
+        each = [_recorded_fit_params(Model(inner)) for inner in inner_models]
+        recorded = each[0] if each and each.count(each[0]) == len(each) else {}
     # With metadata routing, arguments go by their own names to the steps that request them.
-    route = "" if get_config()["enable_metadata_routing"] else model.route
-    return {f"{route}{name}": value for name, value in recorded.items()}
+    prefix = "" if get_config()["enable_metadata_routing"] else model.fit_prefix
+    return {f"{prefix}{name}": value for name, value in recorded.items()}

@@ -1,6 +1,6 @@
-"""Read the models and the labelled rows out of whatever was passed as a learner."""
+"""Read the models and the labelled rows out of a modAL learner, a committee or an estimator."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,16 @@ from modAL.models.base import BaseCommittee, BaseLearner
 from emcm_plugin._typing import Estimator, Floats, Table
 from emcm_plugin._warnings import warn
 from emcm_plugin.models.model import Model
-from emcm_plugin.models.notes import lacks_taught_rows
-from emcm_plugin.tables.containers import (
-    as_labels,
-    as_rows,
-    as_table,
-    refuse_several_inputs,
-    take_rows,
-)
+from emcm_plugin.tables.containers import as_labels, as_table, refuse_several_inputs, take_rows
 from emcm_plugin.tables.row_keys import row_hashes
 from emcm_plugin.tables.stacking import stack_rows
+
+# Attributes that note on a learner what modAL forgets. They hold plain values, so that the learner
+# pickles as it would without them.
+_FIT_ARGUMENTS = "_emcm_fit_arguments"
+_STORED_BEFORE_ONLY_NEW = "_emcm_stored_before_only_new"
+
+_Labelled = tuple[Table | None, Floats | None]
 
 
 def models_of(regressor: Estimator) -> list[Model]:
@@ -28,7 +28,10 @@ def models_of(regressor: Estimator) -> list[Model]:
 
 def members_of(committee: Iterable[Estimator]) -> list[Model]:
     """Return a committee's models, each checked to be a regressor."""
-    models = [Model(member) for member in committee]
+    models = []
+    for member in committee:
+        is_learner = isinstance(member, BaseLearner)
+        models.append(Model(member, getattr(member, _FIT_ARGUMENTS, ()) if is_learner else ()))
     if not models:
         raise ValueError("The committee is empty. Give it fitted regressors.")
     for model in models:
@@ -36,77 +39,75 @@ def members_of(committee: Iterable[Estimator]) -> list[Model]:
     return models
 
 
-def labelled_rows(
-    regressor: Estimator, X: Any, y: Any, with_gaps: bool = False
-) -> tuple[Table | None, Floats | None]:
+def labelled_rows(regressor: Estimator, X: Any, y: Any, with_gaps: bool = False) -> _Labelled:
     """Return the rows and labels that were passed, or else the learner's own."""
     if X is None and y is not None:
         raise ValueError("y_training was given without X_training. Pass both.")
     if X is None and isinstance(regressor, BaseCommittee):
-        return _pooled([labelled_rows(learner, None, None, with_gaps) for learner in regressor])
+        return _union([labelled_rows(learner, None, None, with_gaps) for learner in regressor])
     if X is None and isinstance(regressor, BaseLearner):
-        X, y = getattr(regressor, "X_training", None), getattr(regressor, "y_training", None)
+        X = getattr(regressor, "X_training", None)
+        y = getattr(regressor, "y_training", None)
     if X is None:
         return None, None
     if y is not None and isinstance(X, list | tuple):
         refuse_several_inputs(X, "X_training", as_table(y, "y_training").shape[0])
     rows = as_table(X, "X_training")
-    labels = None if y is None else as_labels(y, rows.shape[0], "y_training", with_gaps=with_gaps)
-    return (rows, labels) if rows.shape[0] else (None, None)
+    labels = None
+    if y is not None:
+        labels = as_labels(y, rows.shape[0], "y_training", with_gaps=with_gaps)
+    if not rows.shape[0]:
+        return None, None
+    return rows, labels
 
 
-def warn_of_unstored_rows(regressor: Estimator) -> None:
-    """Warn if a learner's model has seen labelled rows that the learner did not keep."""
-    for learner in regressor if isinstance(regressor, BaseCommittee) else [regressor]:
-        if isinstance(learner, BaseLearner) and lacks_taught_rows(learner):
-            warn(
-                "modAL does not store rows taught with only_new=True, so this query takes them "
-                "for unlabelled. Pass all the labelled rows to it as X_training and y_training."
-            )
-            return
-
-
-def _pooled(sets: list[tuple[Table | None, Floats | None]]) -> tuple[Table | None, Floats | None]:
+def _union(sets: list[_Labelled]) -> _Labelled:
     """Join the learners' labelled sets, counting once a row that several of them hold."""
     known = [(X, y) for X, y in sets if X is not None and y is not None]
     if not known:
         return None, None
-    rows, labels = stack_rows([X for X, _ in known]), np.concatenate([y for _, y in known])
+    tables, label_sets = zip(*known, strict=True)
+    rows = stack_rows(tables)
+    labels = np.concatenate(label_sets)
     keys = np.column_stack([row_hashes(rows), row_hashes(labels)])
-    keep = np.zeros(len(labels), dtype=bool)
-    keep[np.unique(keys, axis=0, return_index=True)[1]] = True
-    keep[: len(known[0][1])] = True
-    return take_rows(rows, np.flatnonzero(keep)), labels[keep]
+    _, first_copies = np.unique(keys, axis=0, return_index=True)
+    is_kept = np.zeros(len(labels), dtype=bool)
+    is_kept[first_copies] = True
+    is_kept[: len(label_sets[0])] = True  # copies within one set are repeated measurements
+    return take_rows(rows, np.flatnonzero(is_kept)), labels[is_kept]
 
 
-def predict_mean(models: Sequence[Model], rows: Table, what: str = "the pool") -> Floats:
-    """Return the mean of the models' predictions, which must be finite."""
-    predictions = []
-    for model in models:
-        with model.reading(what):
-            predictions.append(model.predict(rows))
-            if not np.isfinite(predictions[-1]).all():
-                raise ValueError("its prediction is NaN or infinite.")
-    return np.asarray(np.mean(predictions, axis=0))
+def note_fit(learner: Estimator, arguments: Iterable[str], *, left_rows_out: bool) -> None:
+    """Record the names of a fit's extra arguments, and whether it saw rows that are not stored."""
+    notes = learner.__dict__
+    notes.pop(_FIT_ARGUMENTS, None)
+    notes.pop(_STORED_BEFORE_ONLY_NEW, None)
+    names = tuple(arguments)
+    if names:
+        notes[_FIT_ARGUMENTS] = names
+    if left_rows_out:
+        notes[_STORED_BEFORE_ONLY_NEW] = _n_stored(learner)
 
 
-def transformed(models: Sequence[Model], rows: Table) -> Table:
-    """Return the last table that the first model's pipeline steps make of the rows."""
-    if not models or not models[0].steps:
-        return rows
-    with models[0].reading("the pool"):
-        outputs = [rows, *models[0].stages(rows)]
-    # A step may hand the next one an object of its own, such as a data set.
-    tables = (as_rows(output, rows.shape[0]) for output in reversed(outputs))
-    return next(table for table in tables if table is not None)
-
-
-def labels_like(y: Floats, predictions: Floats) -> Floats:
-    """Return labels in the shape of (rows, outputs) predictions. Quantiles share one label."""
-    labels = y.reshape(len(y), -1)
-    if labels.shape[1] not in (1, predictions.shape[1]):
-        raise ValueError(
-            f"The labels have {labels.shape[1]} targets, but the model predicts "
-            f"{predictions.shape[1]}. Pass the labels that it was trained on."
+def warn_of_unstored_rows(regressor: Estimator) -> None:
+    """Warn if a learner's model has seen labelled rows that the learner did not keep."""
+    learners = regressor if isinstance(regressor, BaseCommittee) else [regressor]
+    if any(_lacks_taught_rows(learner) for learner in learners):
+        warn(
+            "modAL does not store rows taught with only_new=True, so this query takes them "
+            "for unlabelled. Pass all the labelled rows to it as X_training and y_training."
         )
-    return np.array(np.broadcast_to(labels, (len(y), predictions.shape[1])))
+
+
+def _lacks_taught_rows(learner: Estimator) -> bool:
+    """Tell whether the last fit saw rows that have not been stored since."""
+    if not isinstance(learner, BaseLearner):
+        return False
+    return getattr(learner, _STORED_BEFORE_ONLY_NEW, None) == _n_stored(learner)
+
+
+def _n_stored(learner: Estimator) -> int:
+    labels = getattr(learner, "y_training", None)
+    if labels is None:
+        return 0
+    return int(labels.shape[0]) if hasattr(labels, "shape") else len(labels)

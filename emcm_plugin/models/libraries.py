@@ -1,11 +1,16 @@
-"""Recognise estimators, subclasses included, without importing optional libraries."""
+"""Recognise each library's estimators without importing it, and say what they need."""
 
-from emcm_plugin._typing import Estimator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from emcm_plugin._typing import Estimator, Table
 from emcm_plugin._validation import is_instance
-from emcm_plugin.models.catboost import CatBoostQuirks
-from emcm_plugin.models.lightgbm import LightGBMQuirks
-from emcm_plugin.models.quirks import Quirks
-from emcm_plugin.models.xgboost import XGBoostQuirks
+from emcm_plugin.tables.containers import is_frame, is_numeric, to_floats, to_pandas
+
+_UNSET = ("auto", "from_dtype", "pairwise", "no_interactions")  # these name no column
 
 
 def is_xgboost(estimator: Estimator) -> bool:
@@ -28,15 +33,6 @@ def is_booster(estimator: Estimator) -> bool:
     return is_xgboost(estimator) or is_lightgbm(estimator) or is_catboost(estimator)
 
 
-def quirks_of(estimator: Estimator) -> Quirks:
-    """Return what this estimator's library needs."""
-    if is_xgboost(estimator):
-        return XGBoostQuirks()
-    if is_lightgbm(estimator):
-        return LightGBMQuirks()
-    return CatBoostQuirks() if is_catboost(estimator) else Quirks()
-
-
 def has_stock_predict(estimator: Estimator, *packages: str) -> bool:
     """Tell whether `predict` is still the one that one of `packages` defines."""
     if "predict" in getattr(estimator, "__dict__", ()):
@@ -50,3 +46,89 @@ def has_stock_predict(estimator: Estimator, *packages: str) -> bool:
 def is_plain_linear(estimator: Estimator) -> bool:
     """Tell whether this is one of scikit-learn's linear models, predicting as they do."""
     return has_stock_predict(estimator, "sklearn.linear_model")
+
+
+class Quirks:
+    """What a library's estimators need. These defaults suit scikit-learn's conventions.
+
+    Each booster library has a subclass, in a file of its own.
+    """
+
+    # The attribute that holds the column names, and the pattern of those made up for an array.
+    names_attribute = "feature_names_in_"
+    invented_name = "Column_{}"
+    # The settings that may name columns by position.
+    by_column: tuple[str, ...] = ("categorical_features", "monotonic_cst", "interaction_cst")
+
+    def check_predicts_labels(self, estimator: Estimator) -> None:
+        """Refuse a model whose predictions are not labels."""
+
+    def rebuild(self, estimator: Estimator) -> Estimator | None:
+        """Return an unfitted copy, where `sklearn.clone` cannot make one."""
+        return None
+
+    def refit_settings(self, estimator: Estimator) -> dict[str, Any]:
+        """Return what a clone must change to train to the same size with no evaluation set."""
+        return {}
+
+    def recorded_fit_params(self, estimator: Estimator) -> dict[str, Any]:
+        """Return the arguments of `fit` that can be read back from a fitted model."""
+        return {}
+
+    def names_columns(self, estimator: Estimator) -> bool:
+        """Tell whether a setting would go stale if the columns moved."""
+        settings = self.settings(estimator)
+        for name in self.by_column:
+            value = settings.get(name)
+            is_unset = value is None or (isinstance(value, str) and value in _UNSET)
+            if not is_unset:
+                return True
+        return False
+
+    def settings(self, estimator: Estimator) -> dict[str, Any]:
+        """Return an estimator's own settings, those given as extra keywords included."""
+        return getattr(estimator, "__dict__", {})
+
+    def silence(self, unfitted: Estimator) -> None:
+        """Stop an unfitted copy from printing or writing files."""
+        if getattr(unfitted, "verbose", False):
+            unfitted.verbose = False
+
+    def limit_threads(self, estimator: Estimator) -> dict[str, Any]:
+        """Keep an estimator to one core, and return the settings that undo it."""
+        if getattr(estimator, "n_jobs", None) is None:
+            return {}
+        return swap_settings(estimator, {"n_jobs": 1})
+
+    def recoder(self, estimator: Estimator) -> Callable[[Table], Table] | None:
+        """Return what must be done to a pandas frame before a fitted model reads it."""
+        return None
+
+
+def swap_settings(estimator: Estimator, settings: dict[str, Any]) -> dict[str, Any]:
+    """Apply settings, and return those that they replaced."""
+    given = estimator.get_params(deep=False)
+    before = {name: given.get(name, getattr(estimator, name, None)) for name in settings}
+    estimator.set_params(**settings)
+    return before
+
+
+def with_safe_dtypes(estimator: Estimator, X: Table) -> Table:
+    """Return `X` in a container and dtypes that do not change what `estimator` computes."""
+    if is_booster(estimator) and is_frame(X):
+        # Polars categories crash LightGBM and CatBoost, and CatBoost cannot read pd.NA.
+        X = to_pandas(X)
+        nullable = {
+            label: float
+            for label, dtype in X.dtypes.items()
+            if not isinstance(dtype, np.dtype) and dtype.kind in "biuf" and X[label].hasnans
+        }
+        return X.astype(nullable) if nullable else X
+    # LightGBM rounds integer arrays to float32, and linear models compute in the input's dtype.
+    if not (is_lightgbm(estimator) or is_plain_linear(estimator)):
+        return X
+    if is_frame(X) and is_numeric(X):
+        return to_pandas(X).astype(np.float64)
+    if isinstance(X, np.ndarray) or sparse.issparse(X):
+        return to_floats(X)
+    return X

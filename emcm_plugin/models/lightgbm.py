@@ -9,18 +9,20 @@ import numpy as np
 
 from emcm_plugin._typing import Estimator
 from emcm_plugin._warnings import call_on_exit
-from emcm_plugin.models.quirks import Quirks, swap_settings
+from emcm_plugin.models.libraries import Quirks, swap_settings
 
 EVALUATION_CALLBACKS = frozenset(
     {"_EarlyStoppingCallback", "_LogEvaluationCallback", "_RecordEvaluationCallback"}
 )
-_STOPPING = "early_stopping_round early_stopping_rounds early_stopping n_iter_no_change".split()
-_ROUNDS = (
+_STOPPING_ALIASES = (
+    "early_stopping_round early_stopping_rounds early_stopping n_iter_no_change".split()
+)
+_ROUNDS_ALIASES = (
     "num_iterations num_iteration n_iter num_tree num_trees num_round num_rounds nrounds "
     "num_boost_round max_iter"
 ).split()
-_THREADS = "num_threads num_thread nthread nthreads".split()
-_CATEGORICAL = (
+_THREADS_ALIASES = "num_threads num_thread nthread nthreads".split()
+_CATEGORICAL_ALIASES = (
     "categorical_column categorical_feature categorical_features cat_feature cat_column"
 ).split()
 _BY_COLUMN = (
@@ -28,20 +30,20 @@ _BY_COLUMN = (
     "feature_contri feature_contrib fc fp feature_penalty max_bin_by_feature "
     "cegb_penalty_feature_lazy cegb_penalty_feature_coupled"
 ).split()
-_RECORDED = re.compile(r"\n\[categorical_feature: ([\d,]+)\]")
+_CATEGORICAL_LINE = re.compile(r"\n\[categorical_feature: ([\d,]+)\]")
 _DEFAULT_LOG_LEVEL = 1
 
 
 class LightGBMQuirks(Quirks):
     """LGBMRegressor, where an alias overrides the setting's own name."""
 
-    by_column = (*_CATEGORICAL, *_BY_COLUMN)
+    by_column = (*_CATEGORICAL_ALIASES, *_BY_COLUMN)
 
     def refit_settings(self, estimator: Estimator) -> dict[str, Any]:
         given = estimator.get_params()
-        settings: dict[str, Any] = {name: 0 for name in _STOPPING if name in given}
+        settings: dict[str, Any] = {name: 0 for name in _STOPPING_ALIASES if name in given}
         if estimator.__sklearn_is_fitted__() and estimator.best_iteration_:
-            rounds = ["n_estimators", *(name for name in _ROUNDS if name in given)]
+            rounds = ["n_estimators", *(name for name in _ROUNDS_ALIASES if name in given)]
             settings |= dict.fromkeys(rounds, estimator.best_iteration_)
         return settings
 
@@ -49,22 +51,24 @@ class LightGBMQuirks(Quirks):
         if not estimator.__sklearn_is_fitted__():
             return {}
         # Read from the text, since a booster that was copied may have lost it from its params.
-        found = _RECORDED.search(estimator.booster_.model_to_string(num_iteration=1))
-        return {"categorical_feature": list(map(int, found[1].split(",")))} if found else {}
+        found = _CATEGORICAL_LINE.search(estimator.booster_.model_to_string(num_iteration=1))
+        if found is None:
+            return {}
+        return {"categorical_feature": [int(position) for position in found[1].split(",")]}
 
-    def silence(self, blank: Estimator) -> None:
-        given = blank.get_params()
+    def silence(self, unfitted: Estimator) -> None:
+        given = unfitted.get_params()
         aliases = [name for name in ("verbosity", "verbose") if name in given]
         levels = [given[name] for name in aliases if given[name] is not None]
         level = int(levels[0]) if levels else _DEFAULT_LOG_LEVEL
-        blank.set_params(**dict.fromkeys(["verbose", *aliases], -1))
+        unfitted.set_params(**dict.fromkeys(["verbose", *aliases], -1))
         # A silent fit also silences this thread's later fits, unless they set a level.
         if level >= 0:
             call_on_exit(partial(_set_log_level, level))
 
     def limit_threads(self, estimator: Estimator) -> dict[str, Any]:
         given = estimator.get_params()
-        aliases = [name for name in _THREADS if name in given]
+        aliases = [name for name in _THREADS_ALIASES if name in given]
         return swap_settings(estimator, dict.fromkeys(["n_jobs", *aliases], 1))
 
 

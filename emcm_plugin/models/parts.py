@@ -1,4 +1,4 @@
-"""Walk over what an estimator holds, and take charge of its randomness."""
+"""Find the estimators nested in a model, and set their seeds and threads."""
 
 import copy
 import random
@@ -11,8 +11,12 @@ from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
 from emcm_plugin._typing import Estimator
-from emcm_plugin.models.libraries import is_booster
+from emcm_plugin.models.catboost import CatBoostQuirks
+from emcm_plugin.models.libraries import Quirks, is_booster, is_catboost, is_lightgbm, is_xgboost
+from emcm_plugin.models.lightgbm import LightGBMQuirks
+from emcm_plugin.models.xgboost import XGBoostQuirks
 
+# Each kind of generator, and what makes a seeded one.
 _GENERATORS: dict[type, Callable[[int], Any]] = {
     np.random.RandomState: np.random.RandomState,
     np.random.Generator: np.random.default_rng,
@@ -20,9 +24,29 @@ _GENERATORS: dict[type, Callable[[int], Any]] = {
 }
 
 
+def quirks_of(estimator: Estimator) -> Quirks:
+    """Return what this estimator's library needs."""
+    if is_xgboost(estimator):
+        return XGBoostQuirks()
+    if is_lightgbm(estimator):
+        return LightGBMQuirks()
+    if is_catboost(estimator):
+        return CatBoostQuirks()
+    return Quirks()
+
+
+def parts_of(value: Any) -> Iterator[Estimator]:
+    """Yield an estimator and all those nested in it, except frozen ones."""
+    return (part for part in holders(value) if hasattr(part, "get_params"))
+
+
 def holders(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
-    """Yield the estimators, splitters and dicts in `value`. Frozen models stay the user's."""
-    seen = set() if seen is None else seen
+    """Yield all in `value` that holds settings: estimators, splitters and dicts.
+
+    Frozen estimators are left out, since a copy of the model shares them with the user.
+    """
+    if seen is None:
+        seen = set()
     if isinstance(value, list | tuple):
         for item in value:
             yield from holders(item, seen)
@@ -32,20 +56,25 @@ def holders(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
         yield from holders(list(_contents(value).values()), seen)
 
 
-def parts_of(value: Any) -> Iterator[Estimator]:
-    """Yield an estimator and all those nested in it, except frozen ones."""
-    return (part for part in holders(value) if hasattr(part, "get_params"))
-
-
 def _is_holder(value: Any) -> bool:
     if isinstance(value, type | FrozenEstimator):
         return False
-    kind = type(value)
-    return kind is dict or any(hasattr(kind, n) for n in ("get_params", "fit", "get_n_splits"))
+    cls = type(value)
+    return cls is dict or any(hasattr(cls, name) for name in ("get_params", "fit", "get_n_splits"))
 
 
 def _contents(holder: Any) -> dict[Any, Any]:
     return holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
+
+
+def limit_threads_in_place(estimator: Estimator) -> list[tuple[Estimator, dict[str, Any]]]:
+    """Keep an estimator to one core. Return the parts that changed, with settings that undo it."""
+    changes = []
+    for part in parts_of(estimator):
+        previous = quirks_of(part).limit_threads(part)
+        if previous:
+            changes.append((part, previous))
+    return changes
 
 
 def seed_in_place(estimator: Estimator, seed: int) -> None:
@@ -58,40 +87,52 @@ def seed_in_place(estimator: Estimator, seed: int) -> None:
         # A booster with no seed uses a fixed one.
         if getattr(holder, "random_state", 0) is None and not is_booster(holder):
             holder.random_state = seed
-        # Newer TargetEncoders have no seed of their own, and shuffle by the global state.
-        if isinstance(holder, TargetEncoder) and isinstance(holder.cv, int):
-            if getattr(holder, "random_state", "") in ("", "deprecated"):
-                if getattr(holder, "shuffle", True):
-                    holder.cv = KFold(holder.cv, shuffle=True, random_state=seed)
+        if _shuffles_without_a_seed(holder):
+            holder.cv = KFold(holder.cv, shuffle=True, random_state=seed)
+
+
+def _shuffles_without_a_seed(holder: Any) -> bool:
+    """Tell whether this is a newer TargetEncoder, whose folds follow NumPy's global state."""
+    if not (isinstance(holder, TargetEncoder) and isinstance(holder.cv, int)):
+        return False
+    has_seed = getattr(holder, "random_state", "deprecated") != "deprecated"
+    return not has_seed and bool(getattr(holder, "shuffle", True))
 
 
 def with_own_generators(value: Any) -> Any:
     """Return `value`, or a shallow copy whose boosters hold fresh generators.
 
-    Boosters draw from theirs whenever they are cloned or asked to predict.
+    Boosters draw from theirs whenever they are cloned or asked to predict, and a query must not
+    change the user's model.
     """
     if type(value) in (list, tuple):
         items = [with_own_generators(item) for item in value]
-        return (
-            value if all(a is b for a, b in zip(items, value, strict=True)) else type(value)(items)
-        )
+        if all(new is old for new, old in zip(items, value, strict=True)):
+            return value
+        return type(value)(items)
     if not _is_holder(value):
         return value
     contents = _contents(value)
+    replacements = {}
     if is_booster(value):
-        fresh = {n: _GENERATORS[type(v)](0) for n, v in contents.items() if type(v) in _GENERATORS}
+        for name, held in contents.items():
+            if type(held) in _GENERATORS:
+                replacements[name] = _GENERATORS[type(held)](0)
     else:
         # Only settings are cloned, and fitted attributes may lead back to their owner.
-        names = contents if isinstance(value, dict) else _setting_names(value)
-        fresh = {name: with_own_generators(contents[name]) for name in names if name in contents}
-    changes = {name: held for name, held in fresh.items() if held is not contents[name]}
-    if changes:
+        for name in contents.keys() & _setting_names(value):
+            fresh = with_own_generators(contents[name])
+            if fresh is not contents[name]:
+                replacements[name] = fresh
+    if replacements:
         value = copy.copy(value)
-        _contents(value).update(changes)
+        _contents(value).update(replacements)
     return value
 
 
-def _setting_names(holder: Any) -> list[str]:
+def _setting_names(holder: Any) -> list[Any]:
+    if isinstance(holder, dict):
+        return list(holder)
     try:
         return list(holder.get_params(deep=False))
     except (AttributeError, TypeError):  # it does not follow scikit-learn's conventions

@@ -6,25 +6,24 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.compose import TransformedTargetRegressor
 from sklearn.feature_selection import SelectorMixin
-from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from emcm_plugin._typing import Estimator, Positions, Table
+from emcm_plugin._typing import Estimator, Mask, Positions, Table
 from emcm_plugin._warnings import quietly
-from emcm_plugin.models.model import Model, is_search
+from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import seed_in_place
 from emcm_plugin.tables.cells import distinct
 from emcm_plugin.tables.containers import as_table, copy_of, is_polars, take_rows, to_pandas
 from emcm_plugin.tables.row_keys import Hashes, row_hashes
 
-# Round numbers, not tuned. The trial table grows with the square of the width.
-_MOST_COLUMNS, _MOST_ROWS, _N_DONORS = 256, 1000, 8
+# Round numbers, not tuned.
+_MOST_COLUMNS = 256  # the trial table grows with the square of the width
+_MOST_ROWS = 1000  # from the start of the table, and as many from the rest
+_N_DONORS = 8  # rows in which each column is changed
 
 
 def input_columns(model: Model | None, rows: Table) -> Positions | None:
@@ -33,7 +32,7 @@ def input_columns(model: Model | None, rows: Table) -> Positions | None:
     Only what the pipeline is told to drop is left out. What it learnt to ignore, as a feature
     selector does, may matter once there are more labels. None also stands for "cannot be told".
     """
-    steps = [] if model is None else steps_of(model)
+    steps = [] if model is None else model.all_steps
     if not steps or sparse.issparse(rows) or len(rows.shape) != 2:
         return None
     if rows.shape[0] < 2 or not 1 < rows.shape[1] <= _MOST_COLUMNS:
@@ -54,15 +53,6 @@ def input_columns(model: Model | None, rows: Table) -> Positions | None:
     return np.flatnonzero(is_read) if 0 < is_read.sum() < len(is_read) else None
 
 
-def steps_of(model: Model) -> list[Estimator]:
-    """Return a model's steps, with those inside a search or other wrapper that is still closed."""
-    core = model.core
-    inner = core.regressor if isinstance(core, TransformedTargetRegressor) else None
-    if is_search(core) or isinstance(core, MultiOutputRegressor):
-        inner = core.estimator
-    return model.steps if inner is None else [*model.steps, *steps_of(Model(inner))]
-
-
 def _is_never_looked_at(steps: list[Estimator], rows: Table, column: int) -> bool:
     """Tell whether the steps make the same of the rows without a column, or with junk in it.
 
@@ -72,14 +62,18 @@ def _is_never_looked_at(steps: list[Estimator], rows: Table, column: int) -> boo
         rows = to_pandas(rows)
     junk = np.fromiter(({} for _ in range(len(rows))), object)
     if isinstance(rows, np.ndarray):
-        spoilt, without = rows.astype(object), np.delete(rows, column, axis=1)
+        spoilt = rows.astype(object)
         spoilt[:, column] = junk
+        without = np.delete(rows, column, axis=1)
     else:
-        spoilt, without = rows.copy(), rows.iloc[:, np.arange(rows.shape[1]) != column]
+        spoilt = rows.copy()
         spoilt.isetitem(column, junk)
-    outputs = (_output(steps, table) for table in (rows, spoilt, without))
-    usual = next(outputs)
-    return usual is None or any(o is not None and np.array_equal(o, usual) for o in outputs)
+        without = rows.iloc[:, np.arange(rows.shape[1]) != column]
+    usual = _output(steps, rows)
+    if usual is None:
+        return True
+    outputs = (_output(steps, table) for table in (spoilt, without))
+    return any(output is not None and np.array_equal(output, usual) for output in outputs)
 
 
 def _output(steps: list[Estimator], rows: Table) -> Hashes | None:
@@ -90,45 +84,54 @@ def _output(steps: list[Estimator], rows: Table) -> Hashes | None:
     return None
 
 
-def _trial_table(rows: Table) -> tuple[Table, NDArray[np.bool_]]:
-    """Return a few rows, then a copy for each column with it changed; and the constant columns."""
+def _trial_table(rows: Table) -> tuple[Table, Mask]:
+    """Return a table that changes each column in turn, and a mask of the constant columns.
+
+    The table has a block of a few rows, and then a copy of that block for each column, in which
+    that column's cells come from other rows: its donors.
+    """
     n_rows, width = rows.shape
     if n_rows > 2 * _MOST_ROWS:
         later = np.linspace(_MOST_ROWS, n_rows - 1, _MOST_ROWS, dtype=int)
         rows = take_rows(rows, np.append(np.arange(_MOST_ROWS), later))
-    base = np.arange(_N_DONORS) % rows.shape[0]
-    sources = np.tile(base[:, None], (width + 1, 1, width))
+    block = np.arange(_N_DONORS) % rows.shape[0]
+    sources = np.tile(block[:, None], (width + 1, 1, width))
     is_constant = np.zeros(width, dtype=bool)
-    for at, (_, column) in enumerate(to_pandas(rows).items()):
-        codes = distinct(column)[0]
-        firsts = np.sort(np.unique(codes, return_index=True)[1])
-        is_constant[at] = len(firsts) == 1
+    for position, (_, column) in enumerate(to_pandas(rows).items()):
+        codes, _ = distinct(column)
+        donors = np.sort(np.unique(codes, return_index=True)[1])
+        is_constant[position] = len(donors) == 1
         if column.dtype.kind in "iufmM" and column.notna().any():
-            firsts = pd.unique(np.array([column.argmin(), column.argmax(), *firsts[:_N_DONORS]]))
-        donors = np.resize(firsts, _N_DONORS)
-        sources[at + 1, :, at] = np.where(codes[donors] == codes[base], np.roll(donors, 1), donors)
+            # The extremes come first, since they get past any binning or clipping.
+            donors = pd.unique(np.array([column.argmin(), column.argmax(), *donors[:_N_DONORS]]))
+        donors = np.resize(donors, _N_DONORS)
+        is_unchanged = codes[donors] == codes[block]
+        sources[position + 1, :, position] = np.where(is_unchanged, np.roll(donors, 1), donors)
     return gather(rows, sources.reshape(-1, width)), is_constant
 
 
 def gather(rows: Table, sources: Positions) -> Table:
-    """Return a table whose cells each come from their own row."""
+    """Return a table whose cell (i, j) is that of column j in the row `sources[i, j]`."""
     if isinstance(rows, np.ndarray):
         return np.take_along_axis(rows, sources, axis=0)
     if is_polars(rows):
-        return type(rows)([column.gather(sources[:, at]) for at, column in enumerate(rows)])
-    columns = [c.iloc[sources[:, at]] for at, (_, c) in enumerate(rows.items())]
+        return type(rows)([column.gather(sources[:, j]) for j, column in enumerate(rows)])
+    columns = [column.iloc[sources[:, j]] for j, (_, column) in enumerate(rows.items())]
     table = pd.concat([column.reset_index(drop=True) for column in columns], axis=1)
     return table.set_axis(rows.columns, axis=1)
 
 
-def _changes_output(steps: list[Estimator], trial: Table, fit: bool) -> NDArray[np.bool_]:
-    """Tell which columns get through every step."""
-    stages = np.reshape(list(_stages(steps, trial, fit)), (len(steps), -1, _N_DONORS))
-    return np.asarray((stages[:, 1:] != stages[:, :1]).any(axis=2).all(axis=0))
+def _changes_output(steps: list[Estimator], trial: Table, fit: bool) -> Mask:
+    """Mark the columns whose change in the trial table shows in the output of every step."""
+    hashes = np.reshape(list(_stages(steps, trial, fit)), (len(steps), -1, _N_DONORS))
+    differs = hashes[:, 1:] != hashes[:, :1]  # by step, changed column and row
+    return np.asarray(differs.any(axis=2).all(axis=0))
 
 
 def _stages(steps: list[Estimator], rows: Table, fit: bool) -> Iterator[Hashes]:
-    output, y = copy_of(rows), np.sin(np.arange(rows.shape[0]))
+    """Yield the row hashes of each step's output, fitting the step first if `fit` is set."""
+    output = copy_of(rows)
+    y = np.sin(np.arange(rows.shape[0]))  # any labels will do
     for step in steps:
         if fit:
             step.fit(copy_of(output) if hasattr(output, "copy") else output, y)
@@ -138,7 +141,8 @@ def _stages(steps: list[Estimator], rows: Table, fit: bool) -> Iterator[Hashes]:
 
 def _without_selectors(steps: list[Estimator]) -> list[Estimator]:
     """Return unfitted copies of the steps, in which feature selectors keep everything."""
-    copies: Any = Pipeline([(f"step{at}", clone(s, safe=False)) for at, s in enumerate(steps)])
+    named = [(f"step{index}", clone(step, safe=False)) for index, step in enumerate(steps)]
+    copies: Any = Pipeline(named)
     selectors = [
         key for key, part in copies.get_params().items() if isinstance(part, SelectorMixin)
     ]

@@ -13,7 +13,7 @@ import pandas as pd
 
 from emcm_plugin._typing import Estimator, Table
 from emcm_plugin._validation import is_instance
-from emcm_plugin.models.quirks import Quirks, swap_settings
+from emcm_plugin.models.libraries import Quirks, swap_settings
 
 _EVALUATION_CALLBACKS = ("EarlyStopping", "EvaluationMonitor", "TrainingCheckPoint")
 _KEEPS_EVERY_BYTE = (3, 4)  # the first release that stores non-ASCII levels whole
@@ -52,8 +52,8 @@ class XGBoostQuirks(Quirks):
             settings["n_estimators"] = estimator.best_iteration + 1
         return settings
 
-    def silence(self, blank: Estimator) -> None:
-        blank.verbosity = 0
+    def silence(self, unfitted: Estimator) -> None:
+        unfitted.verbosity = 0
 
     def limit_threads(self, estimator: Estimator) -> dict[str, Any]:
         aliases = {"nthread"} & set(getattr(estimator, "kwargs", ()))
@@ -65,7 +65,7 @@ class XGBoostQuirks(Quirks):
 
 
 def _has_loaded_score(estimator: Estimator) -> bool:
-    """`load_model` writes the base score that was learnt over the setting, as a list."""
+    """Tell whether `load_model` has written the learnt base score over the setting, as a list."""
     if not (isinstance(estimator.base_score, list) and estimator.__sklearn_is_fitted__()):
         return False
     learner = json.loads(estimator.get_booster().save_config())["learner"]
@@ -86,13 +86,12 @@ def _with_training_levels(stored: dict[int, dict[str, Any]], X: pd.DataFrame) ->
 
 
 def _stored_levels(estimator: Estimator) -> dict[int, dict[str, Any]]:
+    """Return, by position, each categorical column's levels as the booster's JSON holds them."""
     if not estimator.__sklearn_is_fitted__():
         return {}
     booster = estimator.get_booster()
-    return _levels_in(booster) if "c" in (booster.feature_types or ()) else {}
-
-
-def _levels_in(booster: Any) -> dict[int, dict[str, Any]]:
+    if "c" not in (booster.feature_types or ()):
+        return {}
     trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
     columns = trees.get("gbtree", trees)["model"].get("cats", {}).get("enc", [])
     for stored in columns:  # version 3.5 renamed the field for text

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from emcm_plugin._typing import Table
-from emcm_plugin.models.learners import predict_mean
-from emcm_plugin.models.model import Model, RefusedRows
+from emcm_plugin.models.model import Model, RefusedRows, predict_mean
 from emcm_plugin.tables.containers import take_rows
 
 MAX_NAMED = 5  # a round number: enough to show what the rows have in common

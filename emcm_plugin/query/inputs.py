@@ -13,16 +13,10 @@ from scipy import sparse
 
 from emcm_plugin._typing import Estimator, Floats, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator, check_count
-from emcm_plugin.models.learners import (
-    labelled_rows,
-    models_of,
-    predict_mean,
-    transformed,
-    warn_of_unstored_rows,
-)
+from emcm_plugin.models.learners import labelled_rows, models_of, warn_of_unstored_rows
 from emcm_plugin.models.libraries import is_booster
-from emcm_plugin.models.model import Model, RefusedRows
-from emcm_plugin.models.refitting import limit_threads_in_place
+from emcm_plugin.models.model import Model, RefusedRows, predict_mean, transform_rows
+from emcm_plugin.models.parts import limit_threads_in_place
 from emcm_plugin.query.culprits import FindCulprits, listed
 from emcm_plugin.query.misread_pools import (
     explaining_ranges,
@@ -167,7 +161,7 @@ class Query:
     def features(self, rows: Table) -> Table:
         """Return what the last step of a fitted pipeline sees, or else the rows themselves."""
         with self.naming_rows():
-            return transformed(self.models if self.is_fitted else [], rows)
+            return transform_rows(self.models if self.is_fitted else [], rows)
 
     @contextmanager
     def naming_rows(self, members: Sequence[Model] = ()) -> Iterator[None]:
@@ -202,7 +196,7 @@ class Query:
             with suppress(TypeError, copy.Error):
                 scan, models = copy.deepcopy((scan, [*self.models, *members]))
                 for model in models:
-                    limit_threads_in_place([*model.steps, model.core])
+                    limit_threads_in_place([*model.steps, model.final])
         with self.naming_rows(members):
             return self.pool.scan(scan)
 
@@ -224,6 +218,6 @@ def _schema(models: list[Model], like: Table, name: str) -> Schema:
     if n_columns is not None and len(like.shape) <= 2:
         check_width(like, (n_columns,), name)
     if names is not None and not sparse.issparse(like):
-        if model.steps or not is_booster(model.core):
+        if model.steps or not is_booster(model.final):
             return Schema.from_rows(to_pandas(like).set_axis(pd.Index(names), axis=1))
     return Schema.from_rows(like, names)

@@ -46,7 +46,7 @@ class Line:
 
 def describe(model: Model, phi: SuperFeatures | None, n_rows: int) -> Forest | Line | None:
     """Return a model as plain arrays, if a loop could serve it on a pool of this size."""
-    core, extractor = model.core, None if phi is None else phi.extractor
+    core, extractor = model.final, None if phi is None else phi.extractor
     if not model.is_transparent or (phi is not None and not phi.is_built_in):
         return None
     if n_rows >= MIN_ROWS_FOR_LINEAR and is_plain_linear(core) and hasattr(core, "coef_"):
@@ -65,7 +65,7 @@ def describe(model: Model, phi: SuperFeatures | None, n_rows: int) -> Forest | L
 def group_key(model: Model, form: Forest | Line) -> Hashable:
     """Return a key that models share when they can be scored from one copy of their input."""
     kind = (form.reading, form.sums_in_float32) if isinstance(form, Forest) else None
-    return kind, model.core.n_features_in_, *map(id, model.steps)
+    return kind, model.final.n_features_in_, *map(id, model.steps)
 
 
 class Kernel(ABC):

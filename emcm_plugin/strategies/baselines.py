@@ -6,12 +6,12 @@ import numpy as np
 
 from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator, Picks, Seed, Table
-from emcm_plugin.models.learners import labels_like
 from emcm_plugin.query.diagnostics import warn_if_constant
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.strategies.farthest import _farthest, _reference_rows, _Space, spread
 from emcm_plugin.strategies.formulas import Extent
 from emcm_plugin.strategies.repeats import labelled_last
+from emcm_plugin.tables.containers import labels_like
 
 
 @public

@@ -11,10 +11,10 @@ from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator, check_n_members
 from emcm_plugin._warnings import quietly
-from emcm_plugin.models.feeding import widened
-from emcm_plugin.models.libraries import is_booster, is_plain_linear
+from emcm_plugin.models.learners import members_of
+from emcm_plugin.models.libraries import is_booster, is_plain_linear, with_safe_dtypes
 from emcm_plugin.models.model import Model, is_search
-from emcm_plugin.models.refitting import Copier, Refits, blank_copy
+from emcm_plugin.models.refitting import Copier, Refits, unfitted_copy
 from emcm_plugin.tables.containers import as_labels, as_table
 
 _MAX_DRAWS = 5  # a round number, not tuned: it only bounds the wasted fits
@@ -56,8 +56,7 @@ def bootstrap_committee(
     list of regressors
         The fitted members, which any strategy accepts as `committee`.
     """
-    model = Model(estimator)
-    model.check_is_regressor()
+    model = members_of([estimator])[0]
     rows = as_table(X, "X")
     labels = as_labels(y, rows.shape[0], "y")
     rng = as_generator(random_state)
@@ -80,12 +79,14 @@ def fit_members(
             "Choose the first rows with emcm_batch_sampling, greedy_sampling or random_sampling."
         )
     seeds = rng.integers(SEED_LIMIT, size=n_members).tolist()
-    X = X if model.steps else widened(model.core, X)
-    refits = Refits([model], X, y, fit_params, seeds[0], n_jobs)
-    if is_search(model.core):
+    X = X if model.steps else with_safe_dtypes(model.final, X)
+    refits = Refits([model], X, y, fit_params, n_jobs)
+    if is_search(model.final):
         with quietly():
-            best = refits.copiers[0].fit(blank_copy(model.estimator), np.arange(len(y)), seeds[0])
-        refits = Refits([Model(best)], X, y, fit_params, seeds[0], n_jobs)
+            best = refits.copiers[0].fit(
+                unfitted_copy(model.estimator), np.arange(len(y)), seeds[0]
+            )
+        refits = Refits([Model(best)], X, y, fit_params, n_jobs)
     member = partial(_member, refits.copiers[0])
     if refits.in_parallel:
         return refits.map(member, seeds)
@@ -112,15 +113,15 @@ def _member(copier: Copier, seed: int) -> Estimator:
 def _attempts(copier: Copier, rng: np.random.Generator) -> Iterator[tuple[Estimator, Positions]]:
     n_rows = len(copier.y)
     rows = rng.integers(n_rows, size=n_rows)
-    yield copier.blank(), rows
+    yield copier.unfitted_copy(), rows
     fitted = copier.fitted_to_all_rows
     # Keep the draw if only a transformer objects, as to a category that it missed.
     # Drawing again would hide how little is known about that category.
     if Model(fitted).steps or copier.layout is not None:
-        yield blank_copy(fitted, keep_steps=True), rows
+        yield unfitted_copy(fitted, keep_steps=True), rows
     for _ in range(_MAX_DRAWS - 1):
-        yield blank_copy(fitted, keep_steps=True), rng.integers(n_rows, size=n_rows)
-    yield blank_copy(fitted, keep_steps=True), np.concatenate([np.arange(n_rows), rows])
+        yield unfitted_copy(fitted, keep_steps=True), rng.integers(n_rows, size=n_rows)
+    yield unfitted_copy(fitted, keep_steps=True), np.concatenate([np.arange(n_rows), rows])
 
 
 def _checked(member: Estimator, copier: Copier) -> Estimator:

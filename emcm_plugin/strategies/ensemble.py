@@ -53,7 +53,7 @@ class Ensemble:
         """Keep a loop only if it matches the libraries, which rules out link functions too."""
         first = group.indices[0]
         model = self.models[first]
-        loop = compiled.build_kernel(group.forms, model.core.n_features_in_, first in self.phis)
+        loop = compiled.build_kernel(group.forms, model.final.n_features_in_, first in self.phis)
         with model.reading("the pool"):
             features = model.features(probe)
         # Models in a group must agree on the column order, too.
@@ -68,7 +68,7 @@ class Ensemble:
             return None
         try:
             with quietly():
-                expected = [np.ravel(self.models[at].core.predict(rows)) for at in group.indices]
+                expected = [np.ravel(self.models[at].final.predict(rows)) for at in group.indices]
                 if first in self.phis:
                     expected.append(self.phis[first].squared_norms(rows)[:, 0])
         except Exception:  # the library reads some of these cells in a way that we do not know

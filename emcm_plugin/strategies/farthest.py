@@ -9,8 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from emcm_plugin._typing import Floats, Matrix, Picks, Positions, Table
-from emcm_plugin.models.learners import predict_mean, transformed
-from emcm_plugin.models.model import Model
+from emcm_plugin.models.model import Model, predict_mean, transform_rows
 from emcm_plugin.query.inputs import Query
 from emcm_plugin.strategies.repeats import labelled_last
 from emcm_plugin.tables.containers import stored_width
@@ -105,7 +104,7 @@ class _Space:
         return cls(models, Encoder(query.features(reference)), models if with_outputs else [])
 
     def __call__(self, rows: Table) -> list[Matrix]:
-        points = self.encoder(transformed(self.transformers, rows))
+        points = self.encoder(transform_rows(self.transformers, rows))
         return [points, predict_mean(self.predictors, rows)] if self.predictors else [points]
 
 

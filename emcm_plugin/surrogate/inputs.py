@@ -6,8 +6,7 @@ from sklearn.pipeline import make_pipeline
 
 from emcm_plugin._typing import Placing, Positions, Table
 from emcm_plugin._warnings import quietly
-from emcm_plugin.models.learners import transformed
-from emcm_plugin.models.model import Model
+from emcm_plugin.models.model import Model, transform_rows
 from emcm_plugin.models.parts import seed_in_place
 from emcm_plugin.surrogate.knowledge import Knowledge
 from emcm_plugin.tables.cells import as_text
@@ -58,7 +57,7 @@ class Inputs:
     def __call__(self, rows: Table) -> Table:
         """Return the inputs of raw rows."""
         if self.featurisers:
-            return transformed(self.featurisers, rows)
+            return transform_rows(self.featurisers, rows)
         return self.place(self._own(rows)) if self.place else self._own(rows)
 
     def _own(self, rows: Table) -> Table:
@@ -71,7 +70,7 @@ def _fitted_without_labels(model: Model, rows: Table) -> Model | None:
             pipeline = make_pipeline(*clone(model.steps), "passthrough")
             seed_in_place(pipeline, 0)
             fitted = Model(pipeline.fit(copy_of(rows)))
-            transformed([fitted], take_rows(rows, slice(1)))
+            transform_rows([fitted], take_rows(rows, slice(1)))
     except Exception:  # a step may need labels, and then the rows are used as they are
         return None
     return fitted

@@ -125,6 +125,17 @@ def as_labels(y: Any, n_rows: int, name: str, *, with_gaps: bool = False) -> Flo
     return labels[:, 0] if labels.shape[1:] == (1,) else labels
 
 
+def labels_like(y: Floats, predictions: Floats) -> Floats:
+    """Return labels in the shape of (rows, outputs) predictions. Quantiles share one label."""
+    labels = y.reshape(len(y), -1)
+    if labels.shape[1] not in (1, predictions.shape[1]):
+        raise ValueError(
+            f"The labels have {labels.shape[1]} targets, but the model predicts "
+            f"{predictions.shape[1]}. Pass the labels that it was trained on."
+        )
+    return np.array(np.broadcast_to(labels, (len(y), predictions.shape[1])))
+
+
 def take_rows(X: Table, rows: Positions | slice) -> Table:
     """Select rows by position, whatever the index."""
     if isinstance(X, pd.DataFrame | pd.Series):

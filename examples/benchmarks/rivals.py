@@ -12,7 +12,7 @@ from emcm_plugin.surrogate.model_kernels import built_in_kernel
 def model_kernel(model: Any, rows: np.ndarray) -> tuple[np.ndarray, float]:
     """Return the kernel among rows and its noise. With none, it is Tanimoto's or Matern's."""
     parts = Model(model)
-    kernel = built_in_kernel(parts.core)
+    kernel = built_in_kernel(parts.final)
     if kernel is None and not np.isin(rows, [0, 1]).all():
         return Matern(np.sqrt(rows.shape[1]) / 2, nu=2.5)(rows), 1e-4
     if kernel is None:

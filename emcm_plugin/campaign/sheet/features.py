@@ -14,8 +14,8 @@ from emcm_plugin.batch.cross_fitting import fit_copy
 from emcm_plugin.campaign.sheet.cells import Column
 from emcm_plugin.campaign.sheet.columns import Columns
 from emcm_plugin.models.model import Model
-from emcm_plugin.models.refitting import blank_copy
-from emcm_plugin.models.used_columns import input_columns, steps_of
+from emcm_plugin.models.refitting import unfitted_copy
+from emcm_plugin.models.used_columns import input_columns
 from emcm_plugin.tables.cells import LEAST_NAMES, NAME_SHARE
 from emcm_plugin.tables.names import Names, plain
 
@@ -87,7 +87,7 @@ def choose_features(
         with quietly():  # its cells are warned of when all are read
             return columns.features(listed, rows, unread=set(listed))
 
-    read = input_columns(model, sample()) if steps_of(model) else None
+    read = input_columns(model, sample()) if model.all_steps else None
     inputs = listed if read is None else [listed[at] for at in read]
     ignored |= {name: "dropped by the pipeline" for name in listed if name not in inputs}
 
@@ -190,7 +190,7 @@ def _needed(model: Model, sample: pd.DataFrame, doubtful: list[Any]) -> list[Any
         y = 2 + np.sin(np.arange(len(rows)))
         try:
             fit_copy(
-                blank_copy(model.estimator), rows[[n for n in rows if n not in left_out]], y, 0
+                unfitted_copy(model.estimator), rows[[n for n in rows if n not in left_out]], y, 0
             )
         except Exception:  # each library has error classes of its own
             return False
