@@ -20,13 +20,14 @@ from emcm_plugin.extractors.registry import register_extractor, unregister_extra
 from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.strategies.baselines import greedy_sampling, igs_sampling, random_sampling
 from emcm_plugin.strategies.committee import bootstrap_committee
-from emcm_plugin.strategies.lcmd import lcmd_sampling
-from emcm_plugin.strategies.measures import (
-    committee_variance,
+from emcm_plugin.strategies.emcm import (
+    emcm_gbdt_sampling,
+    emcm_linear_sampling,
     expected_model_change,
     super_features,
 )
-from emcm_plugin.strategies.published import emcm_gbdt_sampling, emcm_linear_sampling, qbc_sampling
+from emcm_plugin.strategies.lcmd import lcmd_sampling
+from emcm_plugin.strategies.qbc import committee_variance, qbc_sampling
 from emcm_plugin.surrogate.regressor import SurrogateRegressor
 
 __all__ = [

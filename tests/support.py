@@ -29,7 +29,7 @@ import emcm_plugin as emcm
 from emcm_plugin.batch.batch_query import BatchQuery
 from emcm_plugin.batch.conditions import Readings
 from emcm_plugin.batch.fitter import Fitter
-from emcm_plugin.query.inputs import Query
+from emcm_plugin.strategies.query import Query
 
 ROOT = Path(__file__).resolve().parent.parent
 LIGHTGBM_FITS_POLARS = not version("lightgbm").startswith("4.6.")

@@ -16,7 +16,7 @@ from emcm_plugin.batch.acquisition.hypervolume import Front
 from emcm_plugin.batch.acquisition.least_squares import _Updates
 from emcm_plugin.batch.goal import read_goal
 from emcm_plugin.batch.pareto import hypervolume, reference_point
-from emcm_plugin.selection.clusters import LargestCluster
+from emcm_plugin.strategies.lcmd import LargestCluster
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.surrogate.process import Process

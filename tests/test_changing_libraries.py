@@ -15,8 +15,8 @@ from support import make_rows, picks
 from xgboost import XGBRegressor
 
 import emcm_plugin as emcm
+from emcm_plugin.extractors import compiled
 from emcm_plugin.extractors.lightgbm import LightGBMFeatures
-from emcm_plugin.scoring import compiled
 
 
 def needs(library, version):
@@ -34,7 +34,7 @@ def gap(model, rows, raw):
 )
 @pytest.mark.parametrize("levels", [[3, 7, 20, 21], list("zyxw")])
 def test_categorical_trees(kind, levels, monkeypatch):
-    monkeypatch.setattr(compiled, "MIN_ROWS_FOR_TREES", 0)
+    monkeypatch.setattr(compiled, "MIN_ROWS", 0)
     X, y = make_rows(100)
     X = pd.DataFrame({"x": X[:, 0], "kind": levels * 25})
     y = y + [9, -9, 5, -2] * 25
@@ -95,6 +95,6 @@ def test_a_kernel_that_misroutes_a_marker_gives_way(settings, marker, monkeypatc
         return dataclasses.replace(forest, trees=trees)
 
     monkeypatch.setattr(LightGBMFeatures, "forest", misread)
-    monkeypatch.setattr(compiled, "MIN_ROWS_FOR_TREES", 0)
+    monkeypatch.setattr(compiled, "MIN_ROWS", 0)
     expected = np.var([member.predict(pool) for member in members], axis=0)
     np.testing.assert_allclose(emcm.committee_variance(model, pool, committee=members), expected)

@@ -26,8 +26,8 @@ from support import LIGHTGBM_FITS_POLARS, Offer, make_rows, peak_memory, run_pyt
 from xgboost import XGBRegressor
 
 import emcm_plugin as emcm
+from emcm_plugin.extractors import compiled
 from emcm_plugin.extractors.registry import find_extractor
-from emcm_plugin.scoring import compiled
 from emcm_plugin.tables import pools
 
 pytest.importorskip("numba", reason="Intel Macs have no Numba for Python 3.14")
@@ -46,7 +46,7 @@ def on_small_pools():
         name: counting(getattr(kernels, name)) for name in ("linear", "linear_change", "forests")
     }
     with (
-        mock.patch.multiple(compiled, MIN_ROWS_FOR_TREES=0, MIN_ROWS_FOR_LINEAR=0),
+        mock.patch.multiple(compiled, MIN_ROWS=0, MIN_ROWS_FOR_LINEAR=0),
         mock.patch.multiple(kernels, **spies),
     ):
         yield sizes
@@ -221,7 +221,7 @@ emcm.emcm_linear_sampling(model, X[:5000], X_training=X[:50], y_training=y)
 optional = {"numba", "dask", "xgboost", "lightgbm", "catboost", "matplotlib", "polars"}
 assert not optional & set(sys.modules)
 emcm.emcm_linear_sampling(model, X, X_training=X[:50], y_training=y)
-print(bool(sys.modules["emcm_plugin.scoring.loops"].linear.stats.cache_misses))
+print(bool(sys.modules["emcm_plugin.extractors.loops"].linear.stats.cache_misses))
 """
     runs = [run_python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)).strip() for _ in range(2)]
     assert runs == ["True", "False"]

@@ -11,7 +11,7 @@ from emcm_plugin.batch.conditions import Conditions
 from emcm_plugin.batch.constraints import BARRED, LABELLED, NEW, Batch, Quota
 from emcm_plugin.batch.greedy import Scoring, extend
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.query.inputs import Query
+from emcm_plugin.strategies.query import Query
 from emcm_plugin.surrogate.points import Points, Rows
 
 

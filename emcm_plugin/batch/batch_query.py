@@ -12,7 +12,7 @@ from emcm_plugin._validation import SEED_LIMIT
 from emcm_plugin.batch.adapting import fit_adapted
 from emcm_plugin.batch.candidates import Candidates
 from emcm_plugin.models.model import Model
-from emcm_plugin.query.inputs import Query
+from emcm_plugin.strategies.query import Query
 from emcm_plugin.surrogate.descriptors import Undescribed, read_descriptors
 from emcm_plugin.surrogate.knowledge import Knowledge, column_finder, read_context
 from emcm_plugin.tables.containers import column_at, is_polars, to_pandas

@@ -10,7 +10,7 @@ import pandas as pd
 from emcm_plugin._typing import Floats, Mask, Placing, Sides, Table
 from emcm_plugin._warnings import warn
 from emcm_plugin.batch.goal import Goal
-from emcm_plugin.query.inputs import Query
+from emcm_plugin.strategies.query import Query
 from emcm_plugin.tables.containers import to_floats
 from emcm_plugin.tables.names import Names
 from emcm_plugin.tables.pools import open_pool

@@ -27,8 +27,11 @@ from emcm_plugin.batch.prescreening import prescreen
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.batch.structure import Structure
 from emcm_plugin.models.model import Model
-from emcm_plugin.query.diagnostics import warn_if_constant, warn_if_uninformative
-from emcm_plugin.strategies.formulas import Extent
+from emcm_plugin.strategies.selection import (
+    PredictionSummary,
+    warn_if_constant,
+    warn_if_uninformative,
+)
 from emcm_plugin.tables.ranking import non_increasing
 from emcm_plugin.tables.row_keys import are_among
 
@@ -184,9 +187,11 @@ def is_uninformative(problem: Problem) -> bool:
     """Warn and return True if the model is constant, or the user's members all agree."""
     rows = problem.rows[problem.candidates]
     if rows.guesses is None:
-        return warn_if_constant(problem.query, Extent.of(rows.predictions))
+        return warn_if_constant(problem.query, PredictionSummary.from_predictions(rows.predictions))
     widest = float(abs(rows.guesses - rows.predictions[:, None]).max())
-    return warn_if_uninformative(problem.query, Extent.of(rows.predictions, widest))
+    return warn_if_uninformative(
+        problem.query, PredictionSummary.from_predictions(rows.predictions, widest)
+    )
 
 
 def check_batch(problem: Problem, batch: Batch) -> None:

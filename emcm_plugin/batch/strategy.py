@@ -13,9 +13,9 @@ from emcm_plugin.batch.conditions import DEPLOYMENT_ROWS, Conditions, read_outpu
 from emcm_plugin.batch.costs import read_budget, read_costs
 from emcm_plugin.batch.goal import read_goal
 from emcm_plugin.batch.rule import Rule
-from emcm_plugin.query.diagnostics import warn_all_labelled
-from emcm_plugin.query.inputs import Query
-from emcm_plugin.query.members import given_members
+from emcm_plugin.strategies.committee import given_members
+from emcm_plugin.strategies.query import Query
+from emcm_plugin.strategies.repeats import warn_all_labelled
 
 
 @public
@@ -57,12 +57,10 @@ def emcm_batch_sampling(
     ----------
     regressor : modAL learner or regressor
         An ActiveLearner, a BayesianOptimizer, a CommitteeRegressor, or a bare estimator.
-    X_pool : table of shape (n_rows, n_columns)
-        The candidates: an array, list, sparse matrix, pandas or Polars frame, or Dask collection.
+    $X_pool
     n_instances : int, default=1
         The number of rows to pick. With a `budget` or `groups`, the most to pick.
-    X_training : table or None, default=None
-        The labelled rows. By default, the learner's own.
+    $X_training
     y_training : array-like or None, default=None
         Their labels, of shape (n_labelled,) or (n_labelled, n_targets). Among several targets,
         NaN means that this one was not measured for that row.
@@ -103,8 +101,7 @@ def emcm_batch_sampling(
     output_weights : sequence, mapping or None, default=None
         How much each target counts, in their order or by name. By default they count equally,
         whatever their units.
-    random_state : int, RandomState, Generator or None, default=None
-        Seeds every random choice, ties included. None follows `np.random.seed`.
+    $random_state
     n_members : int, default=40
         The number of extra-trees that guess labels, from 2 to 1000.
     n_jobs : int or None, default=None
@@ -114,8 +111,7 @@ def emcm_batch_sampling(
         The arguments of the model's `fit`, such as `sample_weight`.
     committee : sequence of fitted regressors, CommitteeRegressor or None, default=None
         Members whose disagreement says where the model errs.
-    progress : bool, default=False
-        Whether to show a progress bar for each pass over the pool.
+    $progress
 
     Returns
     -------

@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.multioutput import MultiOutputRegressor
 
 from emcm_plugin._typing import Floats, Table
-from emcm_plugin.extractors.features import SuperFeatures, find_super_features
+from emcm_plugin.extractors.super_features import SuperFeatures, find_super_features
 from emcm_plugin.models.model import Model
-from emcm_plugin.query.inputs import Query
+from emcm_plugin.strategies.query import Query
 from emcm_plugin.surrogate.model_kernels import ModelKernel, built_in_kernel, plugin_kernel
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.regressor import SurrogateRegressor

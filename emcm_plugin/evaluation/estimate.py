@@ -14,7 +14,7 @@ from emcm_plugin.batch.conditions import Readings
 from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.evaluation.cross_validation import FOLDS, MIN_GROUPS, MIN_LABELS, CrossValidation
 from emcm_plugin.evaluation.interval import ESTIMATED_ROWS, error_interval
-from emcm_plugin.query.inputs import Query
+from emcm_plugin.strategies.query import Query
 from emcm_plugin.surrogate.process import sample_of
 from emcm_plugin.tables.containers import stored_width
 
@@ -134,11 +134,7 @@ def _check_options(metric: Any, n_more: Any, level: Any) -> int:
 
 
 def _open(regressor: Estimator, X: Table, X_training: Any, y_training: Any, seed: Seed) -> Query:
-    try:
-        query = Query.read(regressor, X, 1, X_training, y_training, seed, with_gaps=True)
-    except (TypeError, ValueError) as error:
-        error.args = (str(error).replace("X_pool", "X"),)
-        raise
+    query = Query.read(regressor, X, 1, X_training, y_training, seed, with_gaps=True, pool_name="X")
     if query.X is None or query.y is None:
         raise ValueError(_too_few("There are none here: pass X_training and y_training"))
     counts = (~np.isnan(query.y.reshape(len(query.y), -1))).sum(axis=0)

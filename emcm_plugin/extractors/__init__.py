@@ -1,1 +1,1 @@
-"""Super features: the hook, its registry, and the built-in plugins."""
+"""Super features: the hooks, their registry, the built-in plugins, and the compiled scorer."""

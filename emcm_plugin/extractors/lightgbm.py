@@ -8,13 +8,17 @@ import numpy as np
 
 from emcm_plugin._typing import Estimator, Floats, Positions, Table
 from emcm_plugin.extractors.hooks import hookimpl
-from emcm_plugin.extractors.trees import Forest, Reading, Tree, TreeFeatures
+from emcm_plugin.extractors.trees import CellHandling, Forest, Tree, TreeFeatures
 from emcm_plugin.models.libraries import is_lightgbm
 
 # The bits of a split's decision_type.
-_CATEGORICAL, _DEFAULT_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
+_CATEGORICAL = 1
+_DEFAULT_LEFT = 2
+_ZERO_IS_MISSING = 4
+_NAN_IS_MISSING = 8
+
 _FIELD = re.compile(r"\n(\w+)=(.*)")
-_ZERO_BAND = float(np.float32(1e-35))
+_ZERO_BAND = float(np.float32(1e-35))  # LightGBM reads smaller magnitudes as zero
 
 
 @hookimpl
@@ -71,17 +75,21 @@ class LightGBMFeatures(TreeFeatures):
         return float(self.folded.sum() / self.divisor)
 
     def forest(self) -> Forest | None:
-        kinds = [_field(tree, "decision_type", np.intp) for tree in self.trees]
-        used = np.bitwise_or.reduce(np.concatenate(kinds))
+        decision_types = [_field(tree, "decision_type", np.intp) for tree in self.trees]
+        used = np.bitwise_or.reduce(np.concatenate(decision_types))
         mixes_missing = used & _ZERO_IS_MISSING and used & _NAN_IS_MISSING
         if self.has_linear_leaves or used & _CATEGORICAL or mixes_missing:
             return None
         trees = [
-            _splits(tree, kind, self.values[start : start + len(kind) + 1, 0])
-            for tree, kind, start in zip(self.trees, kinds, self.starts, strict=True)
+            _splits(tree, decision_type, self.values[start : start + len(decision_type) + 1, 0])
+            for tree, decision_type, start in zip(
+                self.trees, decision_types, self.starts, strict=True
+            )
         ]
-        reading = Reading(zero_band=_ZERO_BAND, missing=0.0 if used & _ZERO_IS_MISSING else None)
-        return Forest(trees, reading, divisor=self.divisor)
+        cell_handling = CellHandling(
+            zero_band=_ZERO_BAND, missing=0.0 if used & _ZERO_IS_MISSING else None
+        )
+        return Forest(trees, cell_handling, divisor=self.divisor)
 
 
 def _field(tree: dict[str, str], name: str, dtype: type = np.float64) -> Any:
@@ -95,16 +103,19 @@ def _root_value(tree: dict[str, str]) -> float:
     return float(np.average(values, weights=weights))
 
 
-def _splits(tree: dict[str, str], kind: Positions, phi: Floats) -> Tree:
-    """Number the leaves after the splits. LightGBM numbers them apart, as ~leaf."""
-    n_splits = len(kind)
+def _splits(tree: dict[str, str], decision_type: Positions, phi: Floats) -> Tree:
+    """Return a tree with its leaves numbered after its splits. LightGBM writes them as ~leaf."""
+    n_splits = len(decision_type)
     threshold = _field(tree, "threshold")
     left, right = (_field(tree, name, np.intp) for name in ("left_child", "right_child"))
     # A split that knows no missing values reads NaN as zero.
     nan_goes_left = np.where(
-        kind & (_ZERO_IS_MISSING | _NAN_IS_MISSING), kind & _DEFAULT_LEFT > 0, threshold >= 0
+        decision_type & (_ZERO_IS_MISSING | _NAN_IS_MISSING),
+        decision_type & _DEFAULT_LEFT > 0,
+        threshold >= 0,
     )
-    no_split, no_value = np.full(n_splits + 1, -1), np.zeros(n_splits)
+    no_split = np.full(n_splits + 1, -1)
+    no_value = np.zeros(n_splits)
     return Tree(
         np.concatenate([_field(tree, "split_feature", np.intp), no_split]),
         np.concatenate([threshold, no_split]),

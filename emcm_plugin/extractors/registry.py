@@ -1,25 +1,35 @@
-"""Keep the plugins in order of precedence, and find the one that serves a model."""
+"""Keep the plugins in order of precedence, and ask them for a model's extractor or kernel."""
 
 import inspect
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple
 
 import pluggy
 
 from emcm_plugin._api import public
-from emcm_plugin._typing import Estimator, Extractor
+from emcm_plugin._typing import Estimator
 from emcm_plugin._warnings import warn
 from emcm_plugin.extractors import catboost, hooks, lightgbm, linear, sklearn_trees, xgboost
 
-BUILT_INS = (linear, sklearn_trees, xgboost, lightgbm, catboost)
+# pluggy asks the last one first. The linear plugin takes any model with coefficients.
+BUILT_INS = (linear, catboost, xgboost, lightgbm, sklearn_trees)
 
 _HOOKS = ("emcm_feature_extractor", "emcm_kernel")
+_SIGNATURES = " or ".join(f"{hook}(estimator)" for hook in _HOOKS)
+
 _lock = threading.RLock()
 _manager: pluggy.PluginManager | None = None
-_registered_at_run_time: list[object] = []
+
+
+class Offer(NamedTuple):
+    """A plugin's extractor or kernel, and the plugin's name."""
+
+    plugin: str
+    function: Callable[..., Any]
+    is_built_in: bool = False
 
 
 @public
@@ -39,11 +49,7 @@ def register_extractor(plugin: object) -> None:
         If the plugin is malformed.
     """
     with _lock:
-        manager = _plugins()
-        if _is_at_run_time(plugin):
-            unregister_extractor(plugin)
-        _add(manager, plugin, _name_of(plugin))
-        _registered_at_run_time.append(plugin)
+        _register(_Guard(plugin, _name_of(plugin), is_installed=False))
 
 
 @public
@@ -61,55 +67,39 @@ def unregister_extractor(plugin: object) -> None:
         If it is not registered.
     """
     with _lock:
-        manager = _plugins()
-        if not _remove(manager, plugin):
+        if _plugin_manager().unregister(name=_key_of(plugin)) is None:
             raise ValueError(
                 f"Plugin {_name_of(plugin)} is not registered. "
                 "Pass the same object that you gave to register_extractor."
             )
-        _registered_at_run_time[:] = [p for p in _registered_at_run_time if p is not plugin]
 
 
-def find_extractor(estimator: Estimator) -> tuple[str, Extractor] | None:
-    """Return the name of the first plugin that serves `estimator`, and its extractor."""
-    return _first_offer("emcm_feature_extractor", estimator)
+def find_extractor(estimator: Estimator) -> Offer | None:
+    """Return the extractor of the first plugin that serves `estimator`."""
+    answer = _plugin_manager().hook.emcm_feature_extractor(estimator=estimator)
+    if answer is None or isinstance(answer, Offer):
+        return answer
+    return Offer(type(answer).__module__, answer, is_built_in=True)  # these have no guard
 
 
-def find_kernel_plugin(estimator: Estimator) -> tuple[str, Callable[..., Any]] | None:
-    """Return the name of the first plugin that has a kernel for `estimator`, and the kernel."""
-    return _first_offer("emcm_kernel", estimator)
-
-
-def _first_offer(hook_name: str, estimator: Estimator) -> tuple[str, Callable[..., Any]] | None:
-    # Called one by one, as pluggy would, so that a failure has a name and stops no other plugin.
-    for hook in reversed(getattr(_plugins().hook, hook_name).get_hookimpls()):
-        name = hook.plugin_name.partition("#")[0]
-        try:
-            extractor = hook.function(*[estimator][: len(hook.argnames)])
-        except Exception as error:
-            if any(hook.plugin is plugin for plugin in BUILT_INS):
-                raise
-            warn(f"Skipped plugin {name}, which raised {error!r}.")
-            continue
-        if callable(extractor):
-            return name, extractor
-        if extractor is not None:
-            raise TypeError(
-                f"Plugin {name} returned {type(extractor).__name__} from {hook_name}. "
-                "It must return a callable, or None."
-            )
-    return None
+def find_kernel_plugin(estimator: Estimator) -> Offer | None:
+    """Return the kernel of the first plugin that has one for `estimator`."""
+    return _plugin_manager().hook.emcm_kernel(estimator=estimator)
 
 
 def run_time_plugins() -> list[object]:
     """Return what a worker process must register in order to choose as this one does."""
-    return list(_registered_at_run_time)
+    plugins = [plugin for _, plugin in _plugin_manager().list_name_plugin()]
+    return [
+        guard.plugin for guard in plugins if isinstance(guard, _Guard) and not guard.is_installed
+    ]
 
 
 @contextmanager
 def registered(plugins: Sequence[object]) -> Iterator[None]:
     """Register those of `plugins` that this process lacks, for the length of the block."""
-    added = [plugin for plugin in plugins if not _is_at_run_time(plugin)]
+    present = {id(plugin) for plugin in run_time_plugins()}
+    added = [plugin for plugin in plugins if id(plugin) not in present]
     for plugin in added:
         register_extractor(plugin)
     try:
@@ -119,74 +109,100 @@ def registered(plugins: Sequence[object]) -> Iterator[None]:
             unregister_extractor(plugin)
 
 
-def _is_at_run_time(plugin: object) -> bool:
-    return any(plugin is known for known in _registered_at_run_time)
+class _Guard:
+    """Stands in front of another author's plugin, so that its faults name it and stop no other.
 
+    The plugin gets a manager of its own, which checks it and calls it. One that is malformed
+    therefore leaves no trace in the shared manager.
+    """
 
-def _plugins() -> pluggy.PluginManager:
-    global _manager
-    with _lock:
-        if _manager is None:
-            # Assigned first, as an installed plugin may register another while it loads.
-            _manager = pluggy.PluginManager(hooks.PROJECT)
-            _manager.add_hookspecs(hooks)
-            for plugin in BUILT_INS:
-                _manager.register(plugin)
-            _load_installed(_manager)
-        return _manager
-
-
-def _load_installed(manager: pluggy.PluginManager) -> None:
-    problems = []
-    for entry in sorted(metadata.entry_points(group=hooks.PROJECT), key=lambda e: e.name):
+    def __init__(self, plugin: object, name: str, is_installed: bool) -> None:
+        if inspect.isclass(plugin):
+            raise TypeError(f"Plugin {name} is a class. Register an instance of it: {name}().")
+        manager = _new_manager()
         try:
-            _add(manager, entry.load(), entry.name)
+            manager.register(plugin, name)
+            manager.check_pending()  # catches a misspelt hook
+        except pluggy.PluginValidationError as error:
+            raise TypeError(
+                f"Plugin {name} is malformed: {error}. A hook is {_SIGNATURES}."
+            ) from error
+        found = [impl for hook in _HOOKS for impl in getattr(manager.hook, hook).get_hookimpls()]
+        if not found or any(impl.wrapper or impl.hookwrapper for impl in found):
+            raise TypeError(
+                f"Plugin {name} must be a module or an instance that has a plain function "
+                f"{_SIGNATURES}, decorated with @emcm_plugin.hookimpl."
+            )
+        self.plugin = plugin
+        self.name = name
+        self.is_installed = is_installed
+        self._hooks = manager.hook
+
+    @hooks.hookimpl
+    def emcm_feature_extractor(self, estimator: Estimator) -> Offer | None:
+        return self._ask(self._hooks.emcm_feature_extractor, estimator)
+
+    @hooks.hookimpl
+    def emcm_kernel(self, estimator: Estimator) -> Offer | None:
+        return self._ask(self._hooks.emcm_kernel, estimator)
+
+    def _ask(self, hook: pluggy.HookCaller, estimator: Estimator) -> Offer | None:
+        try:
+            answer = hook(estimator=estimator)
         except Exception as error:
-            problems.append(f"Skipped plugin {entry.name} ({entry.value}): {error!r}")
-    for problem in problems:
-        warn(problem)
+            warn(f"Skipped plugin {self.name}, which raised {error!r}.")
+            return None
+        if answer is None:
+            return None
+        if not callable(answer):
+            raise TypeError(
+                f"Plugin {self.name} returned {type(answer).__name__} from {hook.name}. "
+                "It must return a callable, or None."
+            )
+        return Offer(self.name, answer)
+
+
+def _register(guard: _Guard) -> None:
+    manager = _plugin_manager()
+    manager.unregister(name=_key_of(guard.plugin))
+    manager.register(guard, _key_of(guard.plugin))
+
+
+def _key_of(plugin: object) -> str:
+    return str(id(plugin))  # two plugins may share a name, and even compare equal
 
 
 def _name_of(plugin: object) -> str:
     return str(getattr(plugin, "__name__", type(plugin).__name__))
 
 
-def _add(manager: pluggy.PluginManager, plugin: object, name: str) -> None:
-    if inspect.isclass(plugin):
-        raise TypeError(f"Plugin {name} is a class. Register an instance of it: {name}().")
-    _remove(manager, plugin)
-    wanted = " or ".join(f"{hook}(estimator)" for hook in _HOOKS)
-    # Checked apart, because pluggy keeps traces of a registration that fails.
-    trial = pluggy.PluginManager(hooks.PROJECT)
-    trial.add_hookspecs(hooks)
-    try:
-        trial.register(plugin, name)
-        trial.check_pending()
-    except pluggy.PluginValidationError as error:
-        raise TypeError(f"Plugin {name} is malformed: {error}. A hook is {wanted}.") from error
-    found = [impl for hook in _HOOKS for impl in getattr(trial.hook, hook).get_hookimpls()]
-    if not found or any(hook.wrapper or hook.hookwrapper for hook in found):
-        raise TypeError(
-            f"Plugin {name} must be a module or an instance that has a plain function "
-            f"{wanted}, decorated with @emcm_plugin.hookimpl."
-        )
-    handle = _Handle(plugin)
-    for hook in _HOOKS:
-        for impl in getattr(trial.hook, hook).get_hookimpls():
-            setattr(handle, hook, impl.function)
-    manager.register(handle, f"{name}#{id(plugin)}")
+def _new_manager() -> pluggy.PluginManager:
+    manager = pluggy.PluginManager(hooks.PROJECT)
+    manager.add_hookspecs(hooks)
+    return manager
 
 
-class _Handle:
-    """Stands in for a plugin, because pluggy takes two plugins that compare equal for one."""
+def _plugin_manager() -> pluggy.PluginManager:
+    """Return the shared manager, which gets the built-in and installed plugins on first use."""
+    global _manager
+    with _lock:
+        if _manager is None:
+            # Assigned first, as an installed plugin may register another while it loads.
+            _manager = _new_manager()
+            for plugin in BUILT_INS:
+                _manager.register(plugin)
+            _register_installed()
+        return _manager
 
-    def __init__(self, plugin: object) -> None:
-        self.holds = [plugin]
 
-
-def _remove(manager: pluggy.PluginManager, plugin: object) -> bool:
-    for known in manager.get_plugins():
-        if known is plugin or isinstance(known, _Handle) and known.holds[0] is plugin:
-            manager.unregister(known)
-            return True
-    return False
+def _register_installed() -> None:
+    # pluggy's own load_setuptools_entrypoints would stop at the first broken plugin.
+    problems = []
+    for entry in sorted(metadata.entry_points(group=hooks.PROJECT), key=lambda entry: entry.name):
+        try:
+            _register(_Guard(entry.load(), entry.name, is_installed=True))
+        except Exception as error:  # importing another package may raise anything
+            problems.append(f"Skipped plugin {entry.name} ({entry.value}): {error!r}")
+    # Only now, since the user's filters may turn a warning into an error.
+    for problem in problems:
+        warn(problem)

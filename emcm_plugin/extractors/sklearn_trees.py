@@ -17,7 +17,7 @@ from sklearn.utils.validation import validate_data
 
 from emcm_plugin._typing import Estimator, Floats, Matrix, Positions, Table
 from emcm_plugin.extractors.hooks import hookimpl
-from emcm_plugin.extractors.trees import Forest, Reading, Tree, TreeFeatures
+from emcm_plugin.extractors.trees import CellHandling, Forest, Tree, TreeFeatures
 
 
 @hookimpl
@@ -39,7 +39,9 @@ class _CartFeatures(TreeFeatures):
         super().__init__(estimator, tables)
         self.trees = trees
         self.is_categorical = getattr(estimator, "is_categorical_", None) is not None
-        self.reading = Reading(as_float32=True, takes_nan=get_tags(estimator).input_tags.allow_nan)
+        self.cell_handling = CellHandling(
+            as_float32=True, takes_nan=get_tags(estimator).input_tags.allow_nan
+        )
 
     def read(self, X: Table) -> Matrix:
         # GradientBoostingRegressor.apply skips the checks that its predict makes.
@@ -50,7 +52,7 @@ class _CartFeatures(TreeFeatures):
             dtype=np.float32,
             order="C",
             accept_sparse="csr",
-            ensure_all_finite="allow-nan" if self.reading.takes_nan else True,
+            ensure_all_finite="allow-nan" if self.cell_handling.takes_nan else True,
         )
 
     def leaves(self, X: Table) -> Positions:
@@ -92,7 +94,7 @@ class BoostingFeatures(_CartFeatures):
         if self.is_categorical or not isinstance(start, str | DummyRegressor):
             return None
         constant = 0.0 if isinstance(start, str) else float(np.ravel(start.constant_)[0])
-        return Forest(self.splits(self.estimator.learning_rate), self.reading, constant)
+        return Forest(self.splits(self.estimator.learning_rate), self.cell_handling, constant)
 
 
 class AveragedFeatures(_CartFeatures):
@@ -122,7 +124,7 @@ class AveragedFeatures(_CartFeatures):
     def forest(self) -> Forest | None:
         if self.estimator.n_outputs_ > 1 or self.is_categorical:
             return None
-        return Forest(self.splits(1.0), self.reading, divisor=len(self.trees))
+        return Forest(self.splits(1.0), self.cell_handling, divisor=len(self.trees))
 
 
 class HistogramFeatures(TreeFeatures):
@@ -168,4 +170,4 @@ class HistogramFeatures(TreeFeatures):
             )
             for nodes in (predictor.nodes for predictor in self.predictors)
         ]
-        return Forest(trees, Reading(), self.intercept(None))
+        return Forest(trees, CellHandling(), self.intercept(None))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from emcm_plugin._typing import Estimator, Floats, Positions, Table
 
 
-class Unsupported(ValueError):
+class UnsupportedModel(ValueError):
     """A built-in extractor misreads this model."""
 
 
@@ -31,7 +31,7 @@ class Tree:
 
 
 @dataclass(frozen=True)
-class Reading:
+class CellHandling:
     """What a library does to a value before it compares it, in this order."""
 
     as_float32: bool = False
@@ -45,7 +45,7 @@ class Forest:
     """A one-target model that predicts `(start + sum of leaf values) / divisor`."""
 
     trees: Sequence[Tree]
-    reading: Reading
+    cell_handling: CellHandling
     start: float = 0.0
     divisor: float = 1.0
     sums_in_float32: bool = False
@@ -69,9 +69,9 @@ class TreeFeatures(ABC):
         self.estimator = estimator
         self.values = np.concatenate(tables).reshape(sum(map(len, tables)), -1)
         self.starts = np.cumsum([0, *map(len, tables[:-1])])
-        self.targets = np.array(
-            list(range(self.values.shape[1])) * len(tables) if targets is None else targets
-        )
+        if targets is None:  # every tree has a feature for each target
+            targets = list(range(self.values.shape[1])) * len(tables)
+        self.targets = np.array(targets)
 
     @abstractmethod
     def leaves(self, X: Table) -> NDArray[np.number]:
@@ -90,7 +90,7 @@ class TreeFeatures(ABC):
         return None
 
     def __call__(self, X: Table) -> Floats:
-        """Return the super features."""
+        """Return the super features of Equation 15: the value of each row's leaf in each tree."""
         n_rows = X.shape[0]
         nodes = self.leaves(X).reshape(n_rows, -1).astype(np.intp, order="C") + self.starts
         return self.values.take(nodes, axis=0).reshape(n_rows, -1)
@@ -98,11 +98,12 @@ class TreeFeatures(ABC):
     def verify(self, X: Table, phi: Floats) -> None:
         """Refuse super features `phi` of `X` that do not add up to the raw prediction."""
         raw = np.asarray(self.raw(X), dtype=np.float64).reshape(len(phi), -1)
-        sums = phi @ (self.targets[:, None] == np.arange(raw.shape[1])).astype(np.float64)
+        contributes = self.targets[:, None] == np.arange(raw.shape[1])  # by feature and target
+        sums = phi @ contributes.astype(np.float64)
         error = np.abs(sums + self.intercept(X) - raw).max()
         scale = np.abs(raw).max() + np.abs(phi).sum(axis=1).max()
         if not error <= self.rounding * np.sqrt(phi.shape[1] + 16) * scale:
-            raise Unsupported(
+            raise UnsupportedModel(
                 f"The super features of {type(self.estimator).__name__} do not add up to its raw "
                 f"prediction (off by {error:.3g}), so this library version or setting is not "
                 "supported. Register an extractor of your own, or use qbc_sampling."

@@ -10,7 +10,7 @@ from scipy import sparse, special
 
 from emcm_plugin._typing import Estimator, Floats, Table
 from emcm_plugin.extractors.hooks import hookimpl
-from emcm_plugin.extractors.trees import Forest, Reading, Tree, TreeFeatures
+from emcm_plugin.extractors.trees import CellHandling, Forest, Tree, TreeFeatures
 from emcm_plugin.models.libraries import is_xgboost
 
 _LOG_LINKS = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
@@ -36,8 +36,9 @@ class XGBoostFeatures(TreeFeatures):
         booster = learner["gradient_booster"]
         model = booster.get("gbtree", booster)["model"]
         # Early stopping leaves the surplus trees in the booster.
-        last_round = getattr(estimator, "best_iteration", -2)
-        self.trees = model["trees"][: model["iteration_indptr"][last_round + 1]]
+        self.trees = model["trees"]
+        if hasattr(estimator, "best_iteration"):
+            self.trees = self.trees[: model["iteration_indptr"][estimator.best_iteration + 1]]
         # Newer versions let any tree booster drop trees, and keep the weights with the model.
         dropout = booster.get("weight_drop") or model.get("weight_drop")
         self.is_dart = bool(dropout)
@@ -78,8 +79,8 @@ class XGBoostFeatures(TreeFeatures):
                 )
             )
         missing = None if np.isnan(self.marker) else float(self.marker)
-        reading = Reading(as_float32=True, missing=missing)
-        return Forest(trees, reading, float(self.base[0]), sums_in_float32=True)
+        cell_handling = CellHandling(as_float32=True, missing=missing)
+        return Forest(trees, cell_handling, float(self.base[0]), sums_in_float32=True)
 
 
 def _leaf_values(tree: dict[str, Any]) -> Floats:
@@ -92,6 +93,7 @@ def _leaf_values(tree: dict[str, Any]) -> Floats:
 
 
 def _base_margin(learner: dict[str, Any]) -> Floats:
+    """Return the intercept of the raw prediction. XGBoost stores it before the link function."""
     stored = json.loads(learner["learner_model_param"]["base_score"])
     score = np.array(stored, dtype=np.float32, ndmin=1).astype(np.float64)
     objective = learner["objective"]["name"]
@@ -105,7 +107,7 @@ def _base_margin(learner: dict[str, Any]) -> Floats:
 
 
 def _without_infinity(X: Table, marker: float) -> Table:
-    """XGBoost's `predict` takes infinity, but its `apply` does not."""
+    """Return `X` with infinities clipped. XGBoost's `predict` takes them, but not its `apply`."""
     if isinstance(X, pd.DataFrame):
         X = X.copy(deep=False)
         for position in np.flatnonzero([dtype.kind == "f" for dtype in X.dtypes]):

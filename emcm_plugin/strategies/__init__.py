@@ -1,1 +1,1 @@
-"""The public strategies and measures, and the steps that they share."""
+"""The published strategies. Start with emcm.py."""

@@ -6,11 +6,10 @@ import numpy as np
 
 from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator, Picks, Seed, Table
-from emcm_plugin.query.diagnostics import warn_if_constant
-from emcm_plugin.query.inputs import Query
-from emcm_plugin.strategies.farthest import _farthest, _reference_rows, _Space, spread
-from emcm_plugin.strategies.formulas import Extent
+from emcm_plugin.strategies.farthest import Embedding, farthest_first, farthest_from, reference_rows
+from emcm_plugin.strategies.query import Query
 from emcm_plugin.strategies.repeats import labelled_last
+from emcm_plugin.strategies.selection import PredictionSummary, warn_if_constant
 from emcm_plugin.tables.containers import labels_like
 
 
@@ -29,34 +28,18 @@ def random_sampling(
 
     Parameters
     ----------
-    regressor : modAL learner or regressor
-        An ActiveLearner, a CommitteeRegressor, or a bare estimator.
-    X_pool : table of shape (n_rows, n_columns)
-        The candidates: an array, list, sparse matrix, pandas or Polars frame, or Dask collection.
-    n_instances : int, default=1
-        The number of rows to pick.
-    X_training : table or None, default=None
-        The labelled rows. By default, the learner's own.
-    y_training : array-like or None, default=None
-        Their labels, of shape (n_labelled,) or (n_labelled, n_targets).
-    random_state : int, RandomState, Generator or None, default=None
-        Seeds every random choice, ties included. None follows `np.random.seed`.
-    progress : bool, default=False
-        Whether to show a progress bar for each pass over the pool.
+    $parameters
 
     Returns
     -------
-    positions : ndarray of int, shape (n_instances,)
-        Distinct positions in the pool, best first. Copies of labelled rows come last.
-    scores : ndarray of float, shape (n_instances,)
-        What each pick was worth; they never increase.
+    $picks
     """
     query = Query.read(
         regressor, X_pool, n_instances, X_training, y_training, random_state, progress
     )
     query.check_rows()
-    positions = query.rng.choice(query.pool.n_rows, query.n, replace=False)
-    return labelled_last(query, (positions, np.ones(query.n)))
+    positions = query.rng.choice(query.pool.n_rows, query.n_instances, replace=False)
+    return labelled_last(query, (positions, np.ones(query.n_instances)))
 
 
 @public
@@ -77,33 +60,17 @@ def greedy_sampling(
 
     Parameters
     ----------
-    regressor : modAL learner or regressor
-        An ActiveLearner, a CommitteeRegressor, or a bare estimator.
-    X_pool : table of shape (n_rows, n_columns)
-        The candidates: an array, list, sparse matrix, pandas or Polars frame, or Dask collection.
-    n_instances : int, default=1
-        The number of rows to pick.
-    X_training : table or None, default=None
-        The labelled rows. By default, the learner's own.
-    y_training : array-like or None, default=None
-        Their labels, of shape (n_labelled,) or (n_labelled, n_targets).
-    random_state : int, RandomState, Generator or None, default=None
-        Seeds every random choice, ties included. None follows `np.random.seed`.
-    progress : bool, default=False
-        Whether to show a progress bar for each pass over the pool.
+    $parameters
 
     Returns
     -------
-    positions : ndarray of int, shape (n_instances,)
-        Distinct positions in the pool, best first. Copies of labelled rows come last.
-    scores : ndarray of float, shape (n_instances,)
-        What each pick was worth; they never increase.
+    $picks
     """
     query = Query.read(
         regressor, X_pool, n_instances, X_training, y_training, random_state, progress
     )
     query.check_rows()
-    return spread(query)
+    return farthest_first(query)
 
 
 @public
@@ -124,27 +91,11 @@ def igs_sampling(
 
     Parameters
     ----------
-    regressor : modAL learner or regressor
-        An ActiveLearner, a CommitteeRegressor, or a bare estimator.
-    X_pool : table of shape (n_rows, n_columns)
-        The candidates: an array, list, sparse matrix, pandas or Polars frame, or Dask collection.
-    n_instances : int, default=1
-        The number of rows to pick.
-    X_training : table or None, default=None
-        The labelled rows. By default, the learner's own.
-    y_training : array-like or None, default=None
-        Their labels, of shape (n_labelled,) or (n_labelled, n_targets).
-    random_state : int, RandomState, Generator or None, default=None
-        Seeds every random choice, ties included. None follows `np.random.seed`.
-    progress : bool, default=False
-        Whether to show a progress bar for each pass over the pool.
+    $parameters
 
     Returns
     -------
-    positions : ndarray of int, shape (n_instances,)
-        Distinct positions in the pool, best first. Copies of labelled rows come last.
-    scores : ndarray of float, shape (n_instances,)
-        What each pick was worth; they never increase.
+    $picks
     """
     query = Query.read(
         regressor, X_pool, n_instances, X_training, y_training, random_state, progress
@@ -152,9 +103,9 @@ def igs_sampling(
     query.require_fitted()
     X, y = query.require_labels()
     query.check_rows()
-    reference = _reference_rows(query)
-    if warn_if_constant(query, Extent.of(query.predict(reference))):
-        return spread(query)
-    space = _Space.of(query, reference, with_outputs=True)
-    points, predictions = space(X)
-    return _farthest(query, space, [points, labels_like(y, predictions)], [], query.n)
+    reference = reference_rows(query)
+    if warn_if_constant(query, PredictionSummary.from_predictions(query.predict(reference))):
+        return farthest_first(query)
+    embed = Embedding.from_query(query, reference, with_predictions=True)
+    points, predictions = embed(X)
+    return farthest_from(query, embed, centres=[points, labels_like(y, predictions)])

@@ -1,23 +1,28 @@
-"""Fit copies of a model to bootstrap resamples of its labelled rows."""
+"""The bootstrap committee that EMCM, QBC and LCMD share: its members, and their predictions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from modAL.models.base import BaseCommittee
 from sklearn import config_context
 
 from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator, check_n_members
 from emcm_plugin._warnings import quietly
+from emcm_plugin.extractors import compiled
+from emcm_plugin.extractors.super_features import SuperFeatures, require_super_features
 from emcm_plugin.models.learners import members_of
 from emcm_plugin.models.libraries import is_booster, is_plain_linear, with_safe_dtypes
-from emcm_plugin.models.model import Model, is_search
+from emcm_plugin.models.model import Model, RefusedRows, is_search
 from emcm_plugin.models.refitting import Copier, Refits, unfitted_copy
+from emcm_plugin.strategies.query import Query
 from emcm_plugin.tables.containers import as_labels, as_table
 
-_MAX_DRAWS = 5  # a round number, not tuned: it only bounds the wasted fits
+_MAX_RESAMPLES = 5  # for one member; a round number that only bounds the wasted fits
 
 
 @public
@@ -60,10 +65,181 @@ def bootstrap_committee(
     rows = as_table(X, "X")
     labels = as_labels(y, rows.shape[0], "y")
     rng = as_generator(random_state)
-    return fit_members(model, rows, labels, check_n_members(n_members), rng, n_jobs, fit_params)
+    return _fit_members(model, rows, labels, check_n_members(n_members), rng, n_jobs, fit_params)
 
 
-def fit_members(
+class Predictions(NamedTuple):
+    """What a committee says of some rows. Each array has a row for each, and a column by target.
+
+    Attributes
+    ----------
+    predicted : array
+        The model's predictions, f(x).
+    guesses : list of arrays
+        Each member's, f_k(x).
+    squared_phi : array or None
+        ||phi(x)||^2, if the committee has super features. One column may serve all targets.
+    """
+
+    predicted: Floats
+    guesses: list[Floats]
+    squared_phi: Any
+
+
+@dataclass
+class Committee:
+    """The user's model and its members, which predict a block of rows together.
+
+    Attributes
+    ----------
+    models : list of Model
+        The user's model, or a CommitteeRegressor's learners, and then any other members.
+    n_own, n_members : int
+        The model predicts the mean of the first `n_own`, and the members are the last `n_members`.
+        A CommitteeRegressor's learners may be both.
+    super_features : list of SuperFeatures
+        Those of the first `n_own`, or none.
+    may_abstain : bool
+        Whether a member that cannot predict a row is taken to agree with the model.
+    loops : CompiledModels or None
+        A quicker way to the same predictions, for a large pool.
+    """
+
+    models: list[Model]
+    n_own: int
+    n_members: int
+    super_features: list[SuperFeatures]
+    may_abstain: bool
+    loops: compiled.CompiledModels | None
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether loops stand in for every library."""
+        return self.loops is not None and self.loops.covers_all
+
+    @property
+    def width(self) -> int:
+        """The most values held for each row of a block."""
+        phi_widths = [] if self.is_compiled else [phi.width for phi in self.super_features]
+        return max([len(self.models), *phi_widths])
+
+    def predict(self, rows: Table) -> Predictions:
+        """Return the predictions of the model and of its members."""
+        predictions, squared_norms = self._predict_each(rows)
+        predicted = mean_of(predictions[: self.n_own])
+        guesses = predictions[-self.n_members :]
+        if not np.isfinite(sum(values.sum() for values in predictions)):
+            if not (self.may_abstain and np.isfinite(predicted).all()):
+                raise RefusedRows(
+                    "The model or its committee predicts NaN or infinity for some pool rows. "
+                    "Drop those rows, or impute their missing values."
+                )
+            guesses = [np.where(np.isfinite(guess), guess, predicted) for guess in guesses]
+        return Predictions(predicted, guesses, mean_of(squared_norms) if squared_norms else None)
+
+    def compiled_model_change(
+        self, rows: Table
+    ) -> tuple[Floats, tuple[float, float, float]] | None:
+        """Return Equation 14 from one loop that stores no predictions, if there is such a loop."""
+        return None if self.loops is None else self.loops.linear_model_change(rows)
+
+    def _predict_each(self, rows: Table) -> tuple[list[Floats], list[Floats]]:
+        """Return each model's predictions, and ||phi||^2 for those that have super features."""
+        from_loops = {} if self.loops is None else self.loops.predict(rows)
+        predictions = []
+        squared_norms = []
+        for index, model in enumerate(self.models):
+            has_phi = index < len(self.super_features)
+            if index in from_loops:
+                values, squares = from_loops[index]
+            else:
+                with model.reading("the pool"):
+                    features = model.features(rows)
+                    values = model.predict(rows, features)
+                if has_phi:
+                    squares = self.super_features[index].squared_norms(features)
+            predictions.append(values)
+            if has_phi:
+                squared_norms.append(squares)
+        if len({values.shape for values in predictions}) > 1:
+            raise ValueError(
+                "The committee's members and the model predict different numbers of targets. "
+                "Fit them all to the same labels."
+            )
+        return predictions, squared_norms
+
+
+def mean_of(arrays: Sequence[Floats]) -> Floats:
+    """Return the mean of some arrays, without stacking them first."""
+    first, *others = arrays
+    return sum(others, first) / len(arrays) if others else first
+
+
+def build_committee(
+    query: Query,
+    n_members: int,
+    n_jobs: int | None,
+    fit_params: FitParams,
+    committee: Iterable[Estimator] | None,
+    *,
+    with_phi: bool,
+) -> Committee:
+    """Return the query's model with its members, and with its super features if `with_phi`.
+
+    The members are the given `committee`, or else a CommitteeRegressor's own learners, or else
+    a fresh bootstrap.
+    """
+    # Members that are compared with each other, not with the model, must be at least two.
+    minimum = 1 if with_phi else 2
+    n_members = check_n_members(n_members, minimum)
+    query.require_fitted()
+    is_bootstrap = committee is None and len(query.models) == 1
+    if is_bootstrap:
+        X, y = query.require_labels(", or pass a fitted committee")
+        query.check_rows()
+    super_features = []
+    if with_phi:  # before any fit, since the model may have no extractor
+        with query.naming_rows():
+            super_features = [require_super_features(model, query.probe) for model in query.models]
+
+    if is_bootstrap:
+        fitted = _fit_members(query.models[0], X, y, n_members, query.rng, n_jobs, fit_params)
+        members = [Model(member) for member in fitted]
+    else:
+        members = [] if committee is None else given_members(query, committee, minimum)
+        # Drawn and dropped, so that ties go as if this call had fitted the members.
+        query.rng.integers(SEED_LIMIT, size=len(members))
+
+    models = query.models + members
+    loops = None
+    if query.pool.n_rows >= compiled.MIN_ROWS:
+        with query.naming_rows(members):
+            loops = compiled.CompiledModels(models, super_features, query.pool.n_rows, query.probe)
+    n_own = len(query.models)
+    return Committee(models, n_own, len(members) or n_own, super_features, is_bootstrap, loops)
+
+
+def given_members(query: Query, committee: Iterable[Estimator], minimum: int = 1) -> list[Model]:
+    """Return the checked members of a committee that the user fitted."""
+    is_sequence = isinstance(committee, Iterable) and not hasattr(committee, "get_params")
+    if not (is_sequence or isinstance(committee, BaseCommittee)):
+        raise TypeError(
+            "committee must be a sequence of fitted regressors or a CommitteeRegressor, "
+            f"got {type(committee).__name__}."
+        )
+    members = members_of(committee)
+    for index, member in enumerate(members):
+        if not member.is_fitted(query.probe):
+            raise ValueError(
+                f"Member {index} of the committee is not fitted. "
+                "Fit it, or build the committee with bootstrap_committee."
+            )
+    if len(members) < minimum:
+        raise ValueError(f"This strategy needs a committee of at least {minimum} members.")
+    return members
+
+
+def _fit_members(
     model: Model,
     X: Table,
     y: Floats,
@@ -72,36 +248,38 @@ def fit_members(
     n_jobs: int | None,
     fit_params: FitParams,
 ) -> list[Estimator]:
-    """Fit the members, given checked arguments."""
+    """Fit each member to a bootstrap resample of its own."""
     if len(y) < 2:
         raise ValueError(
             f"Too few labelled rows: a bootstrap committee needs at least 2, got {len(y)}. "
             "Choose the first rows with emcm_batch_sampling, greedy_sampling or random_sampling."
         )
     seeds = rng.integers(SEED_LIMIT, size=n_members).tolist()
-    X = X if model.steps else with_safe_dtypes(model.final, X)
+    if not model.steps:
+        X = with_safe_dtypes(model.final, X)
     refits = Refits([model], X, y, fit_params, n_jobs)
-    if is_search(model.final):
+    if is_search(model.final):  # it has not run yet, so run it once for all the members
         with quietly():
-            best = refits.copiers[0].fit(
-                unfitted_copy(model.estimator), np.arange(len(y)), seeds[0]
-            )
-        refits = Refits([Model(best)], X, y, fit_params, n_jobs)
-    member = partial(_member, refits.copiers[0])
+            search = unfitted_copy(model.estimator)
+            refits.copiers[0].fit(search, np.arange(len(y)), seeds[0])
+        refits = Refits([Model(search)], X, y, fit_params, n_jobs)
+    fit_member = partial(_fit_member, refits.copiers[0])
     if refits.in_parallel:
-        return refits.map(member, seeds)
+        return refits.map(fit_member, seeds)
     with quietly():
-        first = member(seeds[0])
+        first = fit_member(seeds[0])
         # The rest have the same settings, and checking them is a tenth of a small linear fit.
         with config_context(skip_parameter_validation=True):
-            return [first, *map(member, seeds[1:])]
+            return [first, *map(fit_member, seeds[1:])]
 
 
-def _member(copier: Copier, seed: int) -> Estimator:
+def _fit_member(copier: Copier, seed: int) -> Estimator:
     """Fit one member, on the first resample that the model can work with."""
-    for blank, rows in _attempts(copier, np.random.default_rng(seed)):
+    for member, rows in _resamples(copier, np.random.default_rng(seed)):
         try:
-            return _checked(copier.fit(blank, rows, seed), copier)
+            copier.fit(member, rows, seed)
+            _check_member(member, copier)
+            return member
         except Exception as error:  # each library has error classes of its own
             failure = error
     raise ValueError(
@@ -110,25 +288,27 @@ def _member(copier: Copier, seed: int) -> Estimator:
     ) from failure
 
 
-def _attempts(copier: Copier, rng: np.random.Generator) -> Iterator[tuple[Estimator, Positions]]:
+def _resamples(copier: Copier, rng: np.random.Generator) -> Iterator[tuple[Estimator, Positions]]:
+    """Yield an unfitted copy with its bootstrap rows, and then others to try if that fit fails."""
     n_rows = len(copier.y)
     rows = rng.integers(n_rows, size=n_rows)
     yield copier.unfitted_copy(), rows
+
     fitted = copier.fitted_to_all_rows
     # Keep the draw if only a transformer objects, as to a category that it missed.
     # Drawing again would hide how little is known about that category.
     if Model(fitted).steps or copier.layout is not None:
         yield unfitted_copy(fitted, keep_steps=True), rows
-    for _ in range(_MAX_DRAWS - 1):
+    for _ in range(_MAX_RESAMPLES - 1):
         yield unfitted_copy(fitted, keep_steps=True), rng.integers(n_rows, size=n_rows)
+    # As a last resort, the draw only weighs the rows, and leaves none out.
     yield unfitted_copy(fitted, keep_steps=True), np.concatenate([np.arange(n_rows), rows])
 
 
-def _checked(member: Estimator, copier: Copier) -> Estimator:
+def _check_member(member: Estimator, copier: Copier) -> None:
     """Refuse a member whose columns moved, or that cannot predict the rows that it missed."""
     if copier.layout is not None and Model(member).layout != copier.layout:
         raise ValueError("its pipeline makes other columns than the model's")
     always_predicts = is_plain_linear(member) or is_booster(member)
     if not always_predicts and np.isnan(Model(member).predict(copier.X)).any():
         raise ValueError("it predicts NaN")
-    return member

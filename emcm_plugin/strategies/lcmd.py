@@ -1,4 +1,4 @@
-"""LCMD on a committee's predictions."""
+"""Largest cluster, maximum distance (Holzmüller and others, arXiv:2203.09410)."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from emcm_plugin._api import public
-from emcm_plugin._typing import Estimator, FitParams, Picks, Seed, Table
-from emcm_plugin.query.diagnostics import warn_if_uninformative
-from emcm_plugin.query.inputs import Query
-from emcm_plugin.query.members import convene, scan_with
-from emcm_plugin.selection.clusters import LargestCluster
-from emcm_plugin.strategies.farthest import spread
+from emcm_plugin._typing import Estimator, FitParams, Floats, Mask, Matrix, Picks, Seed, Table
+from emcm_plugin.strategies.committee import build_committee
+from emcm_plugin.strategies.farthest import farthest_first
+from emcm_plugin.strategies.qbc import deviations
+from emcm_plugin.strategies.query import Query
 from emcm_plugin.strategies.repeats import labelled_last
-from emcm_plugin.strategies.scored import KeepRows
+from emcm_plugin.strategies.selection import evaluate_pool, warn_if_uninformative
+from emcm_plugin.tables.distances import nearest
 from emcm_plugin.tables.encoder import LARGEST
 from emcm_plugin.tables.ranking import non_increasing, round_scores
 
@@ -44,48 +44,72 @@ def lcmd_sampling(
 
     Parameters
     ----------
-    regressor : modAL learner or regressor
-        An ActiveLearner, a CommitteeRegressor, or a bare estimator.
-    X_pool : table of shape (n_rows, n_columns)
-        The candidates: an array, list, sparse matrix, pandas or Polars frame, or Dask collection.
-    n_instances : int, default=1
-        The number of rows to pick.
-    X_training : table or None, default=None
-        The labelled rows. By default, the learner's own.
-    y_training : array-like or None, default=None
-        Their labels, of shape (n_labelled,) or (n_labelled, n_targets).
-    random_state : int, RandomState, Generator or None, default=None
-        Seeds every random choice, ties included. None follows `np.random.seed`.
-    n_members : int, default=10
-        The size of the committee, at most 1000.
-    n_jobs : int or None, default=None
-        The number of joblib workers that fit the members. The result does not depend on it.
-    fit_params : mapping or None, default=None
-        The arguments of the model's `fit`. Per-row values stay with their rows.
-    committee : sequence of fitted regressors, CommitteeRegressor or None, default=None
-        Members to use in place of newly fitted ones.
-    progress : bool, default=False
-        Whether to show a progress bar for each pass over the pool.
+    $parameters
 
     Returns
     -------
-    positions : ndarray of int, shape (n_instances,)
-        Distinct positions in the pool, best first. Copies of labelled rows come last.
-    scores : ndarray of float, shape (n_instances,)
-        What each pick was worth; they never increase.
+    $picks
     """
     query = Query.read(
         regressor, X_pool, n_instances, X_training, y_training, random_state, progress
     )
-    members = convene(query, n_members, n_jobs, fit_params, committee, with_phi=False)
+    ensemble = build_committee(query, n_members, n_jobs, fit_params, committee, with_phi=False)
     n_rows = query.pool.n_rows
-    size = min(n_rows, max(MAX_CLUSTERED_ROWS, query.n))
-    sample = query.rng.choice(n_rows, size, replace=False)
-    keep = KeepRows(members.deviations, np.sort(sample), LARGEST)
-    points, extent = scan_with(query, members, keep.visit, keep.merge)
-    if warn_if_uninformative(query, extent):
-        return spread(query)
-    centres = points[:0] if query.X is None else round_scores(members.deviations(query.X)[0])
-    # In the sample's random order, which decides ties.
-    picks, squares = LargestCluster(points[np.argsort(np.argsort(sample))], centres).pick(query.n)
+    sample_size = min(n_rows, max(MAX_CLUSTERED_ROWS, query.n_instances))
+    sample = query.rng.choice(n_rows, sample_size, replace=False)
+    points, summary = evaluate_pool(query, ensemble, deviations, np.sort(sample), limit=LARGEST)
+    if warn_if_uninformative(query, summary):
+        return farthest_first(query)
+    # Back from the pool's order to the sample's random one, which decides ties.
+    points = points[np.argsort(np.argsort(sample))]
+    centres = points[:0]
+    if query.X is not None:
+        centres = round_scores(deviations(ensemble, query.X)[0])
+    picks, squares = LargestCluster(points, centres).pick(query.n_instances)
     return labelled_last(query, (sample[picks], non_increasing(np.sqrt(squares))))
+
+
+class LargestCluster:
+    """Points, each in the cluster of its nearest centre, of which picks become new centres."""
+
+    def __init__(self, points: Matrix, centres: Matrix) -> None:
+        self.points = points
+        self.n_centres = centres.shape[0]
+        if not self.n_centres:
+            # The paper then starts from the largest norm, which is the distance to zero.
+            centres = np.zeros((1, points.shape[1]))
+        self.cluster, self.squares = nearest([points], [centres])
+
+    def pick(self, n: int) -> Picks:
+        """Return the next `n` centres, and their squared distances when they were picked."""
+        is_open = np.ones(len(self.squares), dtype=bool)
+        picks = []
+        squares = []
+        for _ in range(n):
+            gains = self.gains()
+            pick = first_best(gains, is_open)
+            picks.append(pick)
+            squares.append(gains[pick])
+            is_open[pick] = False
+            self.add(pick)
+        return np.array(picks), np.array(squares)
+
+    def gains(self) -> Floats:
+        """Return squared distances within the largest cluster, and zero elsewhere."""
+        sizes = np.bincount(self.cluster, weights=self.squares)
+        largest = round_scores(sizes.astype(float)).argmax()
+        return np.where(self.cluster == largest, self.squares, 0.0)
+
+    def add(self, pick: int) -> None:
+        """Make a point a centre."""
+        _, squares = nearest([self.points], [self.points[[pick]]])
+        moves = (squares < self.squares) | (self.n_centres == 0)
+        self.cluster[moves] = self.n_centres
+        self.squares[moves] = squares[moves]
+        self.n_centres += 1
+
+
+def first_best(scores: Floats, is_eligible: Mask) -> int:
+    """Return the first eligible index whose score is the highest, to within rounding."""
+    best = scores[is_eligible].max()
+    return int(np.argmax(is_eligible & (scores >= best - 1e-9 * abs(best))))

@@ -49,10 +49,12 @@ def plugin_kernel(estimator: Estimator) -> ModelKernel | None:
     found = find_kernel_plugin(estimator)
     if found is None:
         return None
-    noise = getattr(found[1], "noise", None)
+    noise = getattr(found.function, "noise", None)
     if noise is not None and not 0 <= noise < np.inf:
-        raise ValueError(f"The kernel of plugin {found[0]} has noise {noise}. Give a variance.")
-    return ModelKernel(f"from plugin {found[0]}", partial(_checked, *found), noise=noise)
+        raise ValueError(f"The kernel of plugin {found.plugin} has noise {noise}. Give a variance.")
+    return ModelKernel(
+        f"from plugin {found.plugin}", partial(_checked, found.plugin, found.function), noise=noise
+    )
 
 
 def _checked(plugin: str, kernel: Callable[..., Any], A: Table, B: Table) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.batch.acquisition.base import NOTHING, Gains, Population, Scorer, Screen
 from emcm_plugin.batch.acquisition.error import LabelGuesser
-from emcm_plugin.extractors.features import SuperFeatures
+from emcm_plugin.extractors.super_features import SuperFeatures
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.transforms import OutputTransform
 from emcm_plugin.tables.containers import to_dense

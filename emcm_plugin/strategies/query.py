@@ -1,10 +1,11 @@
 """Gather and check everything that one query is given, before any costly work."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,16 @@ from scipy import sparse
 
 from emcm_plugin._typing import Estimator, Floats, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator, check_count
+from emcm_plugin._warnings import warn
 from emcm_plugin.models.learners import labelled_rows, models_of, warn_of_unstored_rows
 from emcm_plugin.models.libraries import is_booster
 from emcm_plugin.models.model import Model, RefusedRows, predict_mean, transform_rows
 from emcm_plugin.models.parts import limit_threads_in_place
-from emcm_plugin.query.culprits import FindCulprits, listed
-from emcm_plugin.query.misread_pools import (
-    explaining_ranges,
+from emcm_plugin.models.used_columns import input_columns
+from emcm_plugin.strategies.refused_rows import (
+    FindRefusedRows,
+    describe_positions,
     refuse_text_for_objects,
-    warn_if_ranges,
 )
 from emcm_plugin.tables.containers import (
     first_nonfinite_rows,
@@ -32,10 +34,21 @@ from emcm_plugin.tables.containers import (
     to_pandas,
 )
 from emcm_plugin.tables.pools import Pool, Result, Scan, open_pool
-from emcm_plugin.tables.schema import Schema, check_width, match_columns
+from emcm_plugin.tables.row_keys import RowSet
+from emcm_plugin.tables.schema import (
+    Schema,
+    check_width,
+    match_columns,
+)
 
 _PROBE_ROWS = 16  # a round number, not tuned: these rows only try the model out
 _POOL = "the pool"
+
+_RANGE_ENDS = [["low", "high"], ["min", "max"], ["lower", "upper"]]
+_LIKE_RANGES = (
+    "{name} looks like one (low, high) range for each input, but a pool is a table of candidate "
+    "rows. Describe the ranges with SearchSpace, and pass its sample."
+)
 
 
 @dataclass
@@ -50,6 +63,8 @@ class Query:
         The labelled rows, in the form that the pool's rows are also given.
     schema, probe : Schema and table
         That form, and the pool's first few rows.
+    n_instances : int
+        The number of rows to pick.
     """
 
     models: list[Model]
@@ -60,7 +75,7 @@ class Query:
     probe: Table
     is_fitted: bool
     rng: np.random.Generator
-    n: int = 1
+    n_instances: int = 1
 
     @classmethod
     def read(
@@ -74,37 +89,39 @@ class Query:
         progress: bool = False,
         *,
         with_gaps: bool = False,
+        pool_name: str = "X_pool",
     ) -> "Query":
-        """Check a strategy's arguments."""
-        n, rng = check_count(n_instances, "n_instances"), as_generator(random_state)
+        """Check a strategy's arguments. `with_gaps` lets a row lack some of its targets."""
+        n_instances = check_count(n_instances, "n_instances")
+        rng = as_generator(random_state)
         models = [] if regressor is None else models_of(regressor)
         X, y = labelled_rows(regressor, X_training, y_training, with_gaps)
         if X_training is None:
             warn_of_unstored_rows(regressor)
-        with explaining_ranges(X_pool):
-            pool = open_pool(X_pool, progress=progress)
-            if not pool.n_rows:
-                raise ValueError("X_pool is empty. Give it at least one row.")
-            if n > pool.n_rows:
-                raise ValueError(
-                    f"n_instances is {n}, which exceeds the {pool.n_rows} rows in the pool. Ask "
-                    "for fewer."
-                )
+
+        with _explaining_ranges(X_pool, pool_name):
+            pool = open_pool(X_pool, pool_name, progress)
+            _check_pool_size(pool, pool_name, n_instances)
             head = first_rows(pool)
-            like, name = (head, "X_pool") if X is None else (X, "X_training")
-            pool.schema = schema = _schema(models, like, name)
-            probe = schema.conform(head)
+            if X is None:
+                schema = _schema(models, head, pool_name)
+            else:
+                schema = _schema(models, X, "X_training")
+            probe = schema.conform(head, pool_name)
+        pool.schema = schema
         if X is not None:
             X = schema.conform(X, "X_training")
+
         is_fitted = bool(models) and all(model.is_fitted(probe) for model in models)
         if is_fitted and X is None:
-            refuse_text_for_objects(models[0], probe)
-        warn_if_ranges(X_pool, stored_width(probe) if is_fitted or X is not None else None)
-        return cls(models, X, y, pool, schema, probe, is_fitted, rng, n)
+            refuse_text_for_objects(models[0], probe, pool_name)
+        knows_columns = is_fitted or X is not None
+        _warn_if_ranges(X_pool, pool_name, stored_width(probe) if knows_columns else None)
+        return cls(models, X, y, pool, schema, probe, is_fitted, rng, n_instances)
 
     @cached_property
     def tie_seed(self) -> int:
-        """Drawn on first use, after the committee's seeds."""
+        """The seed that breaks ties. It is drawn on first use, after the committee's seeds."""
         return int(self.rng.integers(SEED_LIMIT))
 
     def require_fitted(self) -> None:
@@ -127,6 +144,14 @@ class Query:
             )
         return self.X, self.y
 
+    def labelled_set(self) -> RowSet | None:
+        """Return the labelled rows, to be looked up by the columns that the model reads."""
+        if self.X is None:
+            return None
+        if len(self.models) == 1 and self.models[0].all_steps:
+            return RowSet(self.X, input_columns(self.models[0], self.X))
+        return RowSet(self.X)
+
     def check_rows(self) -> None:
         """Try a fitted model on rows with NaN or infinity, wherever they are in reach."""
         if not self.is_fitted:
@@ -147,8 +172,8 @@ class Query:
             if len(suspects):
                 predict_mean(self.models, take_rows(block, suspects))
         except RefusedRows:
-            # The model may take missing cells in some columns.
-            refused = FindCulprits(self.models).visit(take_rows(block, suspects), 0)
+            # The model may take missing cells in some columns, so find a row that it does refuse.
+            refused = FindRefusedRows(self.models).visit(take_rows(block, suspects), 0)
             first = suspects[min(refused, default=0)]
             what = f"pool rows with NaN or infinity, such as position {offset + first}"
             self.predict(take_rows(block, suspects), what)
@@ -170,11 +195,14 @@ class Query:
             yield
         except RefusedRows as error:
             for models in filter(None, (self.models, members)):
-                search = FindCulprits(models)
-                if found := self.pool.scan(Scan(search.visit, search.merge)):
-                    raise ValueError(f"{listed(found, 'X_pool')} {error}") from error
-                if self.X is not None and (found := search.visit(self.X, 0)):
-                    raise ValueError(f"{listed(found, 'X_training')} {error}") from error
+                search = FindRefusedRows(models)
+                name = "X_pool"
+                positions = self.pool.scan(Scan(search.visit, search.merge))
+                if not positions and self.X is not None:
+                    name = "X_training"
+                    positions = search.visit(self.X, 0)
+                if positions:
+                    raise ValueError(f"{describe_positions(positions, name)} {error}") from error
             raise
 
     @property
@@ -185,8 +213,9 @@ class Query:
     @property
     def feature_width(self) -> int:
         """How many values a row stores once it is through the pipeline."""
-        has_steps = self.is_fitted and self.models[0].steps
-        return stored_width(self.features(self.probe)) if has_steps else 1
+        if self.is_fitted and self.models[0].steps:
+            return stored_width(self.features(self.probe))
+        return 1
 
     def scan(self, scan: Scan[Result], members: Sequence[Model] = ()) -> Result:
         """Run a scan that uses the learner's models and these members."""
@@ -206,18 +235,61 @@ def first_rows(pool: Pool) -> Table:
     return pool.take(np.arange(min(_PROBE_ROWS, pool.n_rows)))
 
 
-def _schema(models: list[Model], like: Table, name: str) -> Schema:
-    """Take the form from the labelled rows, and the column order from the model."""
+def _check_pool_size(pool: Pool, name: str, n_instances: int) -> None:
+    if not pool.n_rows:
+        raise ValueError(f"{name} is empty. Give it at least one row.")
+    if n_instances > pool.n_rows:
+        raise ValueError(
+            f"n_instances is {n_instances}, which exceeds the {pool.n_rows} rows in the pool. Ask "
+            "for fewer."
+        )
+
+
+def _schema(models: list[Model], rows: Table, name: str) -> Schema:
+    """Return the container and dtypes of some rows, with the columns in the model's order."""
     if not models:
-        return Schema.from_rows(like)
+        return Schema.from_rows(rows)
     model = models[0]
-    names, n_columns = model.names, model.n_columns
-    if names is not None and is_frame(like):
-        return Schema.from_rows(match_columns(like, names, name))
+    names = model.names
+    if names is not None and is_frame(rows):
+        return Schema.from_rows(match_columns(rows, names, name))
     # Models disagree on what to count as the columns of an image or a sequence.
-    if n_columns is not None and len(like.shape) <= 2:
-        check_width(like, (n_columns,), name)
-    if names is not None and not sparse.issparse(like):
+    if model.n_columns is not None and len(rows.shape) <= 2:
+        check_width(rows, (model.n_columns,), name)
+    # A model that was fitted to a frame wants one again. Only a bare booster takes either.
+    if names is not None and not sparse.issparse(rows):
         if model.steps or not is_booster(model.final):
-            return Schema.from_rows(to_pandas(like).set_axis(pd.Index(names), axis=1))
-    return Schema.from_rows(like, names)
+            return Schema.from_rows(to_pandas(rows).set_axis(pd.Index(names), axis=1))
+    return Schema.from_rows(rows, names)
+
+
+@contextmanager
+def _explaining_ranges(X_pool: Any, name: str) -> Iterator[None]:
+    """Add the likely cause to a refusal of a pool that looks like ranges."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if not _looks_like_ranges(X_pool):
+            raise
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{error} {_LIKE_RANGES.format(name=name)}") from error
+
+
+def _warn_if_ranges(X_pool: Any, name: str, n_inputs: int | None) -> None:
+    """Warn of tuples that pass for rows, where they could as well be one range for each input."""
+    if isinstance(X_pool, pd.DataFrame) and len(X_pool) == 2:
+        if [str(end).strip().lower() for end in X_pool.index] in _RANGE_ENDS:
+            warn(f"{_LIKE_RANGES.format(name=name)} If these are rows, give them other names.")
+    elif _looks_like_ranges(X_pool) and n_inputs in (None, len(X_pool)):
+        if all(isinstance(pair, tuple) for pair in X_pool):
+            warn(f"{_LIKE_RANGES.format(name=name)} If these are rows, pass them as an array.")
+
+
+def _looks_like_ranges(X_pool: Any) -> bool:
+    pairs = list(X_pool.values()) if isinstance(X_pool, Mapping) else X_pool
+    return isinstance(pairs, list | tuple) and len(pairs) > 0 and all(map(_is_range, pairs))
+
+
+def _is_range(pair: Any) -> bool:
+    is_pair = isinstance(pair, list | tuple) and len(pair) == 2
+    return is_pair and all(isinstance(end, Real) for end in pair) and pair[0] < pair[1]

@@ -7,6 +7,7 @@ as 0 or 255 so that it goes the way that a split sends it. Each split is then on
 Trees run four at a time, and leave their leaf numbers in lanes 0 to 3.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ _QUARTET = 4
 class ForestPlan(NamedTuple):
     """The loop's arguments, in order."""
 
-    reading: tuple[bool, float, float]
+    cell_handling: tuple[bool, float, float]
     features: Positions  # column, range in `cuts`, range in `lanes`
     cuts: Floats  # each feature's sorted thresholds, padded with inf to a power of two
     lanes: Positions  # lane, lowest rank in its window, byte for NaN
@@ -42,14 +43,16 @@ def fits_in_bytes(forest: Forest) -> bool:
 
 def plan_forests(forests: Sequence[Forest], with_phi: bool) -> ForestPlan:
     """Lay out forests that read their input in the same way."""
-    counts = [-(-len(forest.trees) // _QUARTET) for forest in forests]
+    counts = [math.ceil(len(forest.trees) / _QUARTET) for forest in forests]
     values = np.zeros((sum(counts), _QUARTET, MAX_LEAVES))
     squared_phi = np.zeros((counts[0] if with_phi else 0, _QUARTET, MAX_LEAVES))
     wiring: list[tuple[int, int, int]] = []
-    splits, step_ends = [], np.zeros(sum(counts), dtype=np.int64)
+    splits = []
+    step_ends = np.zeros(sum(counts), dtype=np.int64)
     for forest, first in zip(forests, np.cumsum([0, *counts]), strict=False):
         for index, tree in enumerate(forest.trees):
-            quartet, lane = first + index // _QUARTET, index % _QUARTET
+            quartet = first + index // _QUARTET
+            lane = index % _QUARTET
             nodes, leaves = _wire(tree, lane, wiring)
             splits.append((tree.feature[nodes], tree.threshold[nodes], tree.nan_goes_left[nodes]))
             step_ends[quartet] = len(wiring)
@@ -63,9 +66,10 @@ def plan_forests(forests: Sequence[Forest], with_phi: bool) -> ForestPlan:
     first_lane = int(steps[:, 4].max(initial=_QUARTET)) + 1
     feature, threshold, nan_goes_left = map(np.concatenate, zip(*splits, strict=True))
     features, cuts, lanes = _plan_lanes(feature, threshold, nan_goes_left, first_lane, steps)
-    read = forests[0].reading
+    handling = forests[0].cell_handling
+    missing = np.nan if handling.missing is None else handling.missing
     return ForestPlan(
-        (read.as_float32, read.zero_band, np.nan if read.missing is None else read.missing),
+        (handling.as_float32, handling.zero_band, missing),
         features,
         cuts,
         lanes,
@@ -82,7 +86,8 @@ def _wire(
     tree: Tree, root_lane: int, wiring: list[tuple[int, int, int]]
 ) -> tuple[list[int], list[int]]:
     """Append each split's (left, right, out), children first. Return the splits and leaves."""
-    lefts, rights = tree.left.tolist(), tree.right.tolist()
+    lefts = tree.left.tolist()
+    rights = tree.right.tolist()
     nodes: list[int] = []
     leaves: list[int] = []
 
@@ -92,8 +97,9 @@ def _wire(
             return -len(leaves)
         # Two lanes for each depth, so that no step writes a lane that is still needed.
         below = _QUARTET + 2 * depth
-        sides = visit(lefts[node], below, depth + 1), visit(rights[node], below + 1, depth + 1)
-        wiring.append((*sides, out))
+        left = visit(lefts[node], below, depth + 1)
+        right = visit(rights[node], below + 1, depth + 1)
+        wiring.append((left, right, out))
         nodes.append(node)
         return out
 
@@ -108,25 +114,28 @@ def _plan_lanes(
     first_lane: int,
     steps: Positions,
 ) -> tuple[Positions, Floats, Positions]:
-    """Rank the thresholds, and fill in each step's lane and cut."""
-    features, cuts, n_cuts = [], [np.empty(0)], 0
+    """Fill in each step's lane and cut, and return the plan's `features`, `cuts` and `lanes`."""
+    features = []
+    cuts = [np.empty(0)]
+    n_cuts = 0
     lanes: list[tuple[int, int, int]] = []
     order = np.argsort(feature)
     columns, firsts = np.unique(feature[order], return_index=True)
     for column, users in zip(columns, np.split(order, firsts[1:]), strict=False):
         distinct, rank = np.unique(threshold[users], return_inverse=True)
+        # A lane serves one window of ranks, and one direction for NaN.
         kinds, kind = np.unique(2 * (rank // _WINDOW) + nan_goes_left[users], return_inverse=True)
         next_lane = first_lane + len(lanes)
-        steps[users, 0], steps[users, 1] = next_lane + kind, rank % _WINDOW
+        steps[users, 0] = next_lane + kind
+        steps[users, 1] = rank % _WINDOW
         padded = np.full(1 << len(distinct).bit_length(), np.inf)
         padded[: len(distinct)] = distinct
         features.append((column, n_cuts, n_cuts + len(padded), len(lanes), len(lanes) + len(kinds)))
         cuts.append(padded)
         n_cuts += len(padded)
-        lanes += [
-            (next_lane + at, _WINDOW * (key // 2), 0 if key % 2 else 255)
-            for at, key in enumerate(kinds)
-        ]
+        for lane, key in enumerate(kinds, start=next_lane):
+            window, goes_left = divmod(key, 2)
+            lanes.append((lane, _WINDOW * window, 0 if goes_left else 255))
     return (
         np.array(features, dtype=np.int64).reshape(-1, 5),
         np.concatenate(cuts),

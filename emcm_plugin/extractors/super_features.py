@@ -1,15 +1,15 @@
-"""Resolve a model's extractor once, and check all that it returns."""
+"""Find a model's extractor once, and check all the super features that it returns."""
 
 import numpy as np
 from scipy import sparse
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.utils.extmath import row_norms
 
-from emcm_plugin._typing import Extractor, Floats, Matrix, Positions, Table
-from emcm_plugin.extractors.registry import BUILT_INS, find_extractor
-from emcm_plugin.extractors.trees import TreeFeatures, Unsupported
+from emcm_plugin._typing import Floats, Matrix, Positions, Table
+from emcm_plugin.extractors.registry import Offer, find_extractor
+from emcm_plugin.extractors.trees import TreeFeatures, UnsupportedModel
 from emcm_plugin.models.model import Model, RefusedRows
-from emcm_plugin.tables.containers import as_rows, to_floats
+from emcm_plugin.tables.containers import as_rows, stored_width, to_floats
 from emcm_plugin.tables.stacking import side_by_side
 
 _HOW_TO_REGISTER = """\
@@ -36,33 +36,27 @@ class SuperFeatures:
         The target of each feature, or None where all targets share all features.
     """
 
-    def __init__(self, plugin: str, extractor: Extractor, sample: Table) -> None:
-        self.plugin, self.extractor = plugin, extractor
-        self.is_built_in = _is_built_in(plugin)
+    def __init__(self, offer: Offer, sample: Table) -> None:
+        self.plugin = offer.plugin
+        self.extractor = offer.function
+        self.is_built_in = offer.is_built_in
         self.n_features: int | None = None
         phi = self(sample)
         self.n_features = phi.shape[1]
-        self.width = phi.nnz // phi.shape[0] + 1 if sparse.issparse(phi) else phi.shape[1]
-        self.targets: Positions | None = (
-            extractor.targets if isinstance(extractor, TreeFeatures | _PerTarget) else None
-        )
+        self.width = stored_width(phi)
+        self.targets: Positions | None = None
+        if isinstance(self.extractor, TreeFeatures | _PerTarget):
+            self.targets = self.extractor.targets
 
     def __call__(self, features: Table) -> Matrix:
         """Return the super features of what the final estimator sees."""
         try:
-            output = self.extractor(features)
-            phi = to_floats(output)
-        except Unsupported:
+            phi = to_floats(self.extractor(features))
+        except UnsupportedModel:
             raise
-        except Exception as error:
+        except Exception as error:  # another author's extractor may raise anything
             raise RefusedRows(f"The extractor of plugin {self.plugin} failed: {error}") from error
-        # A pipeline step may have returned an object of its own.
-        n_rows = (getattr(features, "shape", None) or phi.shape or (0,))[0]
-        if phi.ndim != 2 or phi.shape != (n_rows, self.n_features or phi.shape[1] or 1):
-            raise ValueError(
-                f"The extractor of plugin {self.plugin} returned shape {phi.shape} for {n_rows} "
-                f"rows. It must return shape ({n_rows}, {self.n_features or 'n_features'})."
-            )
+        self._check_shape(phi, features)
         if not np.isfinite(phi.data if sparse.issparse(phi) else phi).all():
             raise ValueError(
                 f"The extractor of plugin {self.plugin} returned NaN or infinity. Super features "
@@ -72,6 +66,17 @@ class SuperFeatures:
         if isinstance(self.extractor, TreeFeatures):
             self.extractor.verify(features, phi)
         return phi
+
+    def _check_shape(self, phi: Matrix, features: Table) -> None:
+        # A pipeline step may have returned an object of its own, which has no shape.
+        n_rows, *_ = getattr(features, "shape", None) or phi.shape or (0,)
+        if phi.ndim == 2 and phi.shape[0] == n_rows:
+            if phi.shape[1] > 0 and self.n_features in (None, phi.shape[1]):
+                return
+        raise ValueError(
+            f"The extractor of plugin {self.plugin} returned shape {phi.shape} for {n_rows} "
+            f"rows. It must return shape ({n_rows}, {self.n_features or 'n_features'})."
+        )
 
     def squared_norms(self, features: Table) -> Floats:
         """Return ||phi||^2, as one column or as one for each target's own features."""
@@ -87,7 +92,8 @@ class _PerTarget:
 
     def __init__(self, parts: list[tuple[Model, SuperFeatures]]) -> None:
         self.parts = parts
-        self.targets = np.repeat(np.arange(len(parts)), [phi.n_features or 0 for _, phi in parts])
+        counts = [phi.n_features or 0 for _, phi in parts]
+        self.targets = np.repeat(np.arange(len(parts)), counts)
 
     def __call__(self, X: Table) -> Matrix:
         return side_by_side([phi(model.features(X)) for model, phi in self.parts])
@@ -96,38 +102,36 @@ class _PerTarget:
 def find_super_features(model: Model, rows: Table) -> SuperFeatures | None:
     """Return a model's super features, tried on `rows`, or None if no plugin serves it rightly."""
     try:
-        return _resolved(model, rows)
-    except Unsupported:
+        return _resolve(model, rows)
+    except UnsupportedModel:
         return None
 
 
 def require_super_features(model: Model, rows: Table) -> SuperFeatures:
     """Return a model's super features, or show how to register an extractor for it."""
-    found = _resolved(model, rows)
+    found = _resolve(model, rows)
     if found is None:
         raise TypeError(_HOW_TO_REGISTER.format(name=model.name))
     return found
 
 
-def _resolved(model: Model, rows: Table) -> SuperFeatures | None:
-    found = find_extractor(model.final)
-    if found is None and not isinstance(model.final, MultiOutputRegressor):
+def _resolve(model: Model, rows: Table) -> SuperFeatures | None:
+    offer = find_extractor(model.final)
+    if offer is None and not isinstance(model.final, MultiOutputRegressor):
         return None
     with model.reading("the pool"):
         sample = model.features(rows)
-    is_ours = found is None or _is_built_in(found[0])
-    if is_ours and (isinstance(sample, list) or as_rows(sample, rows.shape[0]) is None):
-        return None
-    if found is not None:
-        return SuperFeatures(*found, sample)
+    # Only another author's extractor can read a step's own kind of object.
+    if offer is None or offer.is_built_in:
+        if isinstance(sample, list) or as_rows(sample, rows.shape[0]) is None:
+            return None
+    if offer is not None:
+        return SuperFeatures(offer, sample)
     parts = []
     for inner in map(Model, model.final.estimators_):
-        phi = _resolved(inner, sample)
+        phi = _resolve(inner, sample)
         if phi is None:
             return None
         parts.append((inner, phi))
-    return SuperFeatures(parts[0][1].plugin, _PerTarget(parts), sample)
-
-
-def _is_built_in(plugin: str) -> bool:
-    return any(plugin == module.__name__ for module in BUILT_INS)
+    _, first = parts[0]
+    return SuperFeatures(Offer(first.plugin, _PerTarget(parts), first.is_built_in), sample)

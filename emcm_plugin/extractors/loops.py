@@ -29,7 +29,9 @@ def linear_change(X: Any, weights: Any, intercepts: Any, bias_feature: float, su
 
     Returns the lowest and the highest prediction, and the widest gap to a member.
     """
-    low, high, widest = np.inf, -np.inf, 0.0
+    low = np.inf
+    high = -np.inf
+    widest = 0.0
     for i in range(uint64(len(X))):
         total = square = own = 0.0
         for k in range(1, len(weights), 4):
@@ -37,7 +39,8 @@ def linear_change(X: Any, weights: Any, intercepts: Any, bias_feature: float, su
             a, b, c, d = abs(own - a), abs(own - b), abs(own - c), abs(own - d)
             total += a + b + c + d
             widest = max(widest, max(max(a, b), max(c, d)))
-        low, high = min(low, own), max(high, own)
+        low = min(low, own)
+        high = max(high, own)
         sums[i] = total * np.sqrt(bias_feature + square)
     return low, high, widest
 
@@ -62,7 +65,7 @@ def _dots(X: Any, i: int, weights: Any, intercepts: Any, k: int) -> Any:
 @njit(nogil=True, cache=True)
 def forests(
     X: Any,
-    reading: Any,
+    cell_handling: Any,
     features: Any,
     cuts: Any,
     lanes: Any,
@@ -80,11 +83,13 @@ def forests(
     `forest_plan` describes the arrays.
     """
     work = np.zeros(n_lanes * TILE, np.uint8)
-    column, ranks = np.empty(TILE), np.empty(TILE, np.uint32)
+    column = np.empty(TILE)
+    ranks = np.empty(TILE, np.uint32)
     for start in range(0, X.shape[0], TILE):
-        base, size = uint64(start), uint64(min(TILE, X.shape[0] - start))
+        base = uint64(start)
+        size = uint64(min(TILE, X.shape[0] - start))
         for feature, first_cut, last_cut, first_lane, last_lane in features:
-            _read(X, base, size, uint64(feature), reading, column)
+            _read(X, base, size, uint64(feature), cell_handling, column)
             _rank(column, size, cuts[first_cut:last_cut], ranks)
             for lane in range(first_lane, last_lane):
                 _fill_lane(
@@ -100,9 +105,9 @@ def forests(
 
 
 @njit(nogil=True, cache=True)
-def _read(X: Any, base: int, size: int, feature: int, reading: Any, column: Any) -> None:
+def _read(X: Any, base: int, size: int, feature: int, cell_handling: Any, column: Any) -> None:
     """Copy out one column as the library would read it."""
-    as_float32, zero_band, missing = reading
+    as_float32, zero_band, missing = cell_handling
     for i in range(size):
         column[i] = X[base + i, feature]
     for i in range(size):
@@ -127,22 +132,29 @@ def _rank(column: Any, size: int, cuts: Any, ranks: Any) -> None:
 def _fill_lane(
     work: Any, size: int, column: Any, ranks: Any, lane: int, lowest_rank: int, if_nan: int
 ) -> None:
-    at = uint64(lane * TILE)
+    """Store each value's rank within a window as one byte."""
+    lane_start = uint64(lane * TILE)
     for i in range(size):
-        rank = min(
-            max(np.int32(np.int32(ranks[i]) - np.int32(lowest_rank)), np.int32(0)), np.int32(255)
-        )
-        work[at + i] = uint8(if_nan) if column[i] != column[i] else uint8(rank)
+        rank = np.int32(np.int32(ranks[i]) - np.int32(lowest_rank))
+        rank = min(max(rank, np.int32(0)), np.int32(255))
+        work[lane_start + i] = uint8(if_nan) if column[i] != column[i] else uint8(rank)
 
 
 @njit(nogil=True, cache=True)
 def _descend(work: Any, steps: Any, first: int, last: int) -> None:
     """Work out, from the leaves up, which leaf each row would reach from each split."""
     for step in range(first, last):
-        test, cut = uint64(steps[step, 0] * TILE), uint8(steps[step, 1])
-        left, right, out = steps[step, 2], steps[step, 3], uint64(steps[step, 4] * TILE)
-        left_leaf, left_at = uint8(~left), uint64(left * TILE)
-        right_leaf, right_at = uint8(~right), uint64(right * TILE)
+        test = uint64(steps[step, 0] * TILE)
+        cut = uint8(steps[step, 1])
+        left = steps[step, 2]
+        right = steps[step, 3]
+        out = uint64(steps[step, 4] * TILE)
+        # A side is a leaf if it is negative, and otherwise a lane. Each case has a loop of its own,
+        # since only a loop with no branch is vectorised.
+        left_leaf = uint8(~left)
+        right_leaf = uint8(~right)
+        left_at = uint64(left * TILE)
+        right_at = uint64(right * TILE)
         if left < 0 and right < 0:
             for i in range(uint64(TILE)):
                 work[out + i] = left_leaf if work[test + i] <= cut else right_leaf

@@ -1,1 +1,0 @@
-"""From blocks of rows to one score for each row."""

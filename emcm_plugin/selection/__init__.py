@@ -1,1 +1,0 @@
-"""From scores or points to positions. Nothing here sees a model."""
