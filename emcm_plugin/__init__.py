@@ -1,23 +1,17 @@
 """Expected Model Change Maximization: choose which rows to label next, for regression.
 
-Importing this package also repairs modAL where it is broken; see `modal_compat`.
+Importing this package loads the published strategies, and repairs modAL where it is broken. The
+batch rule and the functions for campaigns load when they are first used.
 """
 
-import importlib
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from emcm_plugin import modal_compat
-from emcm_plugin._pickles import serve_old_modules
+from emcm_plugin import _modal, _pickles
 from emcm_plugin._version import __version__ as __version__
 from emcm_plugin._warnings import EmcmWarning
-from emcm_plugin.batch.strategy import emcm_batch_sampling
-from emcm_plugin.campaign.plan import plan_batch
-from emcm_plugin.campaign.review.assembly import review_campaign
-from emcm_plugin.evaluation.compare import compare_strategies
-from emcm_plugin.evaluation.estimate import estimate_error
 from emcm_plugin.extractors.hooks import hookimpl
 from emcm_plugin.extractors.registry import register_extractor, unregister_extractor
-from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.strategies.baselines import greedy_sampling, igs_sampling, random_sampling
 from emcm_plugin.strategies.committee import bootstrap_committee
 from emcm_plugin.strategies.emcm import (
@@ -28,7 +22,6 @@ from emcm_plugin.strategies.emcm import (
 )
 from emcm_plugin.strategies.lcmd import lcmd_sampling
 from emcm_plugin.strategies.qbc import committee_variance, qbc_sampling
-from emcm_plugin.surrogate.regressor import SurrogateRegressor
 
 __all__ = [
     "EmcmWarning",
@@ -55,8 +48,16 @@ __all__ = [
     "unregister_extractor",
 ]
 
-# Classes that are not public, but that the pickles of public ones name.
-_STORED = {
+# The module of each name that loads on first use.
+_LAZY = {
+    "SearchSpace": "space.search_space",
+    "SurrogateRegressor": "surrogate.regressor",
+    "compare_strategies": "evaluation.compare",
+    "emcm_batch_sampling": "batch.strategy",
+    "estimate_error": "evaluation.estimate",
+    "plan_batch": "campaign.plan",
+    "review_campaign": "campaign.review",
+    # These classes are not public, but pickles name them.
     "Comparison": "evaluation.result",
     "EachTarget": "models.per_target",
     "Estimate": "evaluation.estimate",
@@ -64,12 +65,25 @@ _STORED = {
     "_KeptStep": "models.refitting",
 }
 
+if TYPE_CHECKING:
+    from emcm_plugin.batch.strategy import emcm_batch_sampling
+    from emcm_plugin.campaign.plan import plan_batch
+    from emcm_plugin.campaign.review.assembly import review_campaign
+    from emcm_plugin.evaluation.compare import compare_strategies
+    from emcm_plugin.evaluation.estimate import estimate_error
+    from emcm_plugin.space.search_space import SearchSpace
+    from emcm_plugin.surrogate.regressor import SurrogateRegressor
+else:  # a type checker that saw __getattr__ would accept any misspelt name
 
-def __getattr__(name: str) -> Any:
-    if name not in _STORED:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_STORED[name]}"), name)
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
 
 
-serve_old_modules()
-modal_compat.repair_modal()
+def __dir__() -> list[str]:
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]
+
+
+_pickles.serve_old_modules()
+_modal.repair_modal()

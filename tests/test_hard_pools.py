@@ -16,7 +16,7 @@ from sklearn.svm import SVR
 from support import make_rows, peak_memory, picks
 
 import emcm_plugin as emcm
-from emcm_plugin import limits
+from emcm_plugin import _validation
 from emcm_plugin.batch import greedy, prescreening, rule, shortlist
 from emcm_plugin.batch.sentinels import find_sentinels
 
@@ -185,7 +185,7 @@ def test_a_large_batch_goes_in_stages_that_discount_each_other(model, monkeypatc
 
 
 def test_what_cannot_fit_is_refused_with_its_size(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_VALUES", 1000)
+    monkeypatch.setattr(_validation, "MAX_VALUES", 1000)
     with pytest.raises(ValueError, match="too large: 120 .* rows by 40 guesses.*Lower n_members"):
         picks(batch, Ridge().fit(X, Y), X + 1, X, Y)
     with pytest.raises(ValueError, match="too large: 300 .* rows by 5 columns.*sparse"):

@@ -167,7 +167,7 @@ def test_a_curve_of_many_outputs():
 
 
 def test_too_many_columns_are_refused_by_every_function(monkeypatch):
-    monkeypatch.setattr("emcm_plugin.limits.MAX_VALUES", 500)
+    monkeypatch.setattr("emcm_plugin._validation.MAX_VALUES", 500)
     X, y = SHEET[FEATURES], TRUTH[:30]
     for call in (
         review,
