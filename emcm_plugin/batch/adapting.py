@@ -23,10 +23,10 @@ from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of
 from emcm_plugin.models.refitting import unfitted_copy
 from emcm_plugin.surrogate.descriptors import Describer
-from emcm_plugin.tables.cells import as_native, holds_levels
 from emcm_plugin.tables.containers import is_numeric
 from emcm_plugin.tables.names import Names
 from emcm_plugin.tables.polars_frames import to_polars
+from emcm_plugin.tables.values import as_native, holds_levels
 
 Change: TypeAlias = Callable[[pd.DataFrame], Table]
 

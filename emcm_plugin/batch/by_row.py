@@ -9,10 +9,10 @@ import pandas as pd
 
 from emcm_plugin._typing import Positions, Table
 from emcm_plugin._validation import check_count
-from emcm_plugin.tables.cells import as_text
 from emcm_plugin.tables.containers import as_table, copy_of, is_dask, to_pandas
 from emcm_plugin.tables.pools import Scan, open_pool
 from emcm_plugin.tables.row_keys import Experiments
+from emcm_plugin.tables.values import as_text
 
 
 def read_by_row(values: Any, name: str, X_pool: Any, n_rows: int) -> pd.DataFrame:

@@ -18,9 +18,9 @@ from emcm_plugin.surrogate.factors import Factors
 from emcm_plugin.surrogate.inputs import Inputs
 from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.surrogate.unseen import LabelledLevels
-from emcm_plugin.tables.cells import LEAST_NAMES, NAME_SHARE, holds_levels
 from emcm_plugin.tables.containers import column_at, stored_width, take_rows
 from emcm_plugin.tables.row_keys import row_hashes
+from emcm_plugin.tables.values import LEAST_NAMES, NAME_SHARE, holds_levels
 
 _TRIED_ROWS = 16
 _PREDICTED_AT_ONCE = 2**23  # rows times labelled rows, for which a kernel model holds 64 MB

@@ -22,9 +22,9 @@ from emcm_plugin.campaign.sheet.sheet import Sheet
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.refitting import refuse_precomputed, unfitted_copy
 from emcm_plugin.strategies.query import first_rows
-from emcm_plugin.tables.cells import holds_levels
 from emcm_plugin.tables.containers import is_numeric, is_polars
 from emcm_plugin.tables.schema import Schema
+from emcm_plugin.tables.values import holds_levels
 
 
 def fit_rule(

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,6 @@ import pandas as pd
 from emcm_plugin._typing import Floats, Table
 from emcm_plugin._warnings import quietly
 from emcm_plugin.extractors import lightgbm, sklearn_trees, xgboost
-from emcm_plugin.extractors.forest_plan import fits_in_bytes, plan_forests
 from emcm_plugin.extractors.linear import LinearFeatures
 from emcm_plugin.extractors.super_features import SuperFeatures
 from emcm_plugin.extractors.trees import Forest, TreeFeatures
@@ -180,7 +180,8 @@ def _as_arrays(model: Model, phi: SuperFeatures | None, n_rows: int) -> Forest |
     for plugin in (sklearn_trees, lightgbm, xgboost):
         extractor = extractor or plugin.emcm_feature_extractor(final)
     forest = extractor.forest() if isinstance(extractor, TreeFeatures) else None
-    return forest if forest is not None and fits_in_bytes(forest) else None
+    loops = load_loops() if forest is not None else None
+    return forest if loops is not None and loops.fits_in_bytes(forest) else None
 
 
 def _input_key(model: Model, arrays: Forest | Linear) -> Hashable:
@@ -224,6 +225,11 @@ class Loop(ABC):
 
     n_columns: int
 
+    @property
+    def module(self) -> Any:
+        """The loops. They are looked up each time, since a module cannot be sent to a worker."""
+        return load_loops()
+
     @abstractmethod
     def __call__(self, features: Table) -> tuple[Floats, Floats] | None:
         """Return the (models, rows) predictions and ||phi||^2, or None if the libraries must."""
@@ -232,6 +238,8 @@ class Loop(ABC):
         is_dense = isinstance(features, np.ndarray) or is_frame(features)
         # The loops check no bounds.
         if not is_dense or not is_numeric(features) or features.shape[1:] != (self.n_columns,):
+            return None
+        if self.module is None:  # a worker may lack Numba
             return None
         X = to_floats(features).view()
         X.flags.writeable = False  # one compiled version then serves read-only pools too
@@ -254,12 +262,11 @@ class LinearLoop(Loop):
 
     def __call__(self, features: Table) -> tuple[Floats, Floats] | None:
         X = self._as_array(features)
-        loops = load_loops()
-        if X is None or loops is None:
+        if X is None:
             return None
         predictions = np.empty((len(self.weights), len(X)))
         squared_norms = np.empty(len(X))
-        loops.linear(X, self.weights, self.intercepts, predictions, squared_norms)
+        self.module.linear(X, self.weights, self.intercepts, predictions, squared_norms)
         squared_norms += self.bias_feature
         if not np.isfinite(squared_norms.sum()):
             return None
@@ -271,11 +278,12 @@ class LinearLoop(Loop):
         Storing the predictions first would double the time.
         """
         X = self._as_array(features)
-        loops = load_loops()
-        if X is None or loops is None:
+        if X is None:
             return None
         scores = np.empty(len(X))
-        summary = loops.linear_change(X, self.weights, self.intercepts, self.bias_feature, scores)
+        summary = self.module.linear_change(
+            X, self.weights, self.intercepts, self.bias_feature, scores
+        )
         scores /= self.n_models - 1
         return (scores, summary) if np.isfinite(scores.sum()) else None
 
@@ -286,14 +294,13 @@ class ForestLoop(Loop):
     def __init__(self, forests: Sequence[Forest], n_columns: int, with_phi: bool) -> None:
         self.n_columns = n_columns
         self.takes_nan = forests[0].cell_handling.takes_nan
-        self.plan = plan_forests(forests, with_phi)
+        self.plan = self.module.plan_forests(forests, with_phi)
         self.starts = np.array([[forest.start] for forest in forests], self.plan.values.dtype)
         self.divisors = np.array([[forest.divisor] for forest in forests], np.float64)
 
     def __call__(self, features: Table) -> tuple[Floats, Floats] | None:
         X = self._as_array(features)
-        loops = load_loops()
-        if X is None or loops is None:
+        if X is None:
             return None
         # Libraries differ on values beyond float32, and some refuse NaN in any column.
         lowest = (np.fmin if self.takes_nan else np.minimum).reduce(X, axis=None)
@@ -302,5 +309,5 @@ class ForestLoop(Loop):
             return None
         sums = np.repeat(self.starts, len(X), axis=1)
         squared_norms = np.zeros(len(X))
-        loops.forests(X, *self.plan, sums, squared_norms)
+        self.module.forests(X, *self.plan, sums, squared_norms)
         return sums / self.divisors, squared_norms

@@ -16,9 +16,9 @@ from emcm_plugin._typing import Estimator, Mask, Positions, Table
 from emcm_plugin._warnings import quietly
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import seed_in_place
-from emcm_plugin.tables.cells import distinct
 from emcm_plugin.tables.containers import as_table, copy_of, is_polars, take_rows, to_pandas
 from emcm_plugin.tables.row_keys import Hashes, row_hashes
+from emcm_plugin.tables.values import distinct
 
 # Round numbers, not tuned.
 _MOST_COLUMNS = 256  # the trial table grows with the square of the width

@@ -17,10 +17,10 @@ from tqdm.auto import tqdm
 from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin._validation import require
 from emcm_plugin.surrogate.molecules import describe_molecules
-from emcm_plugin.tables.cells import distinct
 from emcm_plugin.tables.containers import as_table, is_frame, is_numeric, to_floats, to_pandas
 from emcm_plugin.tables.matching import LevelMatcher
 from emcm_plugin.tables.names import Names, plain
+from emcm_plugin.tables.values import distinct
 
 _BLOCK, _SECONDS_BEFORE_BAR = 1024, 3
 LEAST_BITS, MOST_SET = 32, 0.5  # round numbers that admit MACCS keys and Morgan counts

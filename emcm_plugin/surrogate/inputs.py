@@ -9,10 +9,10 @@ from emcm_plugin._warnings import quietly
 from emcm_plugin.models.model import Model, transform_rows
 from emcm_plugin.models.parts import seed_in_place
 from emcm_plugin.surrogate.knowledge import Knowledge
-from emcm_plugin.tables.cells import as_text
 from emcm_plugin.tables.containers import copy_of, is_numeric, take_columns, take_rows, to_pandas
 from emcm_plugin.tables.encoder import column_numbers
 from emcm_plugin.tables.row_keys import Experiments
+from emcm_plugin.tables.values import as_text
 
 
 class Inputs:

@@ -1,6 +1,6 @@
-"""The parts of the kernel for a described column, and for a context.
+"""What the default kernel is made of: two formulas, and parts for descriptors and a context.
 
-Each turns the covariance so far, `K`, into `K * factor + addend`. Its settings are `steps`, whose
+A part turns the covariance so far, `K`, into `K * factor + addend`. Its settings are `steps`, whose
 prior is standard normal, and their gradients are found by differences, so a part needs none.
 """
 
@@ -9,13 +9,34 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from scipy import special
+from sklearn.utils.extmath import row_norms
 
-from emcm_plugin._typing import Floats
-from emcm_plugin.surrogate.formulas import matern, tanimoto
+from emcm_plugin._typing import Floats, Matrix
 from emcm_plugin.surrogate.points import Points
-from emcm_plugin.tables.distances import squared_distances
+from emcm_plugin.tables.distances import dot_products, squared_distances
 
 Terms: TypeAlias = tuple[Floats, Floats]  # the factor and the addend
+
+
+def matern(squares: Floats) -> Floats:
+    """Return Matern's 5/2 kernel at these squared distances, which are overwritten."""
+    np.maximum(squares, 0, out=squares)
+    squares *= 5
+    reach = np.sqrt(squares)
+    squares /= 3
+    squares += reach
+    squares += 1
+    squares *= np.exp(np.negative(reach, out=reach), out=reach)
+    return squares
+
+
+def tanimoto(A: Matrix, B: Matrix) -> Floats:
+    """Return what each pair of rows shares over what either has, and 1 for two empty rows."""
+    shared = np.ascontiguousarray(dot_products(A, B))
+    sizes = row_norms(B, squared=True) + 1e-100
+    for row, size in zip(shared, row_norms(A, squared=True), strict=True):
+        row[:] = (row + 1e-100) / (sizes + size - row)
+    return shared
 
 
 @dataclass(frozen=True)
@@ -121,8 +142,11 @@ class ContextPart:
 # The priors' centres and spreads. Before any label, two levels correlate by about 0.75. The
 # spread lets a level be all noise, or else its scatter is blamed on the wanted one too.
 _LOADING, _NOISE, _SCALE, _NUGGET = (1.3, 1.2), (-3.0, 4.0), 0.4, 0.1
+
+
 # A variance. Other levels guide the wanted one's rows, so its labels' mean is far from typical.
 _WANTED_OFFSET = 9.0
+
 
 Part: TypeAlias = DescribedPart | ContextPart
 

@@ -8,8 +8,7 @@ from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
 from emcm_plugin._typing import Floats, Matrix, Positions
-from emcm_plugin.surrogate.formulas import matern, tanimoto
-from emcm_plugin.surrogate.kernel_parts import DescribedPart, Part
+from emcm_plugin.surrogate.kernel_parts import DescribedPart, Part, matern, tanimoto
 from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.tables.containers import to_dense
 from emcm_plugin.tables.distances import dot_products

@@ -8,8 +8,7 @@ from scipy import linalg, optimize, sparse
 
 from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin.surrogate.censoring import Sites
-from emcm_plugin.surrogate.formulas import tanimoto
-from emcm_plugin.surrogate.kernel_parts import ContextPart, Part, Terms, prior_parts
+from emcm_plugin.surrogate.kernel_parts import ContextPart, Part, Terms, prior_parts, tanimoto
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.surrogate.process import LEAST_NOISE

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import sparse
 
 from emcm_plugin._typing import Floats, Matrix, Positions, Table
@@ -249,3 +250,16 @@ def first_nonfinite_rows(X: Table) -> Positions:
         masks = [frame.isna().to_numpy(), np.isinf(to_floats(frame.select_dtypes("floating")))]
     rows = [mask.argmax(axis=0)[mask.any(axis=0)] for mask in masks]
     return np.unique(np.concatenate(rows))
+
+
+def number_bits(numbers: NDArray[Any]) -> NDArray[np.uint64]:
+    """Return 64 bits for each number, the same whatever its dtype, and all clear for zero."""
+    floats = np.add(numbers, 0.0, dtype=np.float64)  # a copy, without -0.0
+    if numbers.dtype.kind == "f":
+        floats[np.isnan(floats)] = np.nan
+    bits = floats.view(np.uint64)
+    if numbers.dtype.kind in "iu" and numbers.dtype.itemsize == 8:
+        # Floats cannot tell neighbours this large apart, as in packed fingerprints.
+        large = np.abs(floats) > 2.0**53
+        bits[large] = numbers[large].view(np.uint64)
+    return bits

@@ -8,9 +8,9 @@ import pandas as pd
 from scipy import sparse
 
 from emcm_plugin._typing import Floats, Matrix, Positions, Table
-from emcm_plugin.tables.cells import KINDS_OF_NUMBER, as_text, as_times, cell_numbers
 from emcm_plugin.tables.containers import is_numeric, to_floats, to_pandas
 from emcm_plugin.tables.stacking import side_by_side
+from emcm_plugin.tables.values import KINDS_OF_NUMBER, as_text, as_times, cell_numbers
 
 _MAX_DENSE_LEVELS = 256  # a round number, not tuned: it only decides between dense and sparse
 LARGEST = 1e150  # float64 ends at 1.8e308, so millions of squares of this still add up

@@ -9,8 +9,8 @@ import pandas as pd
 
 from emcm_plugin._typing import Floats, Mask
 from emcm_plugin._validation import is_number
-from emcm_plugin.tables.cells import MISSING_WORDS, distinct
 from emcm_plugin.tables.containers import is_numeric, to_floats
+from emcm_plugin.tables.values import MISSING_WORDS, distinct
 
 FLOAT32_ERROR = 2e-7  # relative; what a cell loses in single precision, with a margin
 

@@ -14,8 +14,14 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from emcm_plugin._typing import Floats, Mask, Matrix, Positions, Table
-from emcm_plugin.tables.cells import as_times, distinct, number_bits, spelling
-from emcm_plugin.tables.containers import is_numeric, take_columns, to_floats, to_pandas
+from emcm_plugin.tables.containers import (
+    is_numeric,
+    number_bits,
+    take_columns,
+    to_floats,
+    to_pandas,
+)
+from emcm_plugin.tables.values import as_times, distinct, spelling
 
 Hashes: TypeAlias = NDArray[np.uint64]
 

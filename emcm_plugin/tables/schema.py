@@ -10,7 +10,6 @@ import pandas as pd
 from scipy import sparse
 
 from emcm_plugin._typing import Table
-from emcm_plugin.tables.cells import distinct
 from emcm_plugin.tables.containers import (
     is_frame,
     is_numeric,
@@ -21,6 +20,7 @@ from emcm_plugin.tables.containers import (
 )
 from emcm_plugin.tables.names import Names
 from emcm_plugin.tables.polars_frames import like_polars, to_polars
+from emcm_plugin.tables.values import distinct
 
 
 @dataclass(frozen=True)

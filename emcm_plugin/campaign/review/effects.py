@@ -10,8 +10,8 @@ from emcm_plugin._typing import Floats
 from emcm_plugin.campaign.review.varying import Input, Varying, on_shown_scale
 from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.transforms import spans_decades
-from emcm_plugin.tables.cells import distinct
 from emcm_plugin.tables.containers import is_numeric, to_floats
+from emcm_plugin.tables.values import distinct
 
 _MOST_TARGETS, _MOST_INPUTS = 4, 4
 _SLIGHT = 0.01  # of the variance. An input with less has a flat curve.

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from emcm_plugin._typing import Floats, Mask
 from emcm_plugin._warnings import warn
-from emcm_plugin.tables.cells import MISSING_WORDS, distinct
+from emcm_plugin.tables.values import MISSING_WORDS, distinct
 
 _NO_NUMBER = {word.casefold() for word in MISSING_WORDS}
 # Meant as a number, whether or not it can be read as one: 1,5 or <0.1 or 12% or $3.

@@ -9,9 +9,9 @@ import pandas as pd
 from emcm_plugin._typing import Positions, Table
 from emcm_plugin.campaign.sheet.cells import Column, tidy
 from emcm_plugin.space.axis import Axis, Categories
-from emcm_plugin.tables.cells import MISSING_WORDS, as_native, distinct, holds_levels
 from emcm_plugin.tables.containers import is_frame, is_polars, to_pandas
 from emcm_plugin.tables.names import Names, loose_spelling
+from emcm_plugin.tables.values import MISSING_WORDS, as_native, distinct, holds_levels
 
 
 class Columns:

@@ -16,8 +16,8 @@ from emcm_plugin.campaign.sheet.columns import Columns
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.refitting import unfitted_copy
 from emcm_plugin.models.used_columns import input_columns
-from emcm_plugin.tables.cells import LEAST_NAMES, NAME_SHARE
 from emcm_plugin.tables.names import Names, plain
+from emcm_plugin.tables.values import LEAST_NAMES, NAME_SHARE
 
 _CLOSING_WORDS = {"pending", "failed", "skip", "skipped", "ordered", "running", "in progress"}
 _STATUS_WORDS = _CLOSING_WORDS | {"done", "complete", "completed", "planned", "queued", "todo"}

@@ -1,7 +1,6 @@
 """Registering extractors, at run time and through real entry points."""
 
 import os
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -143,5 +142,5 @@ phi = emcm.super_features(model, X)
 assert np.allclose(phi @ model.dual_coef_, model.predict(X))
 print(phi.shape)
 """
-    path = os.pathsep.join([str(tmp_path / "site"), str(Path(__file__).parent)])
+    path = os.pathsep.join([str(tmp_path / "site"), str(ROOT / "tests")])
     assert run_python("-c", script, PYTHONPATH=path).splitlines() == ["(40, 5)", "(40, 25)"]

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from emcm_plugin._typing import Positions, Table
+from emcm_plugin.tables.containers import number_bits
 
 # What pandas.read_csv reads as missing, in this case only. Polars reads them as text.
 MISSING_WORDS = frozenset(
@@ -62,19 +63,6 @@ def cell_numbers(cell: Any) -> NDArray[Any] | None:
     except (TypeError, ValueError):
         return None
     return numbers if numbers.dtype.kind in "biuf" else None
-
-
-def number_bits(numbers: NDArray[Any]) -> NDArray[np.uint64]:
-    """Return 64 bits for each number, the same whatever its dtype, and all clear for zero."""
-    floats = np.add(numbers, 0.0, dtype=np.float64)  # a copy, without -0.0
-    if numbers.dtype.kind == "f":
-        floats[np.isnan(floats)] = np.nan
-    bits = floats.view(np.uint64)
-    if numbers.dtype.kind in "iu" and numbers.dtype.itemsize == 8:
-        # Floats cannot tell neighbours this large apart, as in packed fingerprints.
-        large = np.abs(floats) > 2.0**53
-        bits[large] = numbers[large].view(np.uint64)
-    return bits
 
 
 def as_times(column: pd.Series) -> NDArray[Any] | None:

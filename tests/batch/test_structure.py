@@ -21,7 +21,7 @@ from sklearn.svm import SVR
 from support import Offer, make_rows, picks, with_ones
 
 import emcm_plugin as emcm
-from emcm_plugin.surrogate.formulas import tanimoto
+from emcm_plugin.surrogate.kernel_parts import tanimoto
 from emcm_plugin.surrogate.model_kernels import built_in_kernel
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

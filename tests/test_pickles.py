@@ -11,7 +11,9 @@ import pytest
 from pickles.make import SHEET, X, Y, make_space
 from scipy import stats
 from sklearn.linear_model import Ridge
-from support import run_python
+from support import (
+    run_python,
+)
 
 import emcm_plugin as emcm
 

@@ -1,8 +1,6 @@
 """What every strategy promises."""
 
-import inspect
 import pickle
-import re
 from pathlib import Path
 
 import joblib
@@ -285,46 +283,3 @@ learners[0].teach(pool[:1], [1.0])
 """
     expected = [one.query(pool, n_instances=3, random_state=1)[0].tolist() for one in learners]
     assert run_python("-c", script).strip() == str(expected)
-
-
-@pytest.mark.parametrize(
-    "path",
-    [
-        "committee.bootstrap_committee",
-        "evaluation.compare.compare_strategies",
-        "evaluation.result.Comparison",
-        "extractors.registry.register_extractor",
-        "extractors.registry.unregister_extractor",
-        "models.refit._KeptStep",
-        "strategies.baselines.greedy_sampling",
-        "strategies.baselines.igs_sampling",
-        "strategies.baselines.random_sampling",
-        "strategies.batch.emcm_batch_sampling",
-        "strategies.lcmd.lcmd_sampling",
-        "strategies.measures.committee_variance",
-        "strategies.measures.expected_model_change",
-        "strategies.measures.super_features",
-        "strategies.published.emcm_gbdt_sampling",
-        "strategies.published.emcm_linear_sampling",
-        "strategies.published.qbc_sampling",
-    ],
-)
-def test_paths_that_released_pickles_name(path):
-    module, _, name = path.rpartition(".")
-    found = pickle.loads(f"cemcm_plugin.{module}\n{name}\n.".encode())
-    assert found.__name__ == name and found is getattr(emcm, name, found)
-
-
-@pytest.mark.parametrize("name", [n for n in emcm.__all__ if inspect.isfunction(getattr(emcm, n))])
-def test_help_describes_every_parameter(name):
-    function = getattr(emcm, name)
-    written = inspect.getdoc(function)
-    entries = re.findall(r"^([\w*, ]+?)(?: : .*)?$", written, re.MULTILINE)
-    described = set(re.findall(r"\w+", " ".join(entries)))
-    assert set(inspect.signature(function).parameters) <= described
-    assert "$" not in written
-
-
-def test_a_shared_entry_has_each_functions_own_default():
-    assert "n_members : int, default=4\n    The size" in emcm.qbc_sampling.__doc__
-    assert "n_members : int, default=10\n    The size" in emcm.lcmd_sampling.__doc__

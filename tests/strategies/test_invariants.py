@@ -7,13 +7,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import sparse
 from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.linear_model import Ridge
 from support import STRATEGIES, make_rows, peak_memory, picks, seeded
 
 import emcm_plugin as emcm
-from emcm_plugin.surrogate.scaling import Scaler
 from emcm_plugin.tables import pools
 
 pytestmark = pytest.mark.statistical
@@ -52,17 +50,6 @@ def test_scores_follow_a_permutation(measure, problem, random):
         for rows in (pool, pool[order])
     )
     np.testing.assert_allclose(shuffled, scores[order])
-
-
-@seeded
-@given(st.integers(0, 999), st.integers(2, 300))
-def test_sparse_and_dense_points_are_scaled_alike(seed, n_rows):
-    rng = np.random.default_rng(seed)
-    X = rng.normal([0, 5, -5, 0], size=(n_rows, 4)) * (
-        rng.random((n_rows, 4)) < [0.5, 1, 0.9, 0.02]
-    )
-    dense, stored = (Scaler(rows)(rows) for rows in (X, sparse.csr_matrix(X)))
-    np.testing.assert_array_equal(stored.clipped.toarray(), dense.clipped)
 
 
 def test_memory_does_not_grow_with_rows_times_trees(monkeypatch):

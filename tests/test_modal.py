@@ -1,24 +1,120 @@
-"""A learner after a teach or a query that stops, and the process after any query."""
+"""The repairs to modAL."""
 
-import pickle
 import threading
-import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from catboost import CatBoostRegressor
 from lightgbm import LGBMRegressor
 from modAL.models import ActiveLearner, BayesianOptimizer, CommitteeRegressor
 from scipy import sparse
+from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import Ridge, SGDRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import NEED_LABELS, USE_MODEL, picks
+from support import learner_for, make_messy, messy_pipeline, run_python
 
 import emcm_plugin as emcm
-from emcm_plugin._warnings import quietly
+
+
+def test_fit_and_both_kinds_of_teach(data):
+    X, y, _ = data
+    learner = ActiveLearner(Ridge()).fit(X[:40], y[:40])
+    learner.teach(X[40:], y[40:])
+    np.testing.assert_allclose(learner.estimator.coef_, Ridge().fit(X, y).coef_)
+    learner.teach(X[:9], y[:9], only_new=True)
+    np.testing.assert_allclose(learner.estimator.coef_, Ridge().fit(X[:9], y[:9]).coef_)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame])
+def test_nan_is_still_refused_unless_allowed(wrap):
+    learner, rows = ActiveLearner(DummyRegressor()), wrap([[np.nan, 1.0]])
+    with pytest.raises(ValueError, match="NaN"):
+        learner.teach(rows, [1.0])
+    learner.force_all_finite = False
+    learner.teach(rows, [1.0])
+    assert learner.y_training == [1.0]
+
+
+@pytest.mark.parametrize("new_labels", [[9.0], np.array([9.0]), pd.Series([9.0], index=[7])])
+@pytest.mark.parametrize("dtype", ["category", object])
+def test_teaching_keeps_categories_and_matches_columns(new_labels, dtype):
+    X = pd.DataFrame({"kind": pd.Categorical(["b", "a"], ["b", "a"]), "on": [True, False]})
+    learner = ActiveLearner(LGBMRegressor(verbose=-1), X_training=X, y_training=pd.Series([1, 2]))
+    new = {"on": pd.array([True], "boolean"), "kind": pd.Series(["c"], dtype=dtype)}
+    learner.teach(pd.DataFrame(new), new_labels)
+    assert learner.X_training["on"].dtype == bool
+    assert learner.X_training["kind"].cat.categories.tolist() == ["b", "a", "c"]
+    assert learner.X_training.to_numpy().tolist() == [["b", True], ["a", False], ["c", True]]
+    assert learner.y_training.tolist() == [1, 2, 9]
+    assert X["kind"].cat.categories.tolist() == ["b", "a"]
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas])
+def test_teaching_messy_frames_keeps_their_dtypes(convert):
+    X, y = make_messy()
+    learner = learner_for(messy_pipeline(), emcm.qbc_sampling, convert(X[:60]), pl.Series(y[:60]))
+    positions, rows = learner.query(convert(X[60:]), n_instances=4)
+    learner.teach(rows, y[60:].iloc[positions])
+    assert learner.X_training.equals(convert(X.iloc[[*range(60), *(60 + positions)]]))
+
+
+def test_mixed_lists_keep_their_numbers():
+    learner = learner_for(DummyRegressor(), emcm.random_sampling, [[1.5, "a"]], [1])
+    learner.teach(learner.query([[2.5, "b"]])[1], [2])
+    assert learner.X_training == [[1.5, "a"], [2.5, "b"]]
+
+
+@pytest.mark.parametrize("as_committee", [False, True])
+@pytest.mark.parametrize(
+    ("rows", "labels"),
+    [
+        (pd.DataFrame({"a": [1.0], "b": [2.0]}), np.ones((1, 2))),
+        (pd.DataFrame({"a": [1.0], "z": [2.0]}), np.ones((1, 1))),
+        (np.ones((1, 3)), np.ones((1, 1))),
+        (np.ones((2, 2)), np.ones((1, 1))),
+    ],
+)
+def test_a_refused_teach_changes_nothing(rows, labels, as_committee):
+    X, y = pd.DataFrame(np.eye(3, 2), columns=["a", "b"]), np.ones((3, 1))
+    learner = ActiveLearner(Ridge(), X_training=X, y_training=y)
+    with pytest.raises(ValueError):
+        (CommitteeRegressor([learner]) if as_committee else learner).teach(rows, labels)
+    assert learner.X_training is X and learner.y_training is y
+
+
+def test_query_returns_rows_of_a_frame_with_numbered_columns():
+    pool = pd.DataFrame(np.arange(9).reshape(3, 3), index=[2, 2, 0])
+    learner = ActiveLearner(Ridge(), lambda learner, X: (np.array([2, 0]), None))
+    assert learner.query(pool)[1].to_numpy().tolist() == [[6, 7, 8], [0, 1, 2]]
+
+
+@pytest.mark.slow
+def test_a_modal_without_the_faults_is_left_alone():
+    script = """
+import pandas as pd
+from modAL.models import base, learners
+learners.check_X_y = lambda *args, **kwargs: None
+learners.data_vstack = pd.concat
+base.retrieve_rows = lambda X, rows: X.iloc[rows]
+teacher = learners.ActiveLearner
+parts = lambda: [learners.check_X_y, learners.data_vstack, base.retrieve_rows, teacher.teach]
+before = parts()
+import emcm_plugin
+print(parts() == before)
+"""
+    assert run_python("-c", script).strip() == "True"
+
+
+def test_an_optimizer_takes_several_targets():
+    rows = np.random.default_rng(0).random((60, 2))
+    optimizer = BayesianOptimizer(Ridge(1e-6), emcm.emcm_batch_sampling, rows[:12], rows[:12])
+    optimizer.teach(rows[12:14], rows[12:14])
+    picked = optimizer.query(rows[14:], goal=["max", None], random_state=0)[1]
+    assert picked[0, 0] == rows[14:, 0].max() and optimizer.get_max() == (None, -np.inf)
+
 
 POISON = 1234.0
 
@@ -121,30 +217,6 @@ def test_teach_takes_unmeasured_targets_only_if_the_model_does(data):
     assert [len(learner.y_training) for learner in learners] == [81, 80]
 
 
-@pytest.mark.parametrize("strategy", USE_MODEL)
-def test_rows_taught_with_only_new_are_reported(strategy, data):
-    X, y, pool = data
-    learner = ActiveLearner(Ridge(), strategy, X[:40], y[:40])
-    learner.teach(X[40:], y[40:], only_new=True)
-    with pytest.warns(emcm.EmcmWarning, match="only_new.*X_training") as caught:
-        pickle.loads(pickle.dumps(learner)).query(pool)
-    assert caught[0].filename == __file__
-    learner.query(pool, X_training=X, y_training=y)
-    learner.fit(X, y).query(pool)
-
-
-def test_arguments_that_modal_forgets_are_reported(data):
-    X, y, pool = data
-    learner = ActiveLearner(SGDRegressor(), emcm.qbc_sampling, X[:40], y[:40])
-    for arguments in ({"sample_weight": np.ones(80)}, {"intercept_init": np.ones(1)}):
-        learner.fit(X, y, **arguments)
-        with pytest.warns(emcm.EmcmWarning, match=f"{next(iter(arguments))}.*fit_params"):
-            learner.query(pool)
-        learner.query(pool, fit_params={})
-    learner.teach(X[:1], y[:1])
-    learner.query(pool)
-
-
 @pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 @pytest.mark.parametrize("layout", ["bsr", "coo", "csc", "csr", "dia", "dok", "lil"])
 @pytest.mark.parametrize("kind", ["array", "matrix"])
@@ -158,93 +230,3 @@ def test_a_loop_in_every_sparse_format(layout, kind, data):
         assert sparse.issparse(learner.X_training) == sparse.issparse(labelled)
         stored = sparse.csr_matrix(learner.X_training).toarray()
         np.testing.assert_array_equal(stored, np.vstack([X, pool[positions]]))
-
-
-def test_quiet_threads_that_overlap_silence_only_themselves():
-    entered, may_leave = [[threading.Event() for _ in "ab"] for _ in "ab"]
-
-    def work(turn):
-        with quietly():
-            entered[turn].set()
-            assert may_leave[turn].wait(60)
-            warnings.warn("from a resample", stacklevel=1)
-
-    with warnings.catch_warnings(record=True) as caught, ThreadPoolExecutor(2) as threads:
-        warnings.simplefilter("always")
-        before, jobs = list(warnings.filters), []
-        for turn in (0, 1):
-            jobs.append(threads.submit(work, turn))
-            assert entered[turn].wait(60)
-        warnings.warn("the user's own", stacklevel=1)
-        for turn in (0, 1):  # the first in is the first out
-            may_leave[turn].set()
-            jobs[turn].result()
-        assert warnings.filters == before
-    assert [str(warning.message) for warning in caught] == ["the user's own"]
-
-
-@pytest.mark.parametrize("strategy", [emcm.emcm_gbdt_sampling, emcm.emcm_batch_sampling])
-@pytest.mark.parametrize("level", [None, -1, 0, 1, 2])
-@pytest.mark.parametrize("in_thread", [False, True])
-def test_lightgbm_logs_as_much_after_a_query(strategy, level, in_thread, data, capfd):
-    X, y, pool = data
-
-    def log_of_a_fit(**settings):
-        capfd.readouterr()
-        LGBMRegressor(n_estimators=1, n_jobs=1, **settings).fit(X, y)
-        said = capfd.readouterr().out
-        return [word for word in ("[Warning]", "[Info]", "[Debug]") if word in said]
-
-    def run():
-        assert len(log_of_a_fit(verbose=1)) == 2
-        model = LGBMRegressor(n_estimators=3, **({} if level is None else {"verbose": level}))
-        model.fit(X, y)
-        before = log_of_a_fit()
-        assert len(before) == (2 if level is None else level + 1)
-        picks(strategy, model, pool, X, y)
-        assert level == 2 or not capfd.readouterr().out
-        assert log_of_a_fit() == before
-
-    with ThreadPoolExecutor(1) as threads:
-        threads.submit(run).result() if in_thread else run()
-
-
-def test_a_resamples_warnings_are_no_errors_and_change_no_pick(data):
-    X, y, pool = data
-
-    class Fussy(Ridge):
-        def fit(self, X, y):
-            if len(np.unique(y)) < len(y):
-                warnings.warn("repeated rows", stacklevel=1)
-            return super().fit(X, y)
-
-    expected = picks(emcm.qbc_sampling, Ridge().fit(X, y), pool, X, y)
-    with warnings.catch_warnings(action="error"):
-        assert picks(emcm.qbc_sampling, Fussy().fit(X, y), pool, X, y) == expected
-
-
-@pytest.mark.parametrize("strategy", NEED_LABELS)
-def test_overlapping_queries_undo_what_their_models_do_to_the_filters(strategy, data):
-    X, y, pool = data
-    entered, may_leave = [[threading.Event() for _ in "ab"] for _ in "ab"]
-
-    class Careless(Ridge):
-        def predict(self, X):
-            if (turn := vars(self).pop("turn", None)) is not None:
-                with warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", f"turn {turn}")
-                    entered[turn].set()
-                    assert may_leave[turn].wait(60)
-            return super().predict(X)
-
-    before, jobs = list(warnings.filters), []
-    with ThreadPoolExecutor(2) as threads:
-        for turn in (0, 1):
-            model = Careless().fit(X, y)
-            model.turn = turn
-            jobs.append(threads.submit(picks, strategy, model, pool, X, y))
-            assert entered[turn].wait(60)
-        for turn in (0, 1):
-            may_leave[turn].set()
-            jobs[turn].result()
-    assert warnings.filters == before

@@ -16,7 +16,6 @@ from emcm_plugin.batch.acquisition.hypervolume import Front
 from emcm_plugin.batch.acquisition.least_squares import _Updates
 from emcm_plugin.batch.goal import read_goal
 from emcm_plugin.batch.pareto import hypervolume, reference_point
-from emcm_plugin.strategies.lcmd import LargestCluster
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.surrogate.process import Process
@@ -135,15 +134,3 @@ def test_hypervolume_improvement_against_drawn_labels():
     np.testing.assert_allclose(
         found[rows] / found[rows[0]], np.divide(expected, expected[0]), rtol=0.25
     )
-
-
-def test_largest_cluster_against_a_literal_loop():
-    known, rows = list(CELLS[:15]), CELLS[15:]
-    criterion = LargestCluster(rows, CELLS[:15])
-    for pick in (4, 20, 9):
-        squares = np.array([((rows - centre) ** 2).sum(axis=1) for centre in known])
-        cluster, gap = squares.argmin(axis=0), squares.min(axis=0)
-        expected = gap * (cluster == np.bincount(cluster, gap).argmax())
-        np.testing.assert_allclose(criterion.gains()[gap > 0], expected[gap > 0])
-        criterion.add(pick)
-        known.append(rows[pick])

@@ -1,0 +1,35 @@
+"""What a modAL learner forgets, and a query must therefore mention."""
+
+import pickle
+
+import numpy as np
+import pytest
+from modAL.models import ActiveLearner
+from sklearn.linear_model import Ridge, SGDRegressor
+from support import USE_MODEL
+
+import emcm_plugin as emcm
+
+
+@pytest.mark.parametrize("strategy", USE_MODEL)
+def test_rows_taught_with_only_new_are_reported(strategy, data):
+    X, y, pool = data
+    learner = ActiveLearner(Ridge(), strategy, X[:40], y[:40])
+    learner.teach(X[40:], y[40:], only_new=True)
+    with pytest.warns(emcm.EmcmWarning, match="only_new.*X_training") as caught:
+        pickle.loads(pickle.dumps(learner)).query(pool)
+    assert caught[0].filename == __file__
+    learner.query(pool, X_training=X, y_training=y)
+    learner.fit(X, y).query(pool)
+
+
+def test_arguments_that_modal_forgets_are_reported(data):
+    X, y, pool = data
+    learner = ActiveLearner(SGDRegressor(), emcm.qbc_sampling, X[:40], y[:40])
+    for arguments in ({"sample_weight": np.ones(80)}, {"intercept_init": np.ones(1)}):
+        learner.fit(X, y, **arguments)
+        with pytest.warns(emcm.EmcmWarning, match=f"{next(iter(arguments))}.*fit_params"):
+            learner.query(pool)
+        learner.query(pool, fit_params={})
+    learner.teach(X[:1], y[:1])
+    learner.query(pool)
