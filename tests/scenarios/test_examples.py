@@ -72,3 +72,9 @@ def test_the_priced_campaign():
 def test_the_pytorch_example():
     random, ours = re.findall(r"RMSE ([\d.]+)", run_python(EXAMPLES / "torch_plugin.py"))
     assert float(ours) < float(random)
+
+
+def test_the_benchmarks_index_names_every_script():
+    folder = EXAMPLES / "benchmarks"
+    listed = set(re.findall(r"`(\w+\.py)`", (folder / "README.md").read_text("utf-8")))
+    assert listed == {path.name for path in folder.glob("*.py")}
