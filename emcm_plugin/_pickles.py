@@ -14,7 +14,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-FORMAT = 1
+FORMAT = 2
+
+# In a regressor's descriptors, the molecules of format 1, whose counts lack stereochemistry.
+FLAT_SMILES = "smiles without stereochemistry"
 
 _PACKAGE = "emcm_plugin"
 
@@ -71,23 +74,35 @@ class _Record:
 
 def current_state(state: dict[str, Any], kind: str) -> dict[str, Any]:
     """Return the pickled state of the class named `kind`, converted to the current format."""
-    if "format" not in state:
-        convert = {"SearchSpace": _convert_space, "Review": _convert_review}[kind]
-        return convert(state)
-    if state["format"] > FORMAT:
+    stored_format = state.get("format", 0)
+    if stored_format > FORMAT:
         raise ValueError(
-            f"This {kind} was pickled in format {state['format']}, and this release reads up to "
+            f"This {kind} was pickled in format {stored_format}, and this release reads up to "
             f"{FORMAT}. Upgrade emcm_plugin."
         )
-    return state
+    for version in range(stored_format, FORMAT):
+        if (kind, version) in _CONVERSIONS:
+            state = _CONVERSIONS[kind, version](state)
+    return state | {"format": FORMAT}
 
 
-def _convert_review(state: dict[str, Any]) -> dict[str, Any]:
+def _regressor_from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+    """Convert a regressor that has one target, and whose descriptors are only its argument."""
+    if "X" not in state:
+        return state
+    descriptors = dict(state["attributes"]["descriptors"] or {})
+    for name, source in descriptors.items():
+        if isinstance(source, str):
+            descriptors[name] = FLAT_SMILES
+    target = {name: state[name] for name in ("y", "range", "curve", "kernels")}
+    return state | {"descriptors": descriptors, "targets": [target]}
+
+
+def _unversioned_review(state: dict[str, Any]) -> dict[str, Any]:
     """Return an unversioned review in format 1. It has no regret, fraction or importances."""
     goal = state["_goal"]
     figures = dict.fromkeys(["importance", "low", "high"], float)
     return state | {
-        "format": 1,
         "error": tuple(state["error"]),
         "regret": None,
         "fraction": None,
@@ -99,7 +114,7 @@ def _convert_review(state: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _convert_space(state: dict[str, Any]) -> dict[str, Any]:
+def _unversioned_space(state: dict[str, Any]) -> dict[str, Any]:
     """Return an unversioned space in format 1: the arguments that give the same region."""
     region = state["_region"]
     columns = {}
@@ -115,7 +130,7 @@ def _convert_space(state: dict[str, Any]) -> dict[str, Any]:
         "max_parts": region.mixtures[0].max_parts if region.mixtures else None,
         "where": region.where,
     }
-    return {"format": 1, "arguments": arguments, "shown": state["_arguments"]}
+    return {"arguments": arguments, "shown": state["_arguments"]}
 
 
 def _values_and_step(axis: Any) -> tuple[Any, Any]:
@@ -136,3 +151,11 @@ def _values_and_step(axis: Any) -> tuple[Any, Any]:
     if any("discrete" in base.__name__.lower() for base in family.__mro__):
         return axis.distribution, None
     return axis.distribution, int(axis.step) if is_whole else axis.step
+
+
+# By class and format, what converts a state to the next format. 0 stands for no version.
+_CONVERSIONS = {
+    ("SearchSpace", 0): _unversioned_space,
+    ("Review", 0): _unversioned_review,
+    ("SurrogateRegressor", 1): _regressor_from_format_1,
+}

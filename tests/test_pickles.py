@@ -8,7 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from pickles.make import SHEET, X, Y, make_space
+from pickles.make import MOLECULES, SHEET, X, Y, make_space
 from scipy import stats
 from sklearn.linear_model import Ridge
 from support import (
@@ -118,6 +118,10 @@ def test_a_releases_own_pickles_open_whole(release, is_saved_again):
         assert str(review) == text and review.best.index.tolist() == best
         assert review.error.high == error[2] and (review.regret is None) == (release == "a95ac51")
         plt.close(review.plot())
+    if "molecules" in found:
+        regressor, predicted = found["molecules"]
+        # RDKit's releases differ a little in their properties.
+        np.testing.assert_allclose(regressor.predict(MOLECULES), predicted, atol=0.01)
     if "regressor" in found:
         regressor, predicted = found["regressor"]
         np.testing.assert_allclose(regressor.predict(SHEET[["a", "b"]] / 2), predicted, rtol=1e-4)
@@ -155,8 +159,8 @@ KEPT = {
 def test_a_pickle_names_only_the_package_and_a_later_format_is_refused(module):
     kept = KEPT[module]()
     assert our_modules(pickle.dumps(kept)) == {"emcm_plugin"}
-    with pytest.raises(ValueError, match="format 2.*Upgrade"):
-        object.__new__(type(kept)).__setstate__(kept.__getstate__() | {"format": 2})
+    with pytest.raises(ValueError, match="format 3.*Upgrade"):
+        object.__new__(type(kept)).__setstate__(kept.__getstate__() | {"format": 3})
 
 
 def is_small(rows):

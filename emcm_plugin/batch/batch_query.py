@@ -68,6 +68,9 @@ def _with_fitted_model(query: BatchQuery) -> BatchQuery:
     """Describe a pool in memory at one go, and fit a copy of a model that could not be fitted."""
     describers, pool = query.knowledge.describers, query.pool
     for at, describer in describers.items():
+        if describer.needs_fitting:
+            labelled = [] if query.X is None else [column_at(query.X, at)]
+            describer.fit(*labelled, column_at(_rows_to_describe(pool), at))
         if not pool.is_remote:
             describer.names(column_at(pool.table, at))
     if (
@@ -86,6 +89,14 @@ def _with_fitted_model(query: BatchQuery) -> BatchQuery:
     fitted = fit_adapted(query.models[0], X, query.y, probe, seed, is_polars(query.X), by_name)
     schema = pool.source.schema = replace(query.schema, as_pandas=True)
     return replace(query, models=[Model(fitted)], X=X, probe=probe, schema=schema, is_fitted=True)
+
+
+def _rows_to_describe(pool: Candidates) -> Table:
+    """Return a pool's rows or, on Dask, an even sample of as many as a worker remembers."""
+    if not pool.is_remote:
+        return pool.table
+    count = min(pool.n_rows, _REMEMBERED_ON_WORKERS)
+    return pool.take(np.arange(count) * pool.n_rows // count)
 
 
 @contextmanager

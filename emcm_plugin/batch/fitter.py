@@ -27,10 +27,8 @@ from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import RANK
-from emcm_plugin.surrogate.regressor import surrogate_of
 from emcm_plugin.surrogate.settings import Settings, tuned
 from emcm_plugin.surrogate.surrogate import Surrogate
-from emcm_plugin.surrogate.targets import read_ranges
 from emcm_plugin.surrogate.transforms import Curve
 from emcm_plugin.surrogate.tuning import prior_kernel
 from emcm_plugin.tables.containers import as_table, labels_like, to_floats
@@ -213,7 +211,7 @@ class Fitter:
         sides = None if censored is None else censored[at, target]
         declared = (-np.inf, np.inf) if ranges is None else ranges[target]
         if self.structure.regressors and np.isinf(declared).all():
-            declared = read_ranges(self.structure.regressors[target].target_range, [target])[0]
+            declared = self.structure.regressors[target].declared
         known = self.rows[at], outputs.labels(self.labels), self.weights[at]
         return Observations.of(at, *known, sides, declared)
 
@@ -237,7 +235,7 @@ class Fitter:
         regressors, key = self.structure.regressors, outputs.columns.tobytes()
         # The user's own fit serves, unless the sheet or the space knows more than it was told.
         if regressors and not (self.reader.inputs.place or self.query.knowledge.context):
-            if fitted := surrogate_of(regressors[outputs.columns[0]], known):
+            if fitted := regressors[outputs.columns[0]].for_query(known):
                 return fitted
         if key not in self._settings:
             self._settings[key] = tuned(known, self.prior, self.model_curve(outputs))

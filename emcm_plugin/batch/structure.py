@@ -10,9 +10,10 @@ from emcm_plugin._typing import Floats, Table
 from emcm_plugin.extractors.super_features import SuperFeatures, find_super_features
 from emcm_plugin.models.model import Model
 from emcm_plugin.strategies.query import Query
+from emcm_plugin.surrogate.fitted import TargetFit
 from emcm_plugin.surrogate.model_kernels import ModelKernel, built_in_kernel, plugin_kernel
 from emcm_plugin.surrogate.points import Rows
-from emcm_plugin.surrogate.regressor import SurrogateRegressor
+from emcm_plugin.surrogate.regressor import SurrogateRegressor, target_fits
 from emcm_plugin.tables.containers import is_numeric, take_rows, to_floats
 from emcm_plugin.tables.distances import dot_products
 from emcm_plugin.tables.encoder import stored_cells
@@ -64,12 +65,12 @@ class Structure:
     design : SuperFeatures or None
         A linear model's super features.
     regressors : tuple
-        Each output's SurrogateRegressor, if that is what the model is.
+        Each output's fit, if the model is a SurrogateRegressor.
     """
 
     kernels: tuple[OwnKernel, ...] = ()
     design: SuperFeatures | None = None
-    regressors: tuple[SurrogateRegressor, ...] = ()
+    regressors: tuple[TargetFit, ...] = ()
 
     @classmethod
     def of(cls, query: Query) -> "Structure":
@@ -85,7 +86,7 @@ class Structure:
         if not all(kernels):
             own = [part.estimator for part in parts] if is_split else [model.final]
             if all(isinstance(part, SurrogateRegressor) for part in own):
-                return cls(regressors=tuple(own))
+                return cls(regressors=tuple(fit for part in own for fit in target_fits(part)))
             phi, rows = find_super_features(model, probe), probe if training is None else training
             if phi is not None:
                 return cls._of_super_features(model, phi, probe, rows)

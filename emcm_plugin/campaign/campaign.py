@@ -104,7 +104,6 @@ class Campaign:
             columns.axes = dict(laid.whole.axes)
             in_space = {"group": group, "cost": costs, "descriptors": list(describers)}
             named = space_features(model, list(columns.axes), named, wanted, in_space)
-            check_described(columns.axes, describers)
             describers = {name: found for name, found in describers.items() if name not in wanted}
         parts = Parts(targets, named, columns.find(status, "status"), costs, wanted, describers)
         counting = np.ones(len(targets), dtype=bool) if weights is None else weights > 0
@@ -114,6 +113,8 @@ class Campaign:
         )
         if space is None:
             _check_context(sheet, wanted)
+        else:
+            check_described(columns.axes, describers)
         return cls(model, table, sheet, parts, goal, laid, group, weights, ranges)
 
     @property

@@ -3,14 +3,19 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
-from emcm_plugin._typing import Floats, Sides
+from emcm_plugin._typing import Floats, Positions, Sides
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import RANK, Process, sample_of
 
-_NATURAL_ENDS = (0,), (0, 100)  # the lowest and highest labels at which two ties are no accident
-_PILE, _LEAST_OTHERS = 3, 8  # elsewhere: times as common as any of at least so many other values
+# Among few distinct labels, as of a rating, only a pile at one of these ends the range.
+_NATURAL_LOWS = (0,)
+_NATURAL_HIGHS = (0, 100)
+_LEAST_OTHERS = 8
+_LEAST_PILE = 3  # times as common as any value between the ends
+_NEIGHBOURS = 3
+_PILE_CHANCE = 0.01
 _SWEEPS, _SETTLED = 30, 0.01  # the most, and the move in deviations that ends them
 
 
@@ -19,12 +24,24 @@ def limits_of(labels: Floats, low: float, high: float) -> tuple[float, float]:
     values, counts = np.unique(labels, return_counts=True)
     if len(values) < 2:
         return low, high
-    is_natural = values[0] in _NATURAL_ENDS[0], values[-1] in _NATURAL_ENDS[1]
-    is_pile = counts[[0, -1]] >= _PILE * counts[1:-1].max(initial=1)
-    is_pile &= len(values) - 2 >= _LEAST_OTHERS
-    is_end = is_pile | (np.array(is_natural) & (counts[[0, -1]] > 1))
-    is_end &= np.isinf([low, high])
-    return float(values[0] if is_end[0] else low), float(values[-1] if is_end[1] else high)
+    is_varied = len(values) - 2 >= _LEAST_OTHERS
+    if np.isinf(low) and (is_varied or values[0] in _NATURAL_LOWS) and _is_pile(values, counts):
+        low = float(values[0])
+    if np.isinf(high) and (is_varied or values[-1] in _NATURAL_HIGHS):
+        if _is_pile(-values[::-1], counts[::-1]):
+            high = float(values[-1])
+    return low, high
+
+
+def _is_pile(values: Floats, counts: Positions) -> bool:
+    """Tell whether the lowest of some sorted values has more ties than rounding explains."""
+    if counts[0] < _LEAST_PILE * counts[1:-1].max(initial=1):
+        return False
+    # Rounding gives each of its steps a Poisson count, at the rate of the next few values.
+    step = np.diff(values).min()
+    neighbours = slice(1, 1 + _NEIGHBOURS)
+    rate = counts[neighbours].sum() * step / (values[neighbours][-1] - values[0])
+    return bool(stats.poisson.sf(counts[0] - 2, rate) < _PILE_CHANCE)
 
 
 class Sites(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import clone
@@ -14,8 +14,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
+from emcm_plugin._pickles import FLAT_SMILES
 from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin._validation import require
+from emcm_plugin.models.parts import seed_in_place
 from emcm_plugin.surrogate.molecules import describe_molecules
 from emcm_plugin.tables.containers import as_table, is_frame, is_numeric, to_floats, to_pandas
 from emcm_plugin.tables.matching import LevelMatcher
@@ -67,28 +69,62 @@ class Describer:
         All that it can describe, if that is a table's index.
     most : float
         How many values it remembers.
+    source : object
+        What the user gave, with a fitted copy in place of a transformer that was unfitted.
     """
 
     def __init__(self, name: Any, source: Any, n_jobs: int | None = None) -> None:
-        self.name, self.n_jobs, self.most, self.source = name, n_jobs, np.inf, source
+        self.name = name
+        self.source = source
+        self.n_jobs = n_jobs
+        self.most = np.inf
         self.levels: list[Any] | None = None
         self.is_fingerprint: bool | None = None
-        self._known: dict[Any, tuple[Descriptors, int]] = {}
-        self.has_spellings = isinstance(source, str) and plain(source) == "smiles"
+        self.has_spellings = isinstance(source, str) and plain(source) in ("smiles", FLAT_SMILES)
         self.remedy = "descriptors gives no finite numbers for it. Correct it, or drop the row."
+        self._known: dict[Any, tuple[Descriptors, int]] = {}
+        self._function = getattr(source, "transform", source)
         if self.has_spellings:
             require("rdkit", extra="chem")
-            self.remedy = "RDKit cannot read that as SMILES. Correct it, or drop the row."
+            self._function = partial(describe_molecules, with_stereo=source != FLAT_SMILES)
+            self.remedy = (
+                "RDKit cannot read all of that as SMILES, which has no spaces. Correct it, or drop "
+                "the row."
+            )
         elif is_frame(source) or isinstance(source, pd.Series | Mapping):
-            table = _level_table(name, source)
-            self.levels = table.index.tolist()
-            self.source = partial(_looked_up, LevelMatcher(self.levels), to_floats(table))
+            self.source = _level_table(name, source).copy()
+            self.levels = self.source.index.tolist()
+            self._function = partial(_looked_up, LevelMatcher(self.levels), to_floats(self.source))
             self.remedy = "The index of its descriptors lacks that. Add a row, or spell it alike."
-        elif not (callable(source) or hasattr(source, "transform")):
+        elif not callable(self._function):
             raise TypeError(
                 f'descriptors[{name!r}] must be "smiles", a frame with a row for each level, or a '
                 f"function or transformer of a list of values, got {source!r}."
             )
+
+    @property
+    def needs_fitting(self) -> bool:
+        """Whether the source is a transformer that has yet to learn a vocabulary or the like."""
+        if self.levels is not None or not hasattr(self.source, "transform"):
+            return False
+        try:
+            check_is_fitted(self.source)
+        except NotFittedError:
+            return True
+        except (AttributeError, TypeError):  # none of scikit-learn's, and so taken as ready
+            pass
+        return False
+
+    def fit(self, *columns: pd.Series) -> None:
+        """Fit a copy of the source to the distinct cells of some columns, if it needs that."""
+        if not self.needs_fitting:
+            return
+        values = [value for column in columns for value in distinct(column)[1]]
+        transformer = clone(self.source)
+        # Always the same seed, so that an order and a review describe a value alike.
+        seed_in_place(transformer, 0)
+        self.source = transformer.fit(list(dict.fromkeys(values)))
+        self._function = self.source.transform
 
     def __call__(self, cells: pd.Series) -> Descriptors:
         """Return a row for each cell. Raises Undescribed."""
@@ -128,20 +164,20 @@ class Describer:
             return
         if None in values and self.levels is None:
             raise Undescribed(self, [None])
-        if not self.has_spellings and self.levels is None and hasattr(self.source, "transform"):
-            self.source = _fitted(self.source, values).transform
         blocks = [values[start : start + _BLOCK] for start in range(0, len(values), _BLOCK)]
-        describe = describe_molecules if self.has_spellings else self.source
-        parallel = Parallel(self.n_jobs if len(blocks) > 1 else 1, return_as="generator")
-        outputs = parallel(delayed(describe)(block) for block in blocks)
-        label, is_quiet = f"Describing {self.name}", len(blocks) < 2 or self.most < np.inf
-        with tqdm(
-            total=len(values), desc=label, delay=_SECONDS_BEFORE_BAR, disable=is_quiet
-        ) as bar:
-            for block, output in zip(blocks, outputs, strict=True):
-                found = self._as_descriptors(block, output)
-                known.update((value, (found, place)) for place, value in enumerate(block))
-                bar.update(len(block))
+        n_workers = effective_n_jobs(self.n_jobs) if len(blocks) > 1 else 1
+        is_quiet = len(blocks) < 2 or self.most < np.inf
+        label = f"Describing {self.name}"
+        bar = tqdm(total=len(values), desc=label, delay=_SECONDS_BEFORE_BAR, disable=is_quiet)
+        with bar, Parallel(n_workers) as parallel:
+            # A block for each worker at a time, since not every backend can yield as it goes.
+            for start in range(0, len(blocks), n_workers):
+                some = blocks[start : start + n_workers]
+                outputs = parallel(delayed(self._function)(block) for block in some)
+                for block, output in zip(some, outputs, strict=True):
+                    found = self._as_descriptors(block, output)
+                    known.update((value, (found, place)) for place, value in enumerate(block))
+                    bar.update(len(block))
 
     def _as_descriptors(self, values: list[Any], output: Any) -> Descriptors:
         if self.has_spellings:
@@ -201,17 +237,6 @@ def _level_table(name: Any, source: Any) -> pd.DataFrame:
 def _looked_up(levels: LevelMatcher, table: Floats, values: Sequence[Any]) -> Floats:
     codes = levels.codes(pd.Series(values, dtype=object))
     return np.where(np.isnan(codes)[:, None], np.nan, table[np.nan_to_num(codes).astype(np.intp)])
-
-
-def _fitted(transformer: Any, values: list[Any]) -> Any:
-    """Return the transformer or, if it must learn a vocabulary or the like, a fitted copy."""
-    try:
-        check_is_fitted(transformer)
-    except NotFittedError:
-        return clone(transformer).fit(values)
-    except (AttributeError, TypeError):  # it is none of scikit-learn's, and so is taken as ready
-        pass
-    return transformer
 
 
 def _checked(name: Any, output: Any, n_values: int) -> Floats:

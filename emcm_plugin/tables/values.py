@@ -41,6 +41,8 @@ def distinct(column: pd.Series) -> tuple[Positions, list[Any]]:
 
 def spelling(cell: Any) -> str:
     """Return text that tells a cell from any other. `str` would abridge a long array."""
+    if isinstance(cell, float | np.floating) and cell.is_integer():
+        return str(int(cell))  # one blank in a column makes pandas hold 1 as 1.0
     if pd.api.types.is_scalar(cell):
         return str(cell)
     numbers = cell_numbers(cell)

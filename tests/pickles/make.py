@@ -21,6 +21,9 @@ import emcm_plugin as emcm
 X = np.random.default_rng(0).random((40, 2))
 Y = X[:, 0] + np.sin(4 * X[:, 1])
 SHEET = pd.DataFrame(X, columns=["a", "b"]).assign(y=pd.Series(Y[:15]))
+MOLECULES = pd.DataFrame(
+    {"smiles": [f"{'C' * n}[C{hand}H](N)O" for n in range(1, 7) for hand in ("@", "@@")]}
+)
 LEVELS = np.array([0] * 10 + [1, 2, 3, 4, 5])[:, None]  # a resample misses some of them
 TWO_TARGETS = np.column_stack([X[:, 0], np.cos(40 * X[:, 1])])  # these need different penalties
 
@@ -75,6 +78,9 @@ def make():
     if hasattr(emcm, "SurrogateRegressor"):
         regressor = emcm.SurrogateRegressor(random_state=0).fit(SHEET[["a", "b"]], np.exp(3 * Y))
         found["regressor"] = regressor, regressor.predict(SHEET[["a", "b"]] / 2).tolist()
+        molecules = emcm.SurrogateRegressor(descriptors={"smiles": "smiles"}, random_state=0)
+        molecules.fit(MOLECULES, np.arange(len(MOLECULES)) ** 0.5)
+        found["molecules"] = molecules, molecules.predict(MOLECULES).tolist()
     return found
 
 

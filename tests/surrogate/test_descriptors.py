@@ -20,6 +20,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from sklearn.random_projection import GaussianRandomProjection
 from support import small_trees
 
 import emcm_plugin as emcm
@@ -237,3 +238,66 @@ def test_the_parts_gradients_and_their_kernel_agree_with_the_likelihood():
         + np.linalg.slogdet(covariance)[1]
     )
     assert loss == pytest.approx((misfit.item() + steps @ steps) / 2)
+
+
+PROTOCOLS = pd.DataFrame(
+    {
+        "text": [
+            f"{a} {b}"
+            for a in ("stir", "shake", "whisk", "fold")
+            for b in ("hot", "cold", "dry", "wet")
+        ]
+    }
+)
+PURITY = np.arange(16.0) % 4 + np.arange(16) // 4
+
+
+def latent_words():
+    return {"text": make_pipeline(CountVectorizer(), GaussianRandomProjection(3))}
+
+
+def test_a_transformer_does_not_follow_the_global_seed():
+    orders = []
+    for seed in (0, 1):
+        np.random.seed(seed)
+        sheet = PROTOCOLS.assign(y=pd.Series(PURITY[:10]))
+        orders.append(
+            emcm.plan_batch(Ridge(), sheet, "y", 3, descriptors=latent_words(), random_state=0)
+        )
+    pd.testing.assert_frame_equal(*orders)
+
+
+def test_a_regressor_stores_its_transformer_as_fitted(monkeypatch):
+    model = emcm.SurrogateRegressor(descriptors=latent_words()).fit(PROTOCOLS[:12], PURITY[:12])
+    monkeypatch.setattr(GaussianRandomProjection, "fit", None)
+    loaded = pickle.loads(pickle.dumps(model))
+    np.testing.assert_allclose(loaded.predict(PROTOCOLS), model.predict(PROTOCOLS))
+
+
+@pytest.mark.parametrize("as_pool", [lambda rows: rows, lambda rows: dd.from_pandas(rows, 2)])
+def test_a_transformer_is_fitted_to_the_labelled_rows_and_the_pool(as_pool, monkeypatch):
+    seen, fit = [], CountVectorizer.fit
+    monkeypatch.setattr(
+        CountVectorizer, "fit", lambda self, texts: seen.append(texts) or fit(self, texts)
+    )
+    known = {"X_training": PROTOCOLS[:8], "y_training": PURITY[:8]}
+    described = {"text": CountVectorizer()}
+    emcm.emcm_batch_sampling(Ridge(), as_pool(PROTOCOLS[8:]), 2, descriptors=described, **known)
+    assert seen == [PROTOCOLS["text"].tolist()]
+
+
+def test_descriptors_need_no_backend_that_yields_as_it_goes():
+    sheet = PROTOCOLS.assign(y=pd.Series(PURITY[:10]))
+    with parallel_config("multiprocessing"):
+        assert len(emcm.plan_batch(Ridge(), sheet, "y", 2, descriptors=latent_words())) == 2
+
+
+def test_descriptors_count_by_their_ranks():
+    sizes = pd.Series([1.0, 2, 3, 4], index=list("abcd"))
+    rows = pd.DataFrame({"kind": list("abcd") * 3, "x": np.arange(12.0) % 5})
+    y = rows["kind"].map(sizes) + rows["x"] / 5
+    even, skewed = (
+        emcm.SurrogateRegressor(descriptors={"kind": table}, random_state=0).fit(rows[:9], y[:9])
+        for table in (sizes, 10**sizes)
+    )
+    np.testing.assert_allclose(skewed.predict(rows), even.predict(rows), atol=1e-6)

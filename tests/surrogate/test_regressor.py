@@ -1,8 +1,12 @@
 """SurrogateRegressor, alone and as the user's model."""
 
+import copy
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from modAL.acquisition import max_EI
 from modAL.models import BayesianOptimizer
@@ -121,3 +125,43 @@ def test_a_sheet_with_limits_and_two_targets():
     rows, truth = review.predictions[40:], truth[40:]
     assert truth.between(rows["low_y"], rows["high_y"])[truth > 5].mean() > 0.8
     assert rows["low_y"][truth < 3].max() < 4.5
+
+
+def test_each_of_several_targets_is_fitted_as_it_would_be_alone():
+    Y = pd.DataFrame({"y": LABELS, "share": (150 * FRAME["b"]).clip(0, 100)})
+    model = pickle.loads(pickle.dumps(fitted(y=Y, n=40, target_range={"share": (0, 100)})))
+    mean, deviation = model.predict(FRAME, return_std=True)
+    assert mean.shape == deviation.shape == (300, 2)
+    np.testing.assert_allclose(mean[:, 0], fitted(n=40).predict(FRAME))
+    assert mean[:, 1].max() <= 100 and np.abs(mean[:, 1] - Y["share"]).mean() < 2
+
+
+@pytest.mark.parametrize("first", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("then", [np.asarray, sparse.csr_matrix, np.ndarray.tolist])
+def test_containers_mix_between_fit_and_predict(first, then):
+    X = FRAME[["a", "b"]].to_numpy()
+    model = fitted(first(X), n=20)
+    np.testing.assert_allclose(model.predict(then(X)), model.predict(first(X)))
+
+
+def test_an_arrow_tables_columns_are_matched_by_name():
+    table = pa.Table.from_pandas(FRAME)
+    found = fitted(table, n=20).predict(table.select(["salt", "b", "a"]))
+    np.testing.assert_allclose(found, fitted(n=20).predict(FRAME))
+
+
+def test_whole_levels_are_recognised_once_a_blank_has_made_them_floats():
+    X = FRAME.assign(salt=pd.Categorical(np.where(FRAME["salt"] == "Na", 1, 2)))
+    model = fitted(X, n=30)
+    as_floats = X[:4].assign(salt=[1, 2, 2, np.nan])
+    np.testing.assert_allclose(model.predict(as_floats)[:3], model.predict(X[:3]))
+
+
+def test_a_copy_keeps_the_descriptors_that_it_was_fitted_with():
+    model = fitted(n=20).set_params(descriptors={"salt": {"Na": [23.0], "K": [39.0]}})
+    np.testing.assert_allclose(copy.deepcopy(model).predict(FRAME), model.predict(FRAME))
+
+
+def test_labels_that_would_overflow_are_refused():
+    with pytest.raises(ValueError, match="too large.*logarithm"):
+        fitted(y=1e200 * LABELS)

@@ -146,6 +146,7 @@ def _knowledge(columns: Columns, parts: Parts, X: pd.DataFrame) -> Knowledge:
             "Give every row its context, also those that are yet to be measured.",
         )
     for name, describer in parts.describers.items():
+        describer.fit(X[name])
         try:
             describer.names(X[name])
         except Undescribed as error:
