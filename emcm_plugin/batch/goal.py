@@ -12,12 +12,11 @@ from emcm_plugin._typing import Floats, Mask, Positions
 from emcm_plugin._validation import is_number
 from emcm_plugin.batch.pareto import non_dominated
 from emcm_plugin.surrogate.targets import read_bounds, read_by_target, tuple_hint
+from emcm_plugin.tables.matching import SPREADSHEET_ERROR, are_same
 from emcm_plugin.tables.names import plain
 
 GOAL_FORMS = '"max", "min", a number to match, or a (low, high) tuple such as (30, None)'
 SIGNS = {"max": 1.0, "min": -1.0}
-
-ROUNDING = 1e-14  # relative: a spreadsheet keeps 15 digits
 
 
 class TargetGoal(NamedTuple):
@@ -124,16 +123,16 @@ class Goal:
     def within(self, labels: ArrayLike, censored: ArrayLike | None = None) -> NDArray[np.bool_]:
         """Mark the rows that are known to meet every bound, ends included."""
         least, most = self._spans(labels, censored)
-        meets = ((least >= self.low) | _is_rounded(least, self.low)) & (
-            (most <= self.high) | _is_rounded(most, self.high)
+        meets = ((least >= self.low) | are_same(least, self.low)) & (
+            (most <= self.high) | are_same(most, self.high)
         )
         return np.asarray(meets[:, self.bounded].all(axis=1))
 
     def breaks(self, labels: ArrayLike, censored: ArrayLike | None = None) -> NDArray[np.bool_]:
         """Mark the rows that are known to break some bound, whatever their other labels are."""
         least, most = self._spans(labels, censored)
-        is_below = (most < self.low) & ~_is_rounded(most, self.low)
-        is_above = (least > self.high) & ~_is_rounded(least, self.high)
+        is_below = (most < self.low) & ~are_same(most, self.low)
+        is_above = (least > self.high) & ~are_same(least, self.high)
         return np.asarray((is_below | is_above).any(axis=1))
 
     def best(
@@ -157,7 +156,7 @@ class Goal:
         for column, target in enumerate(self.objectives):
             if not self.sign[target]:
                 utilities[:, column] = _tie(
-                    utilities[:, column], ROUNDING * abs(self.match[target])
+                    utilities[:, column], SPREADSHEET_ERROR * abs(self.match[target])
                 )
             elif censored is not None:  # `>100` beats 100
                 is_beyond = self._as_columns(censored)[:, target] == self.sign[target]
@@ -228,19 +227,12 @@ def read_goal(
     return Goal(sign, match, low, high, limit, share)
 
 
-def _is_rounded(values: Floats, ends: Floats) -> NDArray[np.bool_]:
-    """Mark the values that are a finite end, after a spreadsheet's or float32's rounding."""
-    with np.errstate(over="ignore"):
-        single = ends.astype(np.float32)
-    return np.asarray(np.isclose(values, ends, rtol=ROUNDING, atol=0) | (values == single))
-
-
 def _tie(values: Floats, tolerance: float) -> Floats:
     """Make neighbours within `tolerance` equal, so that 7.3 and 7.5 are as close to 7.4."""
     order = np.argsort(values)
     ranked = values[order]
     starts = np.ones(len(values), dtype=bool)
-    starts[1:] = ~np.isclose(ranked[1:], ranked[:-1], rtol=ROUNDING, atol=tolerance)
+    starts[1:] = ~np.isclose(ranked[1:], ranked[:-1], rtol=SPREADSHEET_ERROR, atol=tolerance)
     tied = np.empty_like(values)
     tied[order] = ranked[starts][np.cumsum(starts) - 1]
     return tied

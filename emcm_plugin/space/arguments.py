@@ -21,12 +21,14 @@ from emcm_plugin.space.distribution_axis import (
 )
 from emcm_plugin.space.mixture import Mixture
 from emcm_plugin.space.mixture_amounts import Part
+from emcm_plugin.tables.encoder import LARGEST
 
 _FORMS = (
     "Give a tuple for a range, as in (0, 1), a list for levels, as in ['water', 'DMSO'] or [5], "
     "or a distribution, as in scipy.stats.loguniform(0.001, 1)."
 )
 _MIXTURES = "as in mixtures={('resin', 'filler'): 1.0}"
+_MOST_LISTED = 10**6  # levels, for whole numbers that floats cannot tell apart
 
 
 def read_axes(columns: Any, steps: Any) -> dict[Hashable, Axis]:
@@ -109,7 +111,14 @@ def _axis(name: Hashable, values: Any, step: Any) -> Axis:
             f"{name!r} has both levels and a step. For a range in steps, give its ends as a "
             "tuple, as in (0, 1). For levels, leave it out of steps."
         )
-    if isinstance(values, range) and values and max(map(abs, (values[0], values[-1]))) < 2**53:
+    if isinstance(values, range) and values:
+        if max(abs(values[0]), abs(values[-1])) >= EXACT_INTEGERS:
+            if values[_MOST_LISTED:]:
+                raise ValueError(
+                    f"The range of {name!r} has numbers too large to count in. Give it another "
+                    "unit, or an origin nearer to them."
+                )
+            return _levels(name, list(values))
         start = Fraction(min(values[0], values[-1]))
         return Grid(start, Fraction(abs(values.step)), len(values), np.int64)
     # A set's order differs from one run of Python to the next.
@@ -121,6 +130,11 @@ def _range(name: Hashable, ends: tuple[Any, ...], step: Any) -> Axis:
         raise ValueError(
             f"{name!r} is the tuple {ends}, but a tuple is a range of two finite numbers, as in "
             f"(0, 1). For levels, write a list: {list(ends)}. Steps go in steps={{{name!r}: ...}}."
+        )
+    if max(abs(ends[0]), abs(ends[1])) > LARGEST:
+        raise ValueError(
+            f"The range of {name!r} is too large to model. Give it another unit, or describe its "
+            "logarithm."
         )
     low, high = map(as_meant, ends)
     if low > high:

@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emcm_plugin._typing import Floats
+from emcm_plugin._typing import Floats, Mask
 from emcm_plugin.space.decimals import on_grid
-from emcm_plugin.tables.matching import FLOAT32_ERROR, LevelMatcher
+from emcm_plugin.tables.matching import LevelMatcher, are_same
 
-_SPREADSHEET_ERROR = 1e-14  # the same for 15 digits
+# How far a rig may miss a setting: a share of the axis's span, and a share of the setting itself.
+# Round numbers. The second keeps a control at 0 apart from the low end of a wide range.
+_SPAN_TOLERANCE = 0.01
+_VALUE_TOLERANCE = 0.05
+_LONE_LEVEL_SPAN = 0.2  # of its size, for a column that has one level
 
 _SWITCH_CHANCE = 0.25  # a round number, not tuned: most neighbours should keep their level
 
@@ -24,9 +28,12 @@ class Axis(ABC):
     ----------
     size : float
         How many values there are. It may be infinite.
+    span : float
+        The distance between its ends.
     """
 
     size: float = math.inf
+    span: float = 0.0
     dtype: Any = np.float64
 
     @abstractmethod
@@ -41,10 +48,6 @@ class Axis(ABC):
     def moved(self, values: Floats, shifts: Floats, rng: np.random.Generator) -> Floats:
         """Move allowed values by shares of the whole axis, stopping at its ends."""
 
-    @abstractmethod
-    def gap(self, allowed: Floats) -> Any:
-        """Return a difference from these values that is surely no rounding error."""
-
     def at(self, index: Any) -> Floats:
         """Return values by their number, on a finite axis."""
         return self.quantile((index + 0.5) / self.size)
@@ -58,23 +61,38 @@ class Axis(ABC):
         return values.astype(self.dtype)
 
     def matched(self, values: Floats) -> Floats:
-        """Return the allowed value that each cell was before it was saved, or else NaN."""
-        known = np.where(np.isfinite(values), values, 0.0)
-        nearest = self.nearest(known)
-        gap = self.gap(nearest)
-        error = np.minimum(FLOAT32_ERROR * np.abs(known), 0.1 * gap)
-        error += _SPREADSHEET_ERROR * np.abs(known) + 1e-9 * gap
-        return np.where(np.abs(nearest - values) <= error, nearest, np.nan)
+        """Return the setting that each cell stands for, or else NaN.
+
+        A cell may be a hair off its setting, as when a rig reports what it really did.
+        """
+        nearest = self.nearest(np.where(np.isfinite(values), values, 0.0))
+        tolerance = np.full(len(values), _SPAN_TOLERANCE * self.span)
+        np.minimum(tolerance, _VALUE_TOLERANCE * abs(nearest), out=tolerance, where=nearest != 0)
+        tolerance = self._narrowed(tolerance, values, nearest)
+        is_matched = are_same(values, nearest) | (abs(values - nearest) <= tolerance)
+        return np.where(is_matched, nearest, np.nan)
+
+    def can_be(self, values: Floats) -> Mask:
+        """Mark those of some values on the axis that have any chance of being drawn."""
+        return np.ones(len(values), dtype=bool)
+
+    def _narrowed(self, tolerance: Floats, values: Floats, nearest: Floats) -> Floats:
+        """Return each cell's tolerance, cut down to what this kind of axis allows."""
+        return tolerance
+
+
+def stepped_tolerance(tolerance: Floats, values: Floats, step: float) -> Floats:
+    """Return tolerances under which a whole number, such as a count, is never the next step."""
+    return np.where(values == np.rint(values), np.minimum(tolerance, step / 4), tolerance)
 
 
 class Interval(Axis):
     """All real numbers from `low` to `high`."""
 
     def __init__(self, low: float, high: float) -> None:
-        self.low, self.high = low, high
-
-    def gap(self, allowed: Floats) -> Any:
-        return (self.high - self.low) / 100
+        self.low = low
+        self.high = high
+        self.span = high - low
 
     def quantile(self, shares: Floats) -> Floats:
         return self.nearest(self.low + shares * (self.high - self.low))
@@ -114,9 +132,10 @@ class Grid(Ordered):
     def __init__(self, start: Fraction, step: Fraction, size: int, dtype: Any) -> None:
         self.start, self.step, self.size, self.dtype = start, step, size, dtype
         self.low, self.high = float(start), float(start + (size - 1) * step)
+        self.span = self.high - self.low
 
-    def gap(self, allowed: Floats) -> Any:
-        return float(self.step)
+    def _narrowed(self, tolerance: Floats, values: Floats, nearest: Floats) -> Floats:
+        return stepped_tolerance(tolerance, values, float(self.step))
 
     def at(self, index: Any) -> Floats:
         return on_grid(self.start, self.step, index)
@@ -135,15 +154,19 @@ class Levels(Ordered):
         self.low, self.high = float(self.values[0]), float(self.values[-1])
         gaps = np.pad(np.diff(self.values) if self.size > 1 else abs(self.values), 1, "edge")
         self.gaps = np.minimum(gaps[:-1], gaps[1:])
+        self.span = self.high - self.low or _LONE_LEVEL_SPAN * abs(self.low)
+
+    def _narrowed(self, tolerance: Floats, values: Floats, nearest: Floats) -> Floats:
+        # Levels may span decades, so one at 0 goes by its neighbour. Whole ones may be names.
+        share_of_gap = np.where(nearest == 0, _SPAN_TOLERANCE, 0.25)
+        tolerance = np.minimum(tolerance, share_of_gap * self.gaps[self.index(nearest)])
+        return np.where((values == np.rint(values)) & (nearest == np.rint(nearest)), 0, tolerance)
 
     def at(self, index: Any) -> Floats:
         return self.values[index.astype(np.intp)]
 
     def index(self, values: Floats) -> Any:
         return np.searchsorted(self.values[:-1] / 2 + self.values[1:] / 2, values)
-
-    def gap(self, allowed: Floats) -> Any:
-        return self.gaps[self.index(allowed)]
 
 
 class Categories(Axis):
@@ -159,9 +182,6 @@ class Categories(Axis):
 
     def nearest(self, values: Floats) -> Floats:
         return values
-
-    def gap(self, allowed: Floats) -> Any:
-        return 1.0
 
     def moved(self, values: Floats, shifts: Floats, rng: np.random.Generator) -> Floats:
         switches = rng.random(len(values)) < _SWITCH_CHANCE

@@ -16,7 +16,7 @@ EXACT_INTEGERS = 2**53  # floats hold every integer up to this
 
 def is_finite_number(value: Any) -> bool:
     """Tell whether `value` is a finite real number, and not a boolean."""
-    return is_number(value) and math.isfinite(value)
+    return is_number(value) and (isinstance(value, Integral) or math.isfinite(value))
 
 
 def as_meant(number: Any) -> Fraction:

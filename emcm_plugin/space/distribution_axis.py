@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from emcm_plugin._typing import Floats
-from emcm_plugin.space.axis import Axis
+from emcm_plugin._typing import Floats, Mask
+from emcm_plugin.space.axis import Axis, stepped_tolerance
 from emcm_plugin.space.decimals import as_meant, on_grid
 
 # Round numbers, not tuned. Where the support has no end, these quantiles stand in for one.
@@ -60,6 +60,7 @@ class Distributed(Axis):
             self.size = self.last - self.first + 1
         tails = inverse_cdf(distribution, np.array([_LAST_DRAWN, 1 - _LAST_DRAWN]))
         self.ends = np.where(self.is_open, tails, [self.low, self.high])
+        self.span = float(np.ptp(self.ends))
         widths = np.abs(inverse_cdf(distribution, np.array([_EDGE, 1 - _EDGE])) - self.ends)
         self.edge_widths = np.where(widths > 0, widths, 1.0)
 
@@ -76,17 +77,32 @@ class Distributed(Axis):
         index = np.clip(np.rint(values / float(self.step)), float(self.first), float(self.last))
         return on_grid(Fraction(0), self.step, index)
 
-    def gap(self, allowed: Floats) -> Any:
-        return np.abs(allowed) / 100 if self.step is None else float(self.step)
+    def can_be(self, values: Floats) -> Mask:
+        if self.step is None:  # then only quantiles are drawn
+            return super().can_be(values)
+        # SciPy's support gives only the outer ends, and not the gaps of a mixture.
+        below, above = self._shares_around(values)
+        return np.asarray((above > below) | (values <= self.ends[0]) | (values >= self.ends[1]))
+
+    def _shares_around(self, values: Floats) -> tuple[Floats, Floats]:
+        """Return the distribution's shares below and up to the step around each value."""
+        assert self.step is not None
+        cdf = self.distribution.cdf
+        if is_discrete(self.distribution):
+            return cdf(values - 1), cdf(values)
+        half = float(self.step) / 2
+        return cdf(values - half), cdf(values + half)
+
+    def _narrowed(self, tolerance: Floats, values: Floats, nearest: Floats) -> Floats:
+        if self.step is None:
+            return tolerance
+        return stepped_tolerance(tolerance, values, float(self.step))
 
     def moved(self, values: Floats, shifts: Floats, rng: np.random.Generator) -> Floats:
-        shares = self.distribution.cdf(values)
-        if self.step is not None:  # start anywhere in the step, so that small shifts can leave it
-            half = float(self.step) / 2
-            below, above = (self.distribution.cdf(values + end) for end in (-half, half))
-            if is_discrete(self.distribution):
-                below, above = self.distribution.cdf(values - 1), shares
-            shares = rng.uniform(below, above)
+        if self.step is None:
+            shares = self.distribution.cdf(values)
+        else:  # start anywhere in the step, so that small shifts can leave it
+            shares = rng.uniform(*self._shares_around(values))
         return self._within(shares + shifts, _LAST_MOVED_TO)
 
     def coordinates(self, values: Floats) -> Floats:

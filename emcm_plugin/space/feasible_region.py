@@ -15,6 +15,7 @@ from emcm_plugin._typing import Floats, Mask
 from emcm_plugin.space.axis import Axis, Categories, Levels
 from emcm_plugin.space.distribution_axis import Distributed
 from emcm_plugin.space.mixture import Mixture
+from emcm_plugin.tables.matching import are_same
 
 _WHERE = (
     "where takes a DataFrame of many rows and returns True or False for each, as in "
@@ -61,8 +62,10 @@ class Region:
         return cells
 
     def allows(self, cells: Floats) -> NDArray[np.bool_]:
-        """Tell which rows are complete and pass `where`."""
+        """Tell which rows are complete, can be drawn, and pass `where`."""
         allowed = np.asarray(~np.isnan(cells).any(axis=1))
+        for column, axis in zip(cells.T, self.axes.values(), strict=True):
+            allowed &= axis.can_be(column)
         if self.where is not None and allowed.any():
             allowed[allowed] = _ask(self.where, self.write(cells[allowed]))
         return allowed
@@ -87,7 +90,7 @@ class Region:
             )
 
     def matched(self, rows: pd.DataFrame) -> Floats:
-        """Return the cells that rows had before they were saved, with NaN for any off its axis."""
+        """Return the settings that the rows' cells stand for, with NaN for any off its axis."""
         columns = zip(self.axes.values(), self.read(rows).T, strict=True)
         return np.column_stack([axis.matched(column) for axis, column in columns])
 
@@ -151,12 +154,25 @@ def _ask(where: Callable[[pd.DataFrame], Any], rows: pd.DataFrame) -> NDArray[np
 
 
 def contains(region: Region, rows: pd.DataFrame) -> Mask:
-    """Mark the rows that the space allows, to within the rounding of a saved sheet."""
+    """Mark the rows that the space allows, to within a rig's or a saved sheet's errors."""
     cells = region.matched(rows)
     for places, factor in region.factors():
         if isinstance(factor, Mixture):
             cells[~factor.holds(cells[:, places])] = np.nan
     return region.allows(cells)
+
+
+def on_settings(region: Region, rows: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows, with the numbers of those in the space moved onto their settings."""
+    is_inside = contains(region, rows)
+    cells = region.read(rows)
+    settings = region.matched(rows)
+    moves = is_inside[:, None] & ~are_same(cells, settings)
+    rows = rows.copy(deep=False)
+    for position, name in enumerate(region.axes):
+        if moves[:, position].any():
+            rows[name] = np.where(moves[:, position], settings[:, position], cells[:, position])
+    return rows
 
 
 def has_distributions(region: Region) -> bool:

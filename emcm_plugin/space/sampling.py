@@ -11,6 +11,7 @@ from emcm_plugin._typing import Floats, Mask
 from emcm_plugin._validation import SEED_LIMIT
 from emcm_plugin._warnings import warn
 from emcm_plugin.space import walking
+from emcm_plugin.space.distribution_axis import Distributed
 from emcm_plugin.space.feasible_region import Region
 from emcm_plugin.space.rare_levels import ListedLevels
 from emcm_plugin.tables.row_keys import row_hashes
@@ -30,6 +31,28 @@ def sample(region: Region, n: int, rng: np.random.Generator) -> Floats:
     if region.where is None or len(cells) < n:
         return cells
     return _with_rare_levels(region, cells, rng)
+
+
+def sample_by_chance(region: Region, n: int, rng: np.random.Generator) -> tuple[Floats, bool]:
+    """Return up to `n` rows that are as common as in the space, and whether it has no others.
+
+    A distribution on steps makes some rows likelier than others, so those come up several times.
+    """
+    if not any(isinstance(axis, Distributed) and axis.step for axis in region.axes.values()):
+        cells = sample(region, n, rng)
+        return cells, len(cells) < n
+    blocks = []
+    n_found = n_tried = 0
+    for shares in _sobol_blocks(len(region.axes), n, rng):
+        cells = region.quantile(shares)
+        blocks.append(cells[region.allows(cells)])
+        n_found += len(blocks[-1])
+        n_tried += len(shares)
+        if n_found >= n or n_tried >= _LISTABLE:
+            break
+    if not n_found:  # only a walk finds the rows that pass such a rule
+        return sample(region, n, rng), False
+    return np.concatenate(blocks)[:n], False
 
 
 def _evenly_spread(region: Region, n: int, rng: np.random.Generator) -> Floats:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from emcm_plugin._pickles import FORMAT, current_state
 from emcm_plugin._typing import Seed
-from emcm_plugin._validation import as_generator, check_count
+from emcm_plugin._validation import MAX_VALUES, as_generator, check_count
 from emcm_plugin.space import sampling
 from emcm_plugin.space.arguments import read_axes, read_mixtures
 from emcm_plugin.space.axis import Axis, Categories, Levels
@@ -105,7 +105,8 @@ class SearchSpace:
         Parameters
         ----------
         n : int
-            The number of rows. A space that has fewer gives them all.
+            The number of rows, with at most 150 million cells in all. A space that has fewer
+            rows gives them all.
         random_state : int, RandomState, Generator or None
             As in scikit-learn.
 
@@ -114,7 +115,14 @@ class SearchSpace:
         DataFrame
             Rows that meet every bound, step, mixture and rule.
         """
-        cells = sampling.sample(self._region, check_count(n, "n"), as_generator(random_state))
+        n = check_count(n, "n")
+        most = MAX_VALUES // len(self.columns)
+        if min(n, self._region.size) > most:
+            raise ValueError(
+                f"n is {n:,}, but a sample of this space can have at most {most:,} rows. Ask for "
+                "fewer, or pass the space itself to plan_batch."
+            )
+        cells = sampling.sample(self._region, n, as_generator(random_state))
         return self._region.write(cells)
 
     def __repr__(self) -> str:

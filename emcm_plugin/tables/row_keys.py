@@ -67,7 +67,8 @@ def are_among(keys: Hashes, others: Hashes) -> Mask:
 class Experiments:
     """Tells which rows are the same experiment. It is small enough to send to a worker.
 
-    Numbers are compared as float32, or to 14 digits in columns where that would be too coarse.
+    As in `matching`, whole numbers and text are compared exactly. Other numbers are compared as
+    float32, or to 14 digits in columns where that would be too coarse.
 
     Parameters
     ----------
@@ -96,11 +97,8 @@ class Experiments:
             sizes = abs(cells)
             return (sizes > _RESIDUE * size[columns]) & (sizes < _LOG_SCALE * size[columns])
 
-        has_fractions = _any_by_column(numbers, lambda cells, _: cells != np.rint(cells))
-        self._is_large = size >= _FLOAT32_WHOLE
         self._needs_float64 = (
             (size * _FLOAT32_EPSILON > _TINY_STEP * spread)
-            | (self._is_large & ~has_fractions)
             | (size > _FLOAT32_RANGE)
             | ((size > 0) & (size < 1 / _FLOAT32_RANGE))
         )
@@ -120,10 +118,7 @@ class Experiments:
                 rows.data = self._round(rows.data, rows.indices)
             return row_hashes(rows)
         if isinstance(rows, np.ndarray) and is_numeric(rows):
-            if rows.dtype.kind == "f":
-                return self._keys_of_floats(rows)
-            if not self._would_round(rows, slice(None)):
-                return row_hashes(rows)
+            return self._keys_of_floats(rows) if rows.dtype.kind == "f" else row_hashes(rows)
         rounded = {}
         for position, (_, column) in enumerate(to_pandas(rows).items()):
             rounded[position] = self._round_column(column, position)
@@ -144,7 +139,7 @@ class Experiments:
 
     def _round_column(self, column: pd.Series, position: int) -> Any:
         kind = column.dtype.kind
-        if kind == "f" or (kind in "iu" and self._would_round(to_floats(column), position)):
+        if kind == "f":
             return self._round(to_floats(column), position)
         if kind == "O":
             codes, values = distinct(column)
@@ -155,20 +150,17 @@ class Experiments:
                 return pd.Series(cells[codes], dtype=object)
         return column.reset_index(drop=True)
 
-    def _would_round(self, integers: NDArray[Any], columns: Any) -> bool:
-        """Tell whether integers in some columns would change if they were held as floats."""
-        is_rounded = self._is_large[columns] & ~self._needs_float64[columns]
-        return bool(is_rounded.any() and (abs(integers) > _FLOAT32_WHOLE).any())
-
     def _round(self, cells: Floats, columns: Any) -> Floats:
         """Round cells as far as the columns in which they lie allow."""
         with np.errstate(over="ignore", invalid="ignore"):
             rounded: Floats = cells.astype(np.float32)
-        if self._needs_float64[columns].any():
-            is_fine = np.broadcast_to(self._needs_float64[columns], cells.shape)
+        sizes = abs(cells)
+        is_fine = self._needs_float64[columns]
+        if is_fine.any() or (sizes > _FLOAT32_WHOLE).any():
+            is_fine = is_fine | (cells == np.rint(cells))
             rounded = rounded.astype(float)
             rounded[is_fine] = _to_14_digits(cells[is_fine].astype(float))
-        rounded[abs(cells) < self._residue[columns]] = 0
+        rounded[sizes < self._residue[columns]] = 0
         return rounded
 
 
