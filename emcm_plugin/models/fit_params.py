@@ -9,7 +9,6 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.multioutput import MultiOutputRegressor
 
 from emcm_plugin._typing import Estimator, FitParams, Positions
-from emcm_plugin._warnings import warn
 from emcm_plugin.models.lightgbm import EVALUATION_CALLBACKS
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of, quirks_of
@@ -22,7 +21,7 @@ _BY_COLUMN = frozenset(
 )
 # These may happen to have as many entries as there are rows.
 _NOT_PER_ROW = _BY_COLUMN | {"callbacks", "intercept_init"}
-# Read back from the fitted model, or else warned of by `member_fit_params`.
+# Read back from the fitted model, or else checked by `member_fit_params`.
 _HANDLED = frozenset(
     "cat_features categorical_feature embedding_features sample_weight text_features".split()
 )
@@ -47,25 +46,25 @@ def member_fit_params(model: Model, fit_params: FitParams, n_rows: int) -> dict[
                 "labelled rows. Extend it whenever you teach new rows."
             )
         kept[key] = value
-    _warn_if_lost(model, fit_params, lambda name: name == "sample_weight")
+    _check_none_lost(model, fit_params, lambda name: name == "sample_weight")
     return kept
 
 
-def warn_if_fit_differs(model: Model, fit_params: FitParams) -> None:
-    """Warn if a refit would lack arguments that the learner's last `fit` or `teach` had."""
+def check_same_fit(model: Model, fit_params: FitParams) -> None:
+    """Refuse a refit that would lack arguments that the learner's last `fit` or `teach` had."""
 
     def matters(name: str) -> bool:
         return name not in _HANDLED and not _is_for_evaluation(name)
 
-    _warn_if_lost(model, fit_params, matters)
+    _check_none_lost(model, fit_params, matters)
 
 
-def _warn_if_lost(model: Model, fit_params: FitParams, matters: Callable[[str], bool]) -> None:
+def _check_none_lost(model: Model, fit_params: FitParams, matters: Callable[[str], bool]) -> None:
     lost = [key for key in model.fit_arguments if matters(argument_name(key))]
     if lost and fit_params is None:
-        warn(
-            f"The learner was fitted with {', '.join(lost)}, which modAL does not keep, so this "
-            "query goes without. Pass the same in fit_params, or fit_params={} to accept that."
+        raise ValueError(
+            f"The learner was fitted with {', '.join(lost)}, which modAL does not keep. Pass the "
+            "same to the query in fit_params, or fit_params={} to go without."
         )
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from modAL.models.base import BaseCommittee, BaseLearner
 
 from emcm_plugin._typing import Estimator, Floats, Table
-from emcm_plugin._warnings import warn
 from emcm_plugin.models.model import Model
 from emcm_plugin.tables.containers import as_labels, as_table, refuse_several_inputs, take_rows
 from emcm_plugin.tables.row_keys import row_hashes
@@ -89,13 +88,13 @@ def note_fit(learner: Estimator, arguments: Iterable[str], *, left_rows_out: boo
         notes[_STORED_BEFORE_ONLY_NEW] = _n_stored(learner)
 
 
-def warn_of_unstored_rows(regressor: Estimator) -> None:
-    """Warn if a learner's model has seen labelled rows that the learner did not keep."""
+def check_rows_are_stored(regressor: Estimator) -> None:
+    """Refuse a learner whose model has seen labelled rows that it did not keep."""
     learners = regressor if isinstance(regressor, BaseCommittee) else [regressor]
     if any(_lacks_taught_rows(learner) for learner in learners):
-        warn(
-            "modAL does not store rows taught with only_new=True, so this query takes them "
-            "for unlabelled. Pass all the labelled rows to it as X_training and y_training."
+        raise ValueError(
+            "modAL does not store rows taught with only_new=True, so this query would take them "
+            "for unlabelled. Pass the labelled rows to it as X_training and y_training."
         )
 
 

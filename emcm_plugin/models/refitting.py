@@ -26,11 +26,11 @@ from sklearn.utils.parallel import Parallel, delayed
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Table
 from emcm_plugin._warnings import quietly
 from emcm_plugin.models.fit_params import (
+    check_same_fit,
     member_fit_params,
     names_columns,
     resample_fit_params,
     resample_settings,
-    warn_if_fit_differs,
 )
 from emcm_plugin.models.libraries import is_lightgbm
 from emcm_plugin.models.model import Model
@@ -66,7 +66,7 @@ class Refits:
         self.y = y
         self.n_jobs = n_jobs
         self.fit_params = member_fit_params(models[0], fit_params, len(y))
-        warn_if_fit_differs(models[0], fit_params)
+        check_same_fit(models[0], fit_params)
         self.in_parallel = joblib.effective_n_jobs(n_jobs) > 1
         self.copiers = [
             Copier(model.estimator, X, y, self.fit_params, self.in_parallel) for model in models

@@ -35,7 +35,14 @@ def random_sampling(
     $picks
     """
     query = Query.read(
-        regressor, X_pool, n_instances, X_training, y_training, random_state, progress
+        regressor,
+        X_pool,
+        n_instances,
+        X_training,
+        y_training,
+        random_state,
+        progress,
+        needs_labels=False,
     )
     query.check_rows()
     positions = query.rng.choice(query.pool.n_rows, query.n_instances, replace=False)

@@ -14,8 +14,7 @@ from scipy import sparse
 
 from emcm_plugin._typing import Estimator, Floats, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator, check_count
-from emcm_plugin._warnings import warn
-from emcm_plugin.models.learners import labelled_rows, models_of, warn_of_unstored_rows
+from emcm_plugin.models.learners import check_rows_are_stored, labelled_rows, models_of
 from emcm_plugin.models.libraries import is_booster
 from emcm_plugin.models.model import Model, RefusedRows, predict_mean, transform_rows
 from emcm_plugin.models.parts import limit_threads_in_place
@@ -89,15 +88,20 @@ class Query:
         progress: bool = False,
         *,
         with_gaps: bool = False,
+        needs_labels: bool = True,
         pool_name: str = "X_pool",
     ) -> "Query":
-        """Check a strategy's arguments. `with_gaps` lets a row lack some of its targets."""
+        """Check a strategy's arguments.
+
+        `with_gaps` lets a row lack some of its targets. Without `needs_labels`, a learner need not
+        have kept its labelled rows.
+        """
         n_instances = check_count(n_instances, "n_instances")
         rng = as_generator(random_state)
         models = [] if regressor is None else models_of(regressor)
         X, y = labelled_rows(regressor, X_training, y_training, with_gaps)
-        if X_training is None:
-            warn_of_unstored_rows(regressor)
+        if X_training is None and needs_labels:
+            check_rows_are_stored(regressor)
 
         with _explaining_ranges(X_pool, pool_name):
             pool = open_pool(X_pool, pool_name, progress)
@@ -116,7 +120,7 @@ class Query:
         if is_fitted and X is None:
             refuse_text_for_objects(models[0], probe, pool_name)
         knows_columns = is_fitted or X is not None
-        _warn_if_ranges(X_pool, pool_name, stored_width(probe) if knows_columns else None)
+        _check_not_ranges(X_pool, pool_name, stored_width(probe) if knows_columns else None)
         return cls(models, X, y, pool, schema, probe, is_fitted, rng, n_instances)
 
     @cached_property
@@ -275,14 +279,18 @@ def _explaining_ranges(X_pool: Any, name: str) -> Iterator[None]:
         raise kind(f"{error} {_LIKE_RANGES.format(name=name)}") from error
 
 
-def _warn_if_ranges(X_pool: Any, name: str, n_inputs: int | None) -> None:
-    """Warn of tuples that pass for rows, where they could as well be one range for each input."""
+def _check_not_ranges(X_pool: Any, name: str, n_inputs: int | None) -> None:
+    """Refuse tuples that pass for rows, where they could as well be one range for each input."""
     if isinstance(X_pool, pd.DataFrame) and len(X_pool) == 2:
         if [str(end).strip().lower() for end in X_pool.index] in _RANGE_ENDS:
-            warn(f"{_LIKE_RANGES.format(name=name)} If these are rows, give them other names.")
+            raise ValueError(
+                f"{_LIKE_RANGES.format(name=name)} If these are rows, give them other names."
+            )
     elif _looks_like_ranges(X_pool) and n_inputs in (None, len(X_pool)):
         if all(isinstance(pair, tuple) for pair in X_pool):
-            warn(f"{_LIKE_RANGES.format(name=name)} If these are rows, pass them as an array.")
+            raise ValueError(
+                f"{_LIKE_RANGES.format(name=name)} If these are rows, pass them as an array."
+            )
 
 
 def _looks_like_ranges(X_pool: Any) -> bool:

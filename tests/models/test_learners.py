@@ -12,23 +12,23 @@ import emcm_plugin as emcm
 
 
 @pytest.mark.parametrize("strategy", USE_MODEL)
-def test_rows_taught_with_only_new_are_reported(strategy, data):
+def test_rows_taught_with_only_new_must_be_passed(strategy, data):
     X, y, pool = data
     learner = ActiveLearner(Ridge(), strategy, X[:40], y[:40])
     learner.teach(X[40:], y[40:], only_new=True)
-    with pytest.warns(emcm.EmcmWarning, match="only_new.*X_training") as caught:
+    with pytest.raises(ValueError, match="only_new.*X_training"):
         pickle.loads(pickle.dumps(learner)).query(pool)
-    assert caught[0].filename == __file__
+    assert len(emcm.random_sampling(learner, pool, 3)[0]) == 3
     learner.query(pool, X_training=X, y_training=y)
     learner.fit(X, y).query(pool)
 
 
-def test_arguments_that_modal_forgets_are_reported(data):
+def test_arguments_that_modal_forgets_must_be_passed(data):
     X, y, pool = data
     learner = ActiveLearner(SGDRegressor(), emcm.qbc_sampling, X[:40], y[:40])
     for arguments in ({"sample_weight": np.ones(80)}, {"intercept_init": np.ones(1)}):
         learner.fit(X, y, **arguments)
-        with pytest.warns(emcm.EmcmWarning, match=f"{next(iter(arguments))}.*fit_params"):
+        with pytest.raises(ValueError, match=f"{next(iter(arguments))}.*fit_params"):
             learner.query(pool)
         learner.query(pool, fit_params={})
     learner.teach(X[:1], y[:1])

@@ -220,10 +220,10 @@ def test_ranges_in_place_of_a_pool(ranges, model):
         picks(emcm.qbc_sampling, model, ranges, X, Y, n=1)
 
 
-def test_pairs_that_could_be_rows_are_served():
+def test_pairs_are_served_as_rows_unless_they_could_be_ranges():
     model, pairs = Ridge().fit(X[:, :2], Y), [(0, 1), (10, 20)]
     for regressor in (model, Ridge()):
-        with pytest.warns(emcm.EmcmWarning, match="SearchSpace"):
+        with pytest.raises(ValueError, match="SearchSpace"):
             emcm.greedy_sampling(regressor, pairs)
     for pool in ([*pairs, (2, 3)], [[0, 1], [10, 20]], [(1, 0), (10, 20)]):
         assert picks(emcm.greedy_sampling, model, pool, X[:, :2], Y, n=1) == [1]
