@@ -106,12 +106,19 @@ class Distributed(Axis):
         return self._within(shares + shifts, _LAST_MOVED_TO)
 
     def coordinates(self, values: Floats) -> Floats:
-        """Return the share of the distribution below each value, still rising past its ends."""
+        """Return the share of the distribution below each value, still rising past its ends.
+
+        An endless tail would be squeezed into nothing, so it gets normal scores instead.
+        """
         inside = np.clip(values, *self.ends)
         widths = np.where(values < inside, *self.edge_widths)
         # The logarithm keeps a far measurement from dwarfing the space itself.
         doublings = np.log2(np.abs(values - inside) + widths) - np.log2(widths)
-        return self.distribution.cdf(inside) + _EDGE * np.sign(values - inside) * doublings
+        shares = self.distribution.cdf(inside)
+        if self.is_open.any():
+            first, last = np.where(self.is_open, _LAST_DRAWN, _EDGE)
+            shares = stats.norm.ppf(first + shares * (1 - first - last))
+        return shares + _EDGE * np.sign(values - inside) * doublings
 
     def _within(self, shares: Floats, tail: float) -> Floats:
         shares = np.clip(shares, tail * self.is_open[0], 1 - tail * self.is_open[1])

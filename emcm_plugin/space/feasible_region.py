@@ -181,9 +181,9 @@ def has_distributions(region: Region) -> bool:
 
 
 def coordinates(region: Region, rows: pd.DataFrame) -> pd.DataFrame:
-    """Return `rows` with each distribution's column as its quantiles, and the rest unchanged.
+    """Return `rows` with each distribution's column by its quantiles, and the rest unchanged.
 
-    Values outside a distribution's support go on below 0 and above 1, so that they still teach.
+    Values outside a distribution's support go on beyond its ends, so that they still teach.
     """
     placed = rows.copy()
     for name, axis in region.axes.items():

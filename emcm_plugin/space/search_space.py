@@ -25,7 +25,8 @@ class SearchSpace:
     columns : dict
         Each column's values. A tuple ``(low, high)`` is a range of real numbers, ends included.
         A list, range or array holds levels, which may be text. A SciPy distribution, such as
-        ``scipy.stats.loguniform(0.001, 1)``, is spread and modelled evenly in its quantiles.
+        ``scipy.stats.loguniform(0.001, 1)``, is spread evenly in its quantiles, and modelled
+        in those or, if it has an endless tail, in their normal scores.
     steps : dict, optional
         The gap between a column's neighbouring values. A range counts steps from its low end,
         and a distribution takes multiples of its step.
