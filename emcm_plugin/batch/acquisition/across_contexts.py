@@ -49,7 +49,7 @@ class AcrossContexts:
 
     def _gains(self, scorer: Scorer, rows: Rows, pending: Rows) -> Gains:
         is_inside, moved = self.factors.in_context(rows.points), _moved_in(self.factors, rows)
-        # A hint is no measurement, so rows outside discount only each other.
+        # Picks outside the context do not lower gains inside it.
         inside = scorer(moved, pending[np.flatnonzero(self.factors.in_context(pending.points))])
         if is_inside.all():
             return inside

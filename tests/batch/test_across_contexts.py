@@ -1,0 +1,26 @@
+"""A cheap measurement in another context is no substitute for one in the wanted context."""
+
+import numpy as np
+
+from emcm_plugin.batch.acquisition.across_contexts import _Gains
+
+
+class Halving:
+    """Gains that every pick halves."""
+
+    def __init__(self):
+        self.values = np.ones(4)
+
+    def logs(self):
+        return np.log(self.values)
+
+    def add(self, candidate):
+        self.values = self.values / 2
+
+
+def test_picks_outside_the_context_lower_no_gain_inside_it():
+    gains = _Gains(Halving(), Halving(), is_inside=np.array([True, True, False, False]))
+    gains.add(2)
+    np.testing.assert_allclose(np.exp(gains.logs()), [1, 1, 0.5, 0.5])
+    gains.add(0)
+    np.testing.assert_allclose(np.exp(gains.logs()), [0.5, 0.5, 0.25, 0.25])
