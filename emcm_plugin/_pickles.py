@@ -98,6 +98,18 @@ def _regressor_from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     return state | {"descriptors": descriptors, "targets": [target]}
 
 
+def _review_from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+    """Convert a review whose summary is one text, and which does not know its limits."""
+    state = dict(state)
+    lines = (line.partition(": ") for line in state.pop("_text").splitlines())
+    effects = [own | {"sides": np.zeros(len(own["labels"]), np.int8)} for own in state["_effects"]]
+    return state | {
+        "_lines": [(heading, answer) for heading, _, answer in lines],
+        "_sides": np.zeros(state["_measured"].shape, np.int8),
+        "_effects": effects,
+    }
+
+
 def _unversioned_review(state: dict[str, Any]) -> dict[str, Any]:
     """Return an unversioned review in format 1. It has no regret, fraction or importances."""
     goal = state["_goal"]
@@ -157,5 +169,6 @@ def _values_and_step(axis: Any) -> tuple[Any, Any]:
 _CONVERSIONS = {
     ("SearchSpace", 0): _unversioned_space,
     ("Review", 0): _unversioned_review,
+    ("Review", 1): _review_from_format_1,
     ("SurrogateRegressor", 1): _regressor_from_format_1,
 }

@@ -18,7 +18,7 @@ sheet = pd.read_csv(parser.parse_args().sheet, index_col="mix")
 model = GradientBoostingRegressor(random_state=0)
 
 order = plan_batch(
-    model, sheet, "strength", 20, status="status", cost="price", budget=500, random_state=0
+    model, sheet, "strength", status="status", cost="price", budget=500, random_state=0
 )
 print(order.loc[:, "predicted":].round(2), end="\n\n")
 order.to_csv("order.csv")

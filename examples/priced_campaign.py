@@ -44,7 +44,6 @@ report("At the start")
 for index in range(1, ROUNDS + 1):
     _, order = learner.query(
         pool,
-        n_instances=len(pool),  # only the budget limits the order
         X_pending=pd.concat([pool[:0], *in_flight]),
         costs=price,
         budget=BUDGET,

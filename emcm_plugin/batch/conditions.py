@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats, Mask, Placing, Sides, Table
-from emcm_plugin._warnings import warn
 from emcm_plugin.batch.goal import Goal
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.tables.containers import to_floats
@@ -116,10 +115,10 @@ def read_output_weights(
         raise ValueError("output_weights must be finite, not negative and not all 0.")
     if goal is not None and not goal.explore and len(goal.sign) == len(values):
         if np.ptp(values[goal.counts]) or values[~goal.counts].any():
-            warn(
-                "output_weights say whose error to cut, so they do not act on a goal or a "
-                "threshold, except through explore=. To favour a target, bound the others, or "
-                "add a column that combines them and make that the target."
+            raise ValueError(
+                "output_weights say whose error to cut, so they cannot act on a goal or a "
+                "threshold, except through explore=. Leave them out. To favour a target, bound the "
+                "others, or add a column that combines them and make that the target."
             )
     return values / values.sum()
 

@@ -1,5 +1,6 @@
 """Check what the pool's rows cost, and what may be spent."""
 
+import sys
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -7,11 +8,20 @@ from typing import Any
 import numpy as np
 
 from emcm_plugin._typing import Floats, Mask
+from emcm_plugin._validation import check_count
 from emcm_plugin.batch.by_row import read_by_row
 from emcm_plugin.batch.candidates import Candidates
 from emcm_plugin.tables.containers import to_floats
 
+ANY_NUMBER = sys.maxsize  # of rows, when only a budget limits a batch
 _FREE = 1e-6  # a free row's price, as a share of the cheapest other's, so that gain still ranks it
+
+
+def read_count(n_instances: Any, budget: Any) -> int:
+    """Return the most rows that a batch may have."""
+    if n_instances is None:
+        return 1 if budget is None else ANY_NUMBER
+    return check_count(n_instances, "n_instances")
 
 
 def read_costs(costs: Any, X_pool: Any, n_rows: int) -> Floats | None:

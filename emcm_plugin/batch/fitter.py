@@ -11,13 +11,14 @@ import pandas as pd
 from sklearn import get_config
 from sklearn.base import BaseEstimator
 
-from emcm_plugin._typing import FitParams, Floats, Placing, Positions, Table
+from emcm_plugin._typing import FitParams, Floats, Positions, Table
 from emcm_plugin._validation import SEED_LIMIT
 from emcm_plugin.batch.batch_query import BatchQuery
 from emcm_plugin.batch.conditions import Readings
 from emcm_plugin.batch.cross_fitting import CrossFits, deal_folds
 from emcm_plugin.batch.label_leaks import has_seen_labels
 from emcm_plugin.batch.own_kernel import in_own_kernel, target_curve
+from emcm_plugin.batch.problem import Problem
 from emcm_plugin.batch.reader import Reader, inputs_of, read_first_rows
 from emcm_plugin.batch.structure import OwnKernel, Structure
 from emcm_plugin.models.fit_params import argument_name, length_of, member_fit_params
@@ -86,6 +87,27 @@ class Fitter:
         self._of_target: dict[int, Surrogate | None] = {}
 
     @classmethod
+    def from_problem(
+        cls,
+        problem: Problem,
+        fit_params: FitParams = None,
+        n_jobs: int | None = None,
+        n_folds: int = STACKING_FOLDS,
+    ) -> "Fitter":
+        """Return the fitter of a problem's labelled rows, for its population."""
+        return cls(
+            problem.query,
+            problem.structure or Structure(),
+            problem.reader,
+            problem.rows[problem.labelled],
+            problem.population.rows,
+            problem.conditions.readings,
+            fit_params,
+            n_jobs,
+            n_folds,
+        )
+
+    @classmethod
     def from_fitted_model(
         cls,
         query: BatchQuery,
@@ -94,12 +116,11 @@ class Fitter:
         fit_params: FitParams,
         n_jobs: int | None,
         n_folds: int,
-        place: Placing = None,
     ) -> "Fitter":
         """Return the fitter of a fitted model, for rows like these."""
         X, structure = query.require_labels()[0], Structure.of(query)
         both, n = stack_rows([X, rows]), X.shape[0]
-        reader, read = read_first_rows(query, inputs_of(query, both, place), both, structure)
+        reader, read = read_first_rows(query, inputs_of(query, both), both, structure)
         return cls(
             query, structure, reader, read[:n], read[n:], readings, fit_params, n_jobs, n_folds
         )

@@ -105,6 +105,12 @@ class Goal:
         sign, match, low, high, threshold = entries
         return Goal(sign, match, low, high, threshold, self.explore)
 
+    def with_thresholds_as_bounds(self) -> "Goal":
+        """Return the goal of lying above each threshold."""
+        has_threshold = ~np.isnan(self.threshold)
+        low = np.where(has_threshold, np.nextafter(self.threshold, np.inf), self.low)
+        return replace(self, low=low, threshold=np.full(len(low), np.nan))
+
     def for_outputs(self, n_outputs: int) -> "Goal":
         """Return the goal, unless it is for another number of outputs than the model predicts."""
         if len(self.sign) != n_outputs:

@@ -33,6 +33,8 @@ class Problem:
 
     Attributes
     ----------
+    structure : Structure or None
+        What the model says of how it learns, or None while it has nothing to go by.
     table, rows : table and Rows
         Those rows as the model takes them, and encoded.
     labelled, pending, candidates, deployment : array of int
@@ -45,6 +47,7 @@ class Problem:
 
     query: BatchQuery
     conditions: Conditions
+    structure: Structure | None
     shortlist: Shortlist
     reader: Reader
     table: Table
@@ -60,13 +63,13 @@ class Problem:
 
     @classmethod
     def read(
-        cls,
-        query: BatchQuery,
-        conditions: Conditions,
-        structure: Structure | None,
-        members: Sequence[Model],
+        cls, query: BatchQuery, conditions: Conditions, members: Sequence[Model] = ()
     ) -> "Problem":
         """Draw a shortlist, and learn from it how to encode rows."""
+        has_labels = query.y is not None and len(query.y) > 1
+        # With a goal, even a model that was fitted elsewhere says where to look.
+        is_guide = conditions.goal is not None and query.is_fitted and query.X is None
+        structure = Structure.of(query) if members or has_labels or is_guide else None
         pool, budget = query.pool, conditions.budget
         shortlist = Shortlist.draw(
             pool, most_affordable(pool, budget, conditions.n), budget, query.rng
@@ -86,7 +89,16 @@ class Problem:
             rows.results[pending] = conditions.pending_results
         roles = labelled, pending, candidates, deployment
         problem = cls(
-            query, conditions, shortlist, reader, table, rows, *roles, sentinels, rows.keys[:0]
+            query,
+            conditions,
+            structure,
+            shortlist,
+            reader,
+            table,
+            rows,
+            *roles,
+            sentinels,
+            rows.keys[:0],
         )
         problem = problem._with_propensities()
         if shortlist.is_whole_pool or len(problem.fresh_keys) >= problem.n:

@@ -1,22 +1,18 @@
 """The batch rule: a problem, its surrogates, an acquisition function, and one greedy loop."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from emcm_plugin._typing import FitParams, Floats, Positions
+from emcm_plugin._typing import Floats, Positions
 from emcm_plugin._validation import check_size
-from emcm_plugin._warnings import warn
 from emcm_plugin.batch.acquisition.balance import Balanced
 from emcm_plugin.batch.acquisition.base import Acquisition, Scorer
 from emcm_plugin.batch.acquisition.near_copies import LessNearCopies
-from emcm_plugin.batch.batch_query import BatchQuery
-from emcm_plugin.batch.conditions import Conditions
 from emcm_plugin.batch.constraints import Batch
-from emcm_plugin.batch.fitter import STACKING_FOLDS, Fitter
+from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.batch.for_error import design, for_error
 from emcm_plugin.batch.for_goal import for_goal
 from emcm_plugin.batch.greedy import Scoring, exchanged, fill
@@ -25,8 +21,6 @@ from emcm_plugin.batch.hot_spot import HotSpot, find_hot_spot
 from emcm_plugin.batch.outliers import warn_of_sentinels
 from emcm_plugin.batch.prescreening import prescreen
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.batch.structure import Structure
-from emcm_plugin.models.model import Model
 from emcm_plugin.strategies.selection import (
     PredictionSummary,
     warn_if_constant,
@@ -73,36 +67,12 @@ class Rule:
     hot_spot: HotSpot | None = None
 
     @classmethod
-    def fit(
-        cls,
-        query: BatchQuery,
-        conditions: Conditions,
-        members: Sequence[Model] = (),
-        n_members: int = 40,
-        n_jobs: int | None = None,
-        fit_params: FitParams = None,
-        n_folds: int = STACKING_FOLDS,
-    ) -> "Rule":
+    def fit(cls, problem: Problem, fitter: Fitter, n_members: int = 40) -> "Rule":
         """Learn from the labels or from given members, and pre-screen the pool."""
-        goal, has_labels = conditions.goal, query.y is not None and len(query.y) > 1
-        # With a goal, even a model that was fitted elsewhere says where to look.
-        has_no_labels = not (members or has_labels or goal and query.is_fitted and query.X is None)
-        structure = None if has_no_labels else Structure.of(query)
-        problem = Problem.read(query, conditions, structure, members)
-        check_size(
-            len(problem.rows), (len(members) or n_members) * min(query.n_targets, 8), "guesses"
-        )
-        rows = problem.rows[problem.labelled], problem.population.rows
-        fitter = Fitter(
-            query,
-            structure or Structure(),
-            problem.reader,
-            *rows,
-            conditions.readings,
-            fit_params,
-            n_jobs,
-            n_folds,
-        )
+        query, goal, n_jobs = problem.query, problem.conditions.goal, fitter.n_jobs
+        has_no_labels = problem.structure is None
+        n_guesses = (len(problem.reader.members) or n_members) * min(query.n_targets, 8)
+        check_size(len(problem.rows), n_guesses, "guesses")
         exploring = hot_spot = None
         if has_no_labels:
             acquisition = design(fitter, "there are under two labels")
@@ -209,11 +179,3 @@ def check_batch(problem: Problem, batch: Batch) -> None:
             f"X_pending{where}. Ask for fewer."
         )
     warn_of_sentinels(problem.sentinels)
-    budget = conditions.budget
-    if budget is not None and size == problem.n and batch.spent < budget / 2 < np.inf:
-        if batch.eligible(np.arange(len(batch.keys))).any():
-            warn(
-                f"n_instances is {size}, which stopped the batch with {batch.spent:g} of a budget "
-                f"of {budget:g} spent. With a budget, n_instances is the most rows to pick: raise "
-                "it to spend the rest."
-            )

@@ -40,7 +40,7 @@ def find_sentinels(X: Table, used: Positions | None = None) -> list[Sentinel]:
     columns = np.repeat(np.arange(len(names)), np.diff(cells.indptr))
     is_varied = np.bincount(columns[cells.data != 1], minlength=len(names)) >= _LEAST_VALUES
     sentinels = []
-    for column in np.union1d(np.flatnonzero(is_varied), columns[_is_nines(cells.data)]):
+    for column in np.union1d(np.flatnonzero(is_varied), columns[is_nines(cells.data)]):
         if used is not None and places[column] not in used:
             continue
         stored = slice(*cells.indptr[column : column + 2])
@@ -50,7 +50,8 @@ def find_sentinels(X: Table, used: Positions | None = None) -> list[Sentinel]:
     return sentinels
 
 
-def _is_nines(values: Floats) -> Any:
+def is_nines(values: Floats) -> Any:
+    """Mark the values such as 99, -999 and 9999.9."""
     # As float32, since 999.9 may have been stored as one.
     with np.errstate(over="ignore"):
         return np.isin(abs(values).astype(np.float32), _NINES.astype(np.float32))
@@ -58,7 +59,7 @@ def _is_nines(values: Floats) -> Any:
 
 def _sentinels_among(values: Floats, has_zeros: bool) -> Floats:
     distinct, counts = np.unique(values, return_counts=True)
-    is_sentinel = _is_nines(distinct)
+    is_sentinel = is_nines(distinct)
     others = np.append(distinct[~is_sentinel], [0.0] if has_zeros else [])
     if not len(others):
         return others

@@ -102,12 +102,13 @@ class SpacePool(Candidates):
             )
         if barred is not None and len(barred):
             rows = rows[~RowSet(barred, reference=rows).contains(rows)]
-        if not len(rows):
+        if len(rows):
+            rows = rows.set_axis(self.start + self.n_rows - self.n_listed + np.arange(len(rows)))
+            own = rows[self.names] if self.form is None else self.form.conform(rows, "the space")
+            self.source = MemoryPool(stack_rows([self.table, own]) if self.n_rows else own)
+        elif not self.n_rows:
             return np.arange(0)
-        rows = rows.set_axis(self.start + self.n_rows - self.n_listed + np.arange(len(rows)))
-        own = rows[self.names] if self.form is None else self.form.conform(rows, "the space")
-        self.source = MemoryPool(stack_rows([self.table, own]) if self.n_rows else own)
-        if self.costs is not None and self.supply.price is not None:
+        if self.supply.price and self.costs is not None and len(self.costs) < len(self.table):
             unpriced = self.table.iloc[len(self.costs) :]
             self.costs = np.append(self.costs, self.supply.price(unpriced))
         if self.supply.in_context:

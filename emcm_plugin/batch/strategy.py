@@ -5,13 +5,15 @@ from typing import Any
 
 from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator, FitParams, Picks, Seed, Table
-from emcm_plugin._validation import check_count, check_n_members
+from emcm_plugin._validation import check_n_members
 from emcm_plugin._warnings import warn
 from emcm_plugin.batch.batch_query import BatchQuery, naming_undescribed, with_descriptors
 from emcm_plugin.batch.by_row import group_codes, read_by_row, read_n_groups
 from emcm_plugin.batch.conditions import DEPLOYMENT_ROWS, Conditions, read_output_weights, read_rows
-from emcm_plugin.batch.costs import read_budget, read_costs
+from emcm_plugin.batch.costs import read_budget, read_costs, read_count
+from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.batch.goal import read_goal
+from emcm_plugin.batch.problem import Problem
 from emcm_plugin.batch.rule import Rule
 from emcm_plugin.strategies.committee import given_members
 from emcm_plugin.strategies.query import Query
@@ -22,7 +24,7 @@ from emcm_plugin.strategies.repeats import warn_all_labelled
 def emcm_batch_sampling(
     regressor: Estimator,
     X_pool: Table,
-    n_instances: int = 1,
+    n_instances: int | None = None,
     *,
     X_training: Table | None = None,
     y_training: Any = None,
@@ -58,8 +60,9 @@ def emcm_batch_sampling(
     regressor : modAL learner or regressor
         An ActiveLearner, a BayesianOptimizer, a CommitteeRegressor, or a bare estimator.
     $X_pool
-    n_instances : int, default=1
-        The number of rows to pick. With a `budget` or `groups`, the most to pick.
+    n_instances : int or None, default=None
+        The number of rows to pick. With a `budget` or `groups`, the most to pick. By default it is
+        1 or, with a `budget`, as many as that buys.
     $X_training
     y_training : array-like or None, default=None
         Their labels, of shape (n_labelled,) or (n_labelled, n_targets). Among several targets,
@@ -120,7 +123,7 @@ def emcm_batch_sampling(
     scores : ndarray of float, shape (n_picks,)
         What each pick was worth for its cost; they never increase.
     """
-    n = check_count(n_instances, "n_instances")
+    n = read_count(n_instances, budget)
     n_members = check_n_members(n_members, minimum=2)
     # With a budget or groups, n_instances is only a bound, and so may exceed the pool.
     least = n if budget is None and groups is None else 1
@@ -160,7 +163,9 @@ def emcm_batch_sampling(
         )
     with naming_undescribed(query):
         query.check_rows()
-        choice = Rule.fit(query, conditions, members, n_members, n_jobs, fit_params).choose()
+        problem = Problem.read(query, conditions, members)
+        fitter = Fitter.from_problem(problem, fit_params, n_jobs)
+        choice = Rule.fit(problem, fitter, n_members).choose()
     if choice.has_nothing_new:
         warn_all_labelled()
     return choice.positions, choice.scores

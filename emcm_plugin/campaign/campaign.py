@@ -1,5 +1,6 @@
 """Read the arguments that `plan_batch` and `review_campaign` share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -14,17 +15,16 @@ from emcm_plugin.batch.by_row import group_codes
 from emcm_plugin.batch.conditions import Readings, read_output_weights
 from emcm_plugin.batch.goal import Goal, read_goal
 from emcm_plugin.campaign.sheet.cells import Column
-from emcm_plugin.campaign.sheet.columns import Columns
-from emcm_plugin.campaign.sheet.orders import FOR_EACH_ROW, prediction_columns
-from emcm_plugin.campaign.sheet.reading import Parts, read_sheet
+from emcm_plugin.campaign.sheet.columns import Columns, Hints
+from emcm_plugin.campaign.sheet.reading import read_sheet
+from emcm_plugin.campaign.sheet.roles import Roles
 from emcm_plugin.campaign.sheet.sheet import Sheet
 from emcm_plugin.campaign.spaces import (
     SheetSpace,
-    check_described,
     fixed_columns,
     lay_over,
-    or_blank,
     space_features,
+    table_or_blank,
 )
 from emcm_plugin.models.learners import models_of
 from emcm_plugin.models.model import Model
@@ -44,8 +44,8 @@ class Campaign:
     ----------
     table : DataFrame
         The user's, or an empty one with the space's columns.
-    group : list
-        The columns that this argument names.
+    cost_function : callable or None
+        The argument `cost`, unless that names a column.
     ranges : list of (low, high)
         What each target can be.
     """
@@ -53,10 +53,10 @@ class Campaign:
     model: Model
     table: Table
     sheet: Sheet
-    parts: Parts
+    roles: Roles
     goal: Goal | None
     space: SheetSpace | None
-    group: list[Any]
+    cost_function: Callable[[Table], Any] | None
     output_weights: Floats | None
     ranges: list[tuple[float, float]]
 
@@ -67,55 +67,66 @@ class Campaign:
         table: Table,
         target: Any,
         *,
-        aim: tuple[Any, Any, Any],
+        goal: Any,
+        threshold: Any,
         space: SearchSpace | None,
+        context: Any,
+        descriptors: Any,
         group: Any,
         features: Any,
         status: Any,
-        has_X_target: bool,
+        cost: Any,
         target_range: Any,
-        context: Any,
-        descriptors: Any,
         n_jobs: int | None,
-        cost: Any = None,
+        explore: Any = 0.0,
         output_weights: Any = None,
+        has_X_target: bool = False,
     ) -> "Campaign":
-        """Check all, before any fit. `aim` is the goal, the threshold and `explore`."""
+        """Check the arguments of `plan_batch` and read the sheet, before any model is fitted."""
         model, *others = models_of(estimator)
         if others:
             raise TypeError("A sheet is fitted by one estimator, not a committee. Pass one.")
         if space is not None:
-            table = or_blank(table, space, target, status, context)
+            table = table_or_blank(table, space, target, status, context)
         elif is_frame(table):
             n_columns = table.shape[1] - np.size(target) if features is None else np.size(features)
             check_columns(0, len(table), int(n_columns))
         columns = Columns(table, "the table", words_in_settings(model.estimator))
+
         targets = columns.find(target, "target")
-        goal = read_goal(*aim, targets, has_X_target=has_X_target)
+        wanted = read_goal(goal, threshold, explore, targets, has_X_target=has_X_target)
         ranges = read_ranges(target_range, targets)
-        weights = read_output_weights(output_weights, targets, goal)
-        named, group = columns.find(features, "features"), columns.find(group, "group")
-        costs = [] if callable(cost) else columns.find(cost, "cost")
-        wanted, laid = read_context(context, columns.find_one), None
-        describers = read_descriptors(descriptors, columns.find_one, n_jobs)
-        if space is not None:
-            laid = lay_over(space, columns, wanted)
-            wanted = fixed_columns(laid.whole, columns) | wanted
-            columns.axes = dict(laid.whole.axes)
-            in_space = {"group": group, "cost": costs, "descriptors": list(describers)}
-            named = space_features(model, list(columns.axes), named, wanted, in_space)
-            describers = {name: found for name, found in describers.items() if name not in wanted}
-        parts = Parts(targets, named, columns.find(status, "status"), costs, wanted, describers)
+        weights = read_output_weights(output_weights, targets, wanted)
         counting = np.ones(len(targets), dtype=bool) if weights is None else weights > 0
-        added = [*prediction_columns(targets, bool(goal)), *FOR_EACH_ROW]
-        sheet = read_sheet(
-            columns, model, parts, goal, goal.counts if goal else counting, ranges, added
-        )
+        if wanted is not None:
+            counting = wanted.counts
+
+        features = columns.find(features, "features")
+        group = columns.find(group, "group")
+        costs = [] if callable(cost) else columns.find(cost, "cost")
+        context = read_context(context, columns.find_one)
+        describers = read_descriptors(descriptors, columns.find_one, n_jobs)
+        sheet_space = None if space is None else lay_over(space, columns, context)
+        region = None if sheet_space is None else sheet_space.whole
+        columns.hints = Hints(region.axes if region else {}, context, describers, group)
+        if region is not None:
+            context = fixed_columns(region, columns) | context
+            named = {"group": group, "cost": costs, "descriptors": list(describers)}
+            features = space_features(model, list(region.axes), features, context, named)
+            describers = {name: each for name, each in describers.items() if name not in context}
+        status = columns.find(status, "status")
+        roles = Roles(targets, features, status, costs, group, context, describers)
+
+        sheet = read_sheet(columns, model, roles, wanted, counting, ranges, region)
         if space is None:
-            _check_context(sheet, wanted)
-        else:
-            check_described(columns.axes, describers)
-        return cls(model, table, sheet, parts, goal, laid, group, weights, ranges)
+            _check_context(sheet, context)
+        price = cost if callable(cost) else None
+        return cls(model, table, sheet, roles, wanted, sheet_space, price, weights, ranges)
+
+    @property
+    def is_search(self) -> bool:
+        """Whether the best rows are wanted, rather than an accurate model or a threshold."""
+        return self.goal is not None and not self.goal.is_threshold
 
     @property
     def region(self) -> Region | None:
@@ -136,7 +147,9 @@ class Campaign:
         """A mask of the distinct measured rows that may count as best, unless all may."""
         if self.region is not None:
             return contains(self.region, self.sheet.measured)
-        return self.sheet.knowledge.in_context(self.sheet.measured) if self.parts.context else None
+        if self.roles.context:
+            return self.sheet.knowledge.in_context(self.sheet.measured)
+        return None
 
     @cached_property
     def best(self) -> Positions:
@@ -152,6 +165,11 @@ class Campaign:
             return None
         return partial(coordinates, self.region)
 
+    @property
+    def group_is_input(self) -> bool:
+        """Whether any row that can be predicted also says what its group is."""
+        return set(self.roles.group) <= set(self.sheet.features.inputs)
+
     def groups_of(self, *parts: pd.DataFrame) -> list[Positions]:
         """Return group codes for some rows. Those that lack the columns are the sheet's own."""
         codes = group_codes(joined(*map(self._group_cells, parts)))
@@ -159,8 +177,10 @@ class Campaign:
 
     def _group_cells(self, rows: pd.DataFrame) -> pd.DataFrame:
         columns = self.sheet.columns
-        is_own = set(self.group) <= set(self.sheet.features.inputs)
-        cells = rows[self.group] if is_own else columns.features(self.group, rows.index.to_numpy())
+        if self.group_is_input:
+            cells = rows[self.roles.group]
+        else:
+            cells = columns.features(self.roles.group, rows.index.to_numpy())
         for _, column in cells.items():
             Column(column, columns.name_row).refuse(column.isna(), "Give every row a group.")
         return cells

@@ -1,22 +1,20 @@
-"""Fit a copy of the user's model, and then the batch rule, to a campaign."""
+"""Fit a copy of the user's model to a campaign, and state it as the batch rule's problem."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from emcm_plugin._typing import Seed, Table
+from emcm_plugin._typing import Estimator, Floats, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator
 from emcm_plugin.batch.adapting import Refused, fit_adapted
 from emcm_plugin.batch.batch_query import BatchQuery
-from emcm_plugin.batch.by_row import read_n_groups
 from emcm_plugin.batch.candidates import Candidates
 from emcm_plugin.batch.conditions import DEPLOYMENT_ROWS, Conditions, read_rows
 from emcm_plugin.batch.costs import read_budget
-from emcm_plugin.batch.fitter import STACKING_FOLDS
-from emcm_plugin.batch.rule import Rule
+from emcm_plugin.batch.problem import Problem
 from emcm_plugin.campaign.campaign import Campaign
-from emcm_plugin.campaign.orderable import across_space, open_candidates
+from emcm_plugin.campaign.orderable import across_space
 from emcm_plugin.campaign.sheet.cells import Column
 from emcm_plugin.campaign.sheet.sheet import Sheet
 from emcm_plugin.models.model import Model
@@ -27,32 +25,30 @@ from emcm_plugin.tables.schema import Schema
 from emcm_plugin.tables.values import holds_levels
 
 
-def fit_rule(
+def state_problem(
     campaign: Campaign,
+    pool: Candidates,
     n: int,
     random_state: Seed,
-    n_jobs: int | None,
     *,
-    n_groups: Any = None,
-    cost: Any = None,
+    n_groups: int = 1,
     budget: Any = None,
     X_target: Table | None = None,
-    n_folds: int = STACKING_FOLDS,
-) -> Rule:
-    """Fit the model and the rule. The arguments but `n_folds` are those of `plan_batch`."""
-    sheet, goal, rng = campaign.sheet, campaign.goal, as_generator(random_state)
-    _check_labelled_enough(campaign)
-    n_groups = read_n_groups(n_groups, bool(campaign.group), "group")
-    deployment = sheet.read_alike(X_target, "X_target")
-    pool = open_candidates(campaign, n, rng, n_groups, cost, budget)
+) -> Problem:
+    """Return the problem of ordering up to `n` rows. An order and a review both start from it."""
+    sheet = campaign.sheet
     budget = read_budget(budget, pool.costs)
-    if campaign.region is not None and len(sheet.rows["open"]) and deployment is None:
-        deployment = across_space(campaign, rng) if not goal or goal.is_threshold else None
-    query = open_query(campaign, pool, random_state)
-    pending, failed = sheet.table_of("pending"), sheet.table_of("failed")
+    deployment = sheet.read_alike(X_target, "X_target")
+    # Open rows may crowd into a corner of the space, all of which counts.
+    has_open_rows = campaign.space is not None and len(sheet.rows["open"]) > 0
+    if deployment is None and has_open_rows and not campaign.is_search:
+        deployment = across_space(campaign, as_generator(random_state))
+    query = _open_query(campaign, pool, random_state)
+    pending = sheet.table_of("pending")
+    failed = sheet.table_of("failed")
     conditions = Conditions(
         n,
-        goal,
+        campaign.goal,
         pending=pending if len(pending) else None,
         failed=failed if len(failed) else None,
         deployment=read_rows(query, deployment, "X_target", DEPLOYMENT_ROWS),
@@ -65,49 +61,22 @@ def fit_rule(
         is_finished=sheet.is_finished,
         place=campaign.place,
     )
-    return Rule.fit(query, conditions, n_jobs=n_jobs, n_folds=n_folds)
+    return Problem.read(query, conditions)
 
 
-def _check_labelled_enough(campaign: Campaign) -> None:
-    """Refuse to cut the error of a target that has no model, while others have one."""
-    counts, weights = (~np.isnan(campaign.sheet.labels)).sum(axis=0), campaign.output_weights
-    is_short = (counts < 2) & (True if weights is None else weights > 0)
-    if campaign.goal is None and is_short.any() and counts.max() > 1:
-        at = is_short.argmax()
-        raise ValueError(
-            f"Target {campaign.sheet.targets[at]!r} is measured in {counts[at]} rows, and a model "
-            "needs 2. Leave it out of target until it has them."
-        )
-
-
-def open_query(campaign: Campaign, pool: Candidates, random_state: Seed) -> BatchQuery:
+def _open_query(campaign: Campaign, pool: Candidates, random_state: Seed) -> BatchQuery:
     """Open a query on a pool that has the sheet's columns. With too few labels, fit no model."""
-    model, sheet, X = campaign.model, campaign.sheet, campaign.sheet.measured
+    model = campaign.model
+    sheet = campaign.sheet
     refuse_precomputed(model)
-    estimator, y = unfitted_copy(model.estimator), None  # one that cannot be copied fails at once
-    if (~np.isnan(sheet.labels)).sum(axis=0).max() > 1:
+    estimator = unfitted_copy(model.estimator)  # one that cannot be copied fails at once
+    y = None
+    if sheet.n_labels.max() > 1:
         y = sheet.labels[:, 0] if len(sheet.targets) == 1 else sheet.labels
-        seed = int(as_generator(random_state).integers(SEED_LIMIT))
-        describers = {X.columns[at]: found for at, found in sheet.knowledge.describers.items()}
-        try:
-            estimator = fit_adapted(
-                model,
-                X,
-                y,
-                pool.table,
-                seed,
-                is_polars(campaign.table),
-                describers,
-                sheet.features.hidden,
-            )
-        except Refused as error:
-            raise ValueError(
-                f"{model.name} cannot be fitted to the {len(X)} measured rows."
-                f"{_suspects(model, sheet, X)}{error}"
-            ) from error.__cause__
+        estimator = _fitted_copy(campaign, y, pool.table, random_state)
     query = BatchQuery(
         [Model(estimator)],
-        X if len(X) else None,
+        sheet.measured if len(sheet.measured) else None,
         y,
         pool,
         Schema.from_rows(sheet.X if len(sheet.X) else pool.table),
@@ -124,7 +93,36 @@ def open_query(campaign: Campaign, pool: Candidates, random_state: Seed) -> Batc
             f"{model.name} cannot predict the open rows.{_suspects(model, sheet, pool.table)} "
             f"It said: {error.__cause__ or error}"
         ) from error
+    n_outputs = query.predict(query.probe).shape[1] if query.is_fitted else len(sheet.targets)
+    if n_outputs != len(sheet.targets):
+        raise ValueError(
+            f"{model.name} predicts {n_outputs} values for each row. A sheet needs one for each "
+            "target, and gets intervals of its own."
+        )
     return query
+
+
+def _fitted_copy(campaign: Campaign, y: Floats, pool: Table, random_state: Seed) -> Estimator:
+    model = campaign.model
+    sheet = campaign.sheet
+    X = sheet.measured
+    seed = int(as_generator(random_state).integers(SEED_LIMIT))
+    try:
+        return fit_adapted(
+            model,
+            X,
+            y,
+            pool,
+            seed,
+            is_polars(campaign.table),
+            campaign.roles.describers,
+            sheet.features.hidden,
+        )
+    except Refused as error:
+        raise ValueError(
+            f"{model.name} cannot be fitted to the {len(X)} measured rows."
+            f"{_suspects(model, sheet, X)}{error}"
+        ) from error.__cause__
 
 
 def _suspects(model: Model, sheet: Sheet, X: pd.DataFrame) -> str:

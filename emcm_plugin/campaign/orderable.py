@@ -9,71 +9,119 @@ import pandas as pd
 
 from emcm_plugin._typing import Floats
 from emcm_plugin.batch.candidates import Candidates
-from emcm_plugin.batch.costs import checked_costs, most_affordable, read_budget, read_costs
+from emcm_plugin.batch.costs import (
+    ANY_NUMBER,
+    checked_costs,
+    most_affordable,
+    read_budget,
+    read_costs,
+)
 from emcm_plugin.batch.space_pool import SPREAD_ROWS, SpacePool, Supply
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.sheet.cells import Column
+from emcm_plugin.campaign.spaces import SheetSpace
+from emcm_plugin.space.feasible_region import Region
+from emcm_plugin.space.sampling import sample_by_chance
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.pools import MemoryPool
+from emcm_plugin.tables.schema import Schema
+
+_MOST_BOUGHT = 4096  # rows of a space, for a budget alone
 
 
 def open_candidates(
-    campaign: Campaign, n: int, rng: np.random.Generator, n_groups: int, cost: Any, budget: Any
+    campaign: Campaign, n: int, rng: np.random.Generator, n_groups: int, budget: Any
 ) -> Candidates:
-    """Return the pool for an order of up to `n`. Its index counts on from the sheet's."""
-    sheet, rows = campaign.sheet, campaign.sheet.table_of("open")
-    price = None if cost is None else _pricing(campaign, cost)
-    known = None if np.isnan(sheet.known).all() else sheet.known_of(rows)
-    in_context = sheet.knowledge.in_context if sheet.knowledge.context else None
+    """Return the pool for an order of up to `n` rows. Its index counts on from the sheet's."""
+    least = 1 if budget is not None or campaign.roles.group else n
     if campaign.space is None:
-        pool = Candidates(MemoryPool(rows))
-        pool.in_context = in_context(rows) if in_context else None
-        pool.costs, pool.results = None if price is None or not len(rows) else price(rows), known
-        _check_enough(campaign, pool, 1 if budget is not None or campaign.group else n)
-        pool.groups = campaign.groups_of(rows)[0] if campaign.group else None
+        pool = listed_candidates(campaign, campaign.sheet.table_of("open"))
+        _check_enough(campaign, pool, least)
+        if campaign.roles.group:
+            pool.groups = campaign.groups_of(pool.table)[0]
+        price = _pricing(campaign)
+        pool.costs = price(pool.table) if price else None
         return pool
-    whole, region, _ = campaign.space
-    elsewhere = whole if price is not None and whole is not region else None
-    barred = _skipped_settings(campaign)
-    supply = Supply(region, campaign.group, n_groups, price, barred, in_context, elsewhere)
-    drawn = SpacePool(supply, rows, sheet.X, len(campaign.table), rng)
-    drawn.results = known
+
+    drawn = _space_pool(campaign, campaign.space, rng, n_groups)
     # Only prices say how many rows a budget buys, so the pool grows until it has twice that.
     drawn.spread(n if budget is None else min(n, SPREAD_ROWS // 2))
-    _check_enough(campaign, drawn, 1 if budget is not None or campaign.group else n)
+    _check_enough(campaign, drawn, least)
     while budget is not None and drawn.batch_size < n:
         if most_affordable(drawn, read_budget(budget, drawn.costs), n) <= drawn.batch_size:
             break
+        if n == ANY_NUMBER and drawn.batch_size >= _MOST_BOUGHT:
+            raise ValueError(
+                f"budget buys more than {_MOST_BOUGHT:,} rows of the space. Check its unit, or say "
+                "how many to order in n_instances."
+            )
         drawn.spread(min(n, 4 * drawn.batch_size))
     return drawn
+
+
+def listed_candidates(campaign: Campaign, rows: pd.DataFrame) -> Candidates:
+    """Return a pool of some of the sheet's rows, with their context and known results."""
+    sheet = campaign.sheet
+    pool = Candidates(MemoryPool(rows))
+    if sheet.knowledge.context:
+        pool.in_context = sheet.knowledge.in_context(rows)
+    if not np.isnan(sheet.known).all():
+        pool.results = sheet.known_of(rows)
+    return pool
+
+
+def _space_pool(
+    campaign: Campaign, space: SheetSpace, rng: np.random.Generator, n_groups: int
+) -> SpacePool:
+    """Return a pool of the open rows, to which the space can add others."""
+    sheet = campaign.sheet
+    rows = sheet.table_of("open")
+    price = _pricing(campaign)
+    has_other_contexts = space.whole is not space.region
+    supply = Supply(
+        space.region,
+        campaign.roles.group,
+        n_groups,
+        price,
+        # An open row is ordered as itself, with its index and name, and not as a drawn copy.
+        barred=_settings_of(campaign, space.whole, ["skipped", "open"]),
+        in_context=sheet.knowledge.in_context if sheet.knowledge.context else None,
+        elsewhere=space.whole if price and has_other_contexts else None,
+    )
+    pool = SpacePool(supply, rows, sheet.X, len(campaign.table), rng)
+    pool.results = listed_candidates(campaign, rows).results
+    return pool
 
 
 def across_space(campaign: Campaign, rng: np.random.Generator) -> pd.DataFrame:
     """Return rows that stand for the whole space. Their index lies before the sheet's."""
     assert campaign.region is not None
     X = campaign.sheet.X
-    pool = SpacePool(Supply(campaign.region, []), X[:0], X, -SPREAD_ROWS, rng)
-    pool.spread(1)
-    return pool.table
+    rows = campaign.region.write(sample_by_chance(campaign.region, SPREAD_ROWS, rng)[0])
+    rows.index -= len(rows)
+    return Schema.from_rows(X).conform(rows, "the space") if len(X) else rows[list(X)]
 
 
-def _pricing(campaign: Campaign, cost: Any) -> Callable[[pd.DataFrame], Floats]:
-    return partial(_called, campaign, cost) if callable(cost) else partial(_in_column, campaign)
+def _pricing(campaign: Campaign) -> Callable[[pd.DataFrame], Floats] | None:
+    """Return what gives rows their costs, if they have any."""
+    if campaign.cost_function is not None:
+        return partial(_costs_by_function, campaign)
+    return partial(_costs_in_column, campaign) if campaign.roles.cost else None
 
 
-def _called(campaign: Campaign, cost: Any, rows: pd.DataFrame) -> Floats:
+def _costs_by_function(campaign: Campaign, rows: pd.DataFrame) -> Floats:
     """Call the user's function on rows as the user holds or describes them."""
     if campaign.space is None:
         rows = take_rows(campaign.table, rows.index.to_numpy())
     else:
         rows = rows[list(campaign.space.whole.axes)].set_axis(campaign.space.own_names, axis=1)
-    costs = read_costs(cost, rows, len(rows))
+    costs = read_costs(campaign.cost_function, rows, len(rows))
     assert costs is not None
     return costs
 
 
-def _in_column(campaign: Campaign, rows: pd.DataFrame) -> Floats:
-    columns, name = campaign.sheet.columns, campaign.parts.cost[0]
+def _costs_in_column(campaign: Campaign, rows: pd.DataFrame) -> Floats:
+    columns, name = campaign.sheet.columns, campaign.roles.cost[0]
     if campaign.region is None:
         column = columns.read(name, rows.index.to_numpy())
     else:
@@ -81,12 +129,13 @@ def _in_column(campaign: Campaign, rows: pd.DataFrame) -> Floats:
     return checked_costs(column.numbers("drop the row"), column.describe)
 
 
-def _skipped_settings(campaign: Campaign) -> pd.DataFrame | None:
-    if campaign.space is None or not len(campaign.sheet.rows["skipped"]):
+def _settings_of(campaign: Campaign, region: Region, states: list[str]) -> pd.DataFrame | None:
+    """Return the settings of the region that the rows in some states have."""
+    columns = campaign.sheet.columns
+    rows = np.concatenate([campaign.sheet.rows[state] for state in states])
+    if not len(rows):
         return None
-    region, sheet = campaign.space.whole, campaign.sheet
-    own = {name: sheet.columns.unblanked[name] for name in region.axes}
-    cells = region.matched(pd.DataFrame(own).iloc[sheet.rows["skipped"]])
+    cells = region.matched(columns.features(list(region.axes), rows, unread=region.axes))
     return region.write(cells[~np.isnan(cells).any(axis=1)])
 
 

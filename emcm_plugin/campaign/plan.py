@@ -7,12 +7,18 @@ import numpy as np
 
 from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator, Positions, Seed, Table
-from emcm_plugin._validation import check_count
+from emcm_plugin._validation import as_generator
 from emcm_plugin._warnings import warn
+from emcm_plugin.batch.by_row import read_n_groups
+from emcm_plugin.batch.costs import read_count
+from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.batch.problem import Problem
+from emcm_plugin.batch.rule import Rule
 from emcm_plugin.campaign.campaign import Campaign
-from emcm_plugin.campaign.fitting import fit_rule
-from emcm_plugin.campaign.predictions import Predictor
+from emcm_plugin.campaign.fitting import state_problem
+from emcm_plugin.campaign.orderable import open_candidates
+from emcm_plugin.campaign.predictions import prediction_figures
+from emcm_plugin.campaign.predictor import Predictor
 from emcm_plugin.campaign.sheet.orders import with_columns, with_new_rows
 from emcm_plugin.evaluation.estimate import check_level
 from emcm_plugin.space.search_space import SearchSpace
@@ -28,7 +34,7 @@ def plan_batch(
     estimator: Estimator,
     table: Table,
     target: Hashable | Sequence[Hashable],
-    n_instances: int = 1,
+    n_instances: int | None = None,
     *,
     goal: Any = None,
     threshold: Any = None,
@@ -64,8 +70,9 @@ def plan_batch(
         or failed, if anything.
     target : column name, or list of them
         What is measured. A blank means not yet, and `<0.1` or `>100` a result at that limit.
-    n_instances : int, default=1
-        The number of rows to order. With a `budget` or a `group`, the most to order.
+    n_instances : int or None, default=None
+        The number of rows to order. With a `budget` or a `group`, the most to order. By default it
+        is 1 or, with a `budget`, as many as that buys.
     goal : "max", "min", float, tuple, list, mapping or None, default=None
         What to look for, as in `emcm_batch_sampling`. By default, the order cuts the error.
         A row stays open while a target of the goal is blank, unless its other results already
@@ -91,7 +98,7 @@ def plan_batch(
         The most groups that the order may come from. With `group`, it is 1 by default.
     features : list of column names or None, default=None
         The model's inputs. By default, those that the estimator was fitted with, or else all
-        columns that no other argument names, less any that are known only for measured rows.
+        columns that no other argument names, less names and any known only once measured.
     status : column name or None, default=None
         Holds `pending`, `failed`, `done`, `skip` or nothing, in any case. Only rows with no status
         and no result are ordered. A pending row that has a result counts as done. A skipped row
@@ -108,7 +115,7 @@ def plan_batch(
         goal, a row stays open until it has a result for a target that counts.
     target_range : tuple, mapping or None, default=None
         The least and the most that a label can be, such as `(0, 100)` or `(0, None)`, or a mapping
-        of those by target. Intervals stay within it, and a result at an end counts as censored.
+        of those by target. Predictions stay within it, and a result at an end is censored.
     level : float, default=0.9
         How often a label should lie between `low` and `high`.
     random_state : int, RandomState, Generator or None, default=None
@@ -133,64 +140,76 @@ def plan_batch(
     Raises
     ------
     ValueError
-        If a cell cannot be read. The message names its row and column.
+        If a cell, row or column cannot be read, or is ambiguous. The message names it, and says
+        what to do.
 
     Warns
     -----
     EmcmWarning
-        If a cell, row or column is ambiguous, or if the order repeats measured conditions, or all
+        If a column is left out of the inputs, or if the order repeats measured conditions, or all
         but repeats them because nothing better is left.
     """
-    n = check_count(n_instances, "n_instances")
+    n = read_count(n_instances, budget)
     check_level(level)
     campaign = Campaign.read(
         estimator,
         table,
         target,
-        aim=(goal, threshold, explore),
+        goal=goal,
+        threshold=threshold,
+        explore=explore,
         space=space,
+        context=context,
+        descriptors=descriptors,
         group=group,
         features=features,
         status=status,
-        has_X_target=X_target is not None,
-        target_range=target_range,
-        context=context,
-        descriptors=descriptors,
-        n_jobs=n_jobs,
         cost=cost,
         output_weights=output_weights,
+        target_range=target_range,
+        has_X_target=X_target is not None,
+        n_jobs=n_jobs,
     )
-    rule = fit_rule(
-        campaign,
-        n,
-        random_state,
-        n_jobs,
-        n_groups=n_groups,
-        cost=cost,
-        budget=budget,
-        X_target=X_target,
+    _check_labelled_enough(campaign)
+    n_groups = read_n_groups(n_groups, bool(campaign.roles.group), "group")
+    pool = open_candidates(campaign, n, as_generator(random_state), n_groups, budget)
+    problem = state_problem(
+        campaign, pool, n, random_state, n_groups=n_groups, budget=budget, X_target=X_target
     )
-    problem, picks = rule.problem, (choice := rule.choose()).rows
-    rows, encoded = problem.table.iloc[picks], problem.rows[picks]
-    _warn_of_repeats(campaign, problem, encoded)
-    _warn_if_exhausted(campaign, problem, encoded)
-    numbers = Predictor(campaign, rule.fitter, level).columns(rows, encoded)
-    pointers = {"nearest_measured": _nearest_measured(problem, encoded)}
+    rule = Rule.fit(problem, Fitter.from_problem(problem, n_jobs=n_jobs))
+    return _as_order(campaign, rule, level)
+
+
+def _as_order(campaign: Campaign, rule: Rule, level: float) -> Table:
+    """Return the rule's picks as rows of the user's table, with the columns that explain them."""
+    problem = rule.problem
+    choice = rule.choose()
+    picks = problem.rows[choice.rows]
+    _warn_of_repeats(campaign, problem, picks)
+    _warn_if_exhausted(campaign, problem, picks)
+
+    predictor = Predictor(campaign, problem, rule.fitter, level)
+    numbers = prediction_figures(predictor, problem.table.iloc[choice.rows])
+    numbers["gain_share"] = choice.shares
+    pointers = {"nearest_measured": _nearest_measured(problem, picks)}
+    # A new row is in no sheet yet, so it must bring its status with it.
+    marks = dict.fromkeys(campaign.roles.status, "pending") if campaign.space else {}
     table, positions = with_new_rows(campaign.table, problem.query.pool.take(choice.positions))
-    marks = dict.fromkeys(campaign.parts.status if space else (), "pending")
-    return with_columns(table, positions, numbers | {"gain_share": choice.shares}, pointers, marks)
+    return with_columns(table, positions, numbers, pointers, marks)
 
 
 def _warn_of_repeats(campaign: Campaign, problem: Problem, picks: Rows) -> None:
-    known = problem.known_keys
-    if len(repeats := np.flatnonzero(are_among(picks.keys, known))):
-        tried = problem.table.index[np.append(problem.finished, problem.pending)]
-        twin = np.append(tried, campaign.sheet.rows["failed"])[known == picks.keys[repeats[0]]][0]
-        warn(
-            f"For want of new conditions, {len(repeats)} of the {len(picks)} ordered rows repeat "
-            "ones that are already measured, pending or failed, such as "
-            f"{campaign.sheet.columns.name_row(twin)}. Ask for fewer, or add candidates."
-        )
+    repeats = picks.keys[are_among(picks.keys, problem.known_keys)]
+    if not len(repeats):
+        return
+    tried = problem.table.index[np.append(problem.finished, problem.pending)]
+    tried = np.append(tried, campaign.sheet.rows["failed"])
+    example = tried[problem.known_keys == repeats[0]][0]
+    warn(
+        f"For want of new conditions, {len(repeats)} of the {len(picks)} ordered rows repeat "
+        "ones that are already measured, pending or failed, such as "
+        f"{campaign.sheet.columns.name_row(example)}. Ask for fewer, or add candidates."
+    )
 
 
 def _warn_if_exhausted(campaign: Campaign, problem: Problem, picks: Rows) -> None:
@@ -207,7 +226,22 @@ def _warn_if_exhausted(campaign: Campaign, problem: Problem, picks: Rows) -> Non
 
 
 def _nearest_measured(problem: Problem, picks: Rows) -> Positions | None:
-    if not len(measured := problem.finished):
+    measured = problem.finished
+    if not len(measured):
         return None
-    at = nearest([picks.points.joined], [problem.rows.points[measured].joined])[0]
-    return np.asarray(problem.table.index[measured[at]])
+    closest = nearest([picks.points.joined], [problem.rows.points[measured].joined])[0]
+    return np.asarray(problem.table.index[measured[closest]])
+
+
+def _check_labelled_enough(campaign: Campaign) -> None:
+    """Refuse to cut the error of a target that has no model, while others have one."""
+    counts = campaign.sheet.n_labels
+    is_short = counts < 2
+    if campaign.output_weights is not None:
+        is_short &= campaign.output_weights > 0
+    if campaign.goal is None and is_short.any() and counts.max() > 1:
+        target = is_short.argmax()
+        raise ValueError(
+            f"Target {campaign.sheet.targets[target]!r} is measured in {counts[target]} rows, and "
+            "a model needs 2. Leave it out of target until it has them."
+        )

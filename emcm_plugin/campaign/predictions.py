@@ -1,225 +1,142 @@
 """The columns that an order and a review give each row: a prediction, an interval and a chance."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import linalg, special, stats
 
-from emcm_plugin._typing import Floats, Mask, Positions
-from emcm_plugin._warnings import warn
+from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.batch.acquisition.chances import log_better, log_feasible
-from emcm_plugin.batch.fitter import Fitter, varies
+from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.batch.goal import Goal
-from emcm_plugin.campaign.campaign import Campaign
+from emcm_plugin.campaign.dependence import target_correlation
+from emcm_plugin.campaign.predictor import ROWS_AT_ONCE, Predictor
 from emcm_plugin.campaign.sheet.orders import prediction_columns
-from emcm_plugin.evaluation.cross_validation import MIN_GROUPS, MIN_LABELS
-from emcm_plugin.surrogate.calibration import LEAST_AT_A_LEVEL
+from emcm_plugin.evaluation.cross_validation import MIN_LABELS
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.posterior import Posterior
-from emcm_plugin.surrogate.surrogate import Surrogate
 
-_ROWS_AT_ONCE = 2048  # a round bound on memory
-
-_DRAWS = 256
+_DRAWS = 512
+_MARGIN = 0.2  # of the spread, by which an interval reaches past the model's own prediction
 
 
-class Predictor:
-    """Predicts rows that have the columns of the sheet's features.
+def prediction_figures(predictor: Predictor, rows: pd.DataFrame) -> dict[str, Floats]:
+    """Return the columns by name, for rows of the sheet or the space."""
+    campaign = predictor.campaign
+    names = prediction_columns(campaign.sheet.targets, bool(campaign.goal))
+    figures = np.full((len(names), len(rows)), np.nan)
+    if predictor.query.is_fitted:
+        for positions, encoded, in_new_groups in alike_blocks(predictor, rows):
+            own = _figures(predictor, rows.iloc[positions], encoded, in_new_groups)
+            figures[:, positions] = own
+    return dict(zip(names, figures, strict=True))
 
-    `at_hand` has the index of any rows that are encoded already, and those rows.
-    """
 
-    def __init__(
-        self,
-        campaign: Campaign,
-        fitter: Fitter,
-        level: float,
-        at_hand: tuple[pd.Index, Rows] | None = None,
-    ) -> None:
-        self.campaign, self.fitter, self.level, self.at_hand = campaign, fitter, level, at_hand
-        self.query, sheet = fitter.query, campaign.sheet
-        n_outputs = fitter.labels.shape[1]
-        if self.query.is_fitted and n_outputs != len(sheet.targets):
-            raise ValueError(
-                f"{self.query.models[0].name} predicts {n_outputs} values for each row. A sheet "
-                "needs one for each target, and gets intervals of its own."
-            )
-        self.goal = campaign.goal and campaign.goal.for_limits(sheet.labels, sheet.censored)
+def alike_blocks(
+    predictor: Predictor, rows: pd.DataFrame
+) -> Iterator[tuple[Positions, Rows, bool]]:
+    """Yield blocks that share their surrogates: positions, encoding, and whether groups are new."""
+    is_new = predictor.in_new_groups(rows)
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        block = slice(start, start + ROWS_AT_ONCE)
+        encoded = predictor.encode(rows.iloc[block])
+        levels = encoded.points.levels
+        if levels is None:
+            levels = np.zeros(len(encoded), dtype=int)
+        for in_new_groups, level in sorted({*zip(is_new[block], levels, strict=True)}):
+            alike = np.flatnonzero((is_new[block] == in_new_groups) & (levels == level))
+            yield start + alike, encoded[alike], bool(in_new_groups)
 
-    @cached_property
-    def surrogates(self) -> dict[int, Surrogate]:
-        """Those of the targets that have labels enough."""
-        fitter, targets = self.fitter, self.campaign.sheet.targets
-        if not self.query.is_fitted or len(fitter.rows) < MIN_LABELS:
-            return {}
-        if not fitter.structure.regressors and fitter.rows.points.levels is None:
-            fitter.cross_validate()  # picks can do without it, but intervals would be flattered
-        labels = [column[~np.isnan(column)] for column in fitter.labels.T]
-        enough = [at for at, own in enumerate(labels) if len(own) >= MIN_LABELS]
-        for at in [at for at in enough if not varies(labels[at])][:1]:
-            warn(
-                f"Every result for {targets[at]!r} is the same, so they say nothing of the others, "
-                "and its intervals are left blank."
-            )
-        for at in np.flatnonzero(self.goal.counts).tolist() if self.goal else ():
-            fitter.of_target(at)
-        return fitter.of_targets([at for at in enough if varies(labels[at])])
 
-    @cached_property
-    def groups(self) -> Positions | None:
-        """The measured rows' groups, if there are enough to leave some out."""
-        if not self.campaign.group:
-            return None
-        groups = self.campaign.groups_of(self.campaign.sheet.measured)[0]
-        return groups if groups.max() + 1 >= MIN_GROUPS else None
+def _figures(predictor: Predictor, rows: pd.DataFrame, encoded: Rows, is_new: bool) -> Floats:
+    """Return each target's prediction, low and high in turn, and then any chance."""
+    campaign = predictor.campaign
+    sheet = campaign.sheet
+    goal = predictor.goal
 
-    @cached_property
-    def _for_new_groups(self) -> dict[int, Surrogate]:
-        parts = self.surrogates.items()
-        if self.groups is None:  # a new group may be anything
-            return {at: replace(part, unseen_variance=1.0) for at, part in parts}
-        return {at: self.fitter.calibrated(part, at, self.groups) for at, part in parts}
+    # A row's own label is left out of its prediction.
+    places = np.append(sheet.places, -1)[sheet.X.index.get_indexer(rows.index)]
+    has_label = (places >= 0)[:, None] & ~np.isnan(sheet.labels[places]) & np.isnan(encoded.results)
+    predicted = encoded.predictions.copy()
+    if has_label.any():
+        predicted[has_label] = _held_out(predictor.fitter)[places][has_label]
+    predicted[:, sheet.n_labels < 2] = np.nan
 
-    def in_new_groups(self, rows: pd.DataFrame) -> Mask:
-        """Mark the rows whose group has no measured row."""
-        if not self.campaign.group:
-            return np.zeros(len(rows), dtype=bool)
-        known, groups = self.campaign.groups_of(self.campaign.sheet.measured, rows)
-        return ~np.isin(groups, known)
-
-    def encoded(self, rows: pd.DataFrame) -> Rows:
-        """Encode rows that are the sheet's or the space's, unless that was done for the fit."""
-        index, known = self.at_hand or (pd.Index([]), None)
-        at = index.get_indexer(rows.index)
-        if known is None or (at < 0).all():
-            return self.fitter.reader(rows)
-        found = known[at[at >= 0]]
-        if (at < 0).any():
-            found = found.followed_by(self.fitter.reader(rows[at < 0]))
-            found = found[np.argsort(np.argsort(at < 0, kind="stable"))]
-        predictions = found.predictions.copy()
-        if (is_skipped := np.isnan(predictions).any(axis=1)).any():  # the fit skips labelled rows
-            predictions[is_skipped] = self.query.predict(rows[is_skipped], "the measured rows")
-        return replace(found, predictions=predictions)
-
-    def posteriors(
-        self, rows: pd.DataFrame, read: Rows, in_new_groups: bool
-    ) -> Iterator[tuple[int, Posterior]]:
-        """Yield each target's posterior at some rows, which come as given and encoded."""
-        read = replace(read, results=self.campaign.sheet.known_of(rows))
-        if in_new_groups and self.groups is None:
-            read = replace(read, is_unseen=np.ones(len(rows), dtype=bool))
-        level = 0 if read.points.levels is None else int(read.points.levels[0])
-        return (
-            (at, part.posterior(read)) for at, part in self.at_level(level, in_new_groups).items()
+    low, high = np.full((2, *predicted.shape), np.nan)
+    counting = {}
+    for target, posterior in predictor.posteriors(encoded, is_new):
+        if has_label[:, target].any():
+            own = np.where(has_label[:, target], places, -1)
+            posterior = predictor.surrogates[target].without_own_labels(posterior, own)
+        # `fit` takes only numbers, so the user's SurrogateRegressor learns of limits here.
+        if predictor.fitter.structure.regressors and sheet.censored[:, target].any():
+            predicted[:, target] = posterior.moments()[0]
+        low[:, target], high[:, target] = _interval(
+            posterior, predicted[:, target], predictor.level
         )
+        if goal is not None and goal.counts[target]:
+            counting[target] = posterior
+    predicted = predicted.clip(*np.transpose(campaign.ranges))
 
-    def at_level(self, level: int, in_new_groups: bool) -> dict[int, Surrogate]:
-        """Return the surrogates that know the scale of a context's level. With none, it is 0."""
-        surrogates = self._for_new_groups if in_new_groups else self.surrogates
-        return {
-            at: part.at_level(level)
-            for at, part in surrogates.items()
-            if part.known.levels is None or (part.known.levels == level).sum() >= LEAST_AT_A_LEVEL
-        }
-
-    def likeness(self) -> dict[str, float]:
-        """Return how alike each other level of the context proved, by its name, or else NaN."""
-        others, names = self.fitter.reader.factors.other_levels, self.campaign.sheet.X.columns
-        found = {}
-        for level, (_, row) in enumerate(others.astype(object).iterrows(), start=1):
-            known = self.at_level(level, False).keys() & self.at_level(0, False).keys()
-            each = [self.surrogates[at].likeness[level] for at in known]
-            name = " and ".join(f"{names[at]} = {value}" for at, value in row.items())
-            found[name] = float(np.mean(each)) if each else np.nan
-        return found
-
-    def columns(self, rows: pd.DataFrame, read: Rows | None = None) -> dict[str, Floats]:
-        """Return the columns by name, for rows that may have been `read` already."""
-        campaign, n_targets = self.campaign, len(self.campaign.sheet.targets)
-        figures = np.full((3 * n_targets + 1, len(rows)), np.nan)
-        is_new = self.in_new_groups(rows)
-        for start in range(0, len(rows), _ROWS_AT_ONCE) if self.query.is_fitted else ():
-            block = slice(start, start + _ROWS_AT_ONCE)
-            own = self.encoded(rows.iloc[block]) if read is None else read[block]
-            levels = (
-                np.zeros(len(own), dtype=int) if own.points.levels is None else own.points.levels
-            )
-            # Each kind of row has surrogates of its own.
-            for kind, level in set(zip(is_new[block].tolist(), levels.tolist(), strict=True)):
-                at = np.flatnonzero((is_new[block] == kind) & (levels == level))
-                figures[:, start + at] = self._figures(rows.iloc[start + at], own[at], kind)
-        names = prediction_columns(campaign.sheet.targets, bool(campaign.goal))
-        return dict(zip(names, figures, strict=False))
-
-    def _figures(self, rows: pd.DataFrame, read: Rows, is_new: bool) -> Floats:
-        sheet, goal = self.campaign.sheet, self.goal
-        predictions = read.predictions.copy()
-        known, places = (
-            sheet.known_of(rows),
-            np.append(sheet.places, -1)[sheet.X.index.get_indexer(rows.index)],
-        )
-        # A row's own label is left out of its prediction.
-        is_own = (places >= 0)[:, None] & ~np.isnan(sheet.labels[places]) & np.isnan(known)
-        if is_own.any():
-            predictions[is_own] = self._held_out()[places][is_own]
-        predictions[:, (~np.isnan(sheet.labels)).sum(axis=0) < 2] = np.nan
-        figures, counting = np.full((3 * len(sheet.targets) + 1, len(rows)), np.nan), {}
-        figures[:-1:3] = predictions.T
-        for at, posterior in self.posteriors(rows, read, is_new):
-            if is_own[:, at].any():
-                own = np.where(is_own[:, at], places, -1)
-                posterior = self.surrogates[at].without_own_labels(posterior, own)
-            figures[3 * at + 1 : 3 * at + 3] = self._interval(posterior, predictions[:, at])
-            if goal is not None and goal.counts[at]:
-                counting[at] = posterior
-        figures[:-1] = np.where(np.isnan(each := known.T.repeat(3, axis=0)), figures[:-1], each)
-        if goal is not None and len(counting) == goal.counts.sum():
-            best = goal.assured_utilities(sheet.labels, sheet.censored)[self.campaign.best]
-            in_context = sheet.knowledge.in_context(rows)
-            figures[-1] = np.where(in_context, chances(goal, best, counting), np.nan)
+    by_target = np.where(np.isnan(encoded.results), [predicted, low, high], encoded.results)
+    figures = by_target.transpose(2, 0, 1).reshape(-1, len(rows))
+    if goal is None:
         return figures
-
-    def _interval(self, posterior: Posterior, predicted: Floats) -> Floats:
-        """Return the central interval, stretched to hold the model's prediction if it can be."""
-        low, high = (posterior.quantile((1 + sign * self.level) / 2) for sign in (-1, 1))
-        transform = posterior.transform
-        centre, margin = transform.of_guesses(predicted), posterior.spread / 5
-        below, above = transform.inverse(centre - margin), transform.inverse(centre + margin)
-        ends = np.min([low, below, predicted], axis=0), np.max([high, above, predicted], axis=0)
-        return np.clip(ends, transform.low, transform.high)
-
-    def _held_out(self) -> Floats:
-        try:
-            return self.fitter.cross_validate()[1]
-        except ValueError:
-            if len(self.fitter.rows) >= MIN_LABELS:
-                raise
-            return np.full(self.fitter.labels.shape, np.nan)  # the model needs more rows
+    chances = np.full(len(rows), np.nan)
+    if len(counting) == goal.counts.sum():
+        front = goal.assured_utilities(sheet.labels, sheet.censored)[campaign.best]
+        correlation = target_correlation(predictor, list(counting))
+        chances = _chances(goal.with_thresholds_as_bounds(), front, counting, correlation)
+    return np.vstack([figures, np.where(sheet.knowledge.in_context(rows), chances, np.nan)])
 
 
-def chances(goal: Goal, best: Floats, posteriors: Mapping[int, Posterior]) -> Floats:
-    """Return each row's chance, given the utilities of the `best` measured rows."""
-    logs, objectives = log_feasible(goal, posteriors), goal.objectives
-    for at in np.flatnonzero(~np.isnan(goal.threshold)).tolist():
-        logs += posteriors[at].log_between(np.nextafter(goal.threshold[at], np.inf), np.inf)[:, 0]
-    if len(objectives) == 1 and len(best):
-        logs += log_better(goal, objectives[0], posteriors[objectives[0]], best.max(axis=0))[:, 0]
-    if len(objectives) < 2 or not len(best):
-        return np.exp(logs)
-    return np.exp(logs) * _joins_front(goal, best, posteriors)
+def _interval(posterior: Posterior, predicted: Floats, level: float) -> Floats:
+    """Return the central interval, stretched to hold the model's prediction if it can be."""
+    transform = posterior.transform
+    centre = transform.of_guesses(predicted)
+    margin = _MARGIN * posterior.spread
+    lows = [posterior.quantile((1 - level) / 2), transform.inverse(centre - margin), predicted]
+    highs = [posterior.quantile((1 + level) / 2), transform.inverse(centre + margin), predicted]
+    return np.clip([np.min(lows, axis=0), np.max(highs, axis=0)], transform.low, transform.high)
 
 
-def _joins_front(goal: Goal, front: Floats, posteriors: Mapping[int, Posterior]) -> Floats:
-    """Return the chance that no row of the front is as good in every objective."""
-    n_rows = len(posteriors[goal.objectives[0]].mean)
-    drawn, joins = np.zeros((n_rows, len(goal.sign))), np.zeros(n_rows)
-    unit = stats.qmc.Sobol(len(goal.objectives), scramble=False).random(_DRAWS) + 0.5 / _DRAWS
-    for levels in unit:
-        for at, level in zip(goal.objectives, levels, strict=True):
-            drawn[:, at] = posteriors[at].quantile(level)
-        joins += np.all(np.any(goal.utilities(drawn)[:, None] > front, axis=2), axis=1)
-    return joins / _DRAWS
+def _held_out(fitter: Fitter) -> Floats:
+    try:
+        return fitter.cross_validate()[1]
+    except ValueError:
+        if len(fitter.rows) >= MIN_LABELS:
+            raise
+        return np.full(fitter.labels.shape, np.nan)  # the model needs more rows
+
+
+def _chances(
+    goal: Goal, front: Floats, posteriors: Mapping[int, Posterior], correlation: Floats
+) -> Floats:
+    """Return the chance of meeting the bounds, and beating the `front` of the best utilities."""
+    objectives = goal.objectives if len(front) else np.arange(0)
+    if len(objectives) > 1 or np.triu(correlation, 1).any():
+        return _share_of_draws(goal, front, posteriors, correlation)
+    logs = log_feasible(goal, posteriors)
+    for target in objectives.tolist():
+        logs += log_better(goal, target, posteriors[target], front.max(axis=0))[:, 0]
+    return np.exp(logs)
+
+
+def _share_of_draws(
+    goal: Goal, front: Floats, posteriors: Mapping[int, Posterior], correlation: Floats
+) -> Floats:
+    """Return those chances by quasi-Monte Carlo, with a Gaussian copula between the targets."""
+    uniform = stats.qmc.Sobol(len(posteriors), scramble=False).random(_DRAWS) + 0.5 / _DRAWS
+    n_rows = len(next(iter(posteriors.values())).mean)
+    labels = np.zeros((n_rows, len(goal.sign)))
+    successes = np.zeros(n_rows)
+    for levels in special.ndtr(special.ndtri(uniform) @ linalg.cholesky(correlation)):
+        for (target, posterior), level in zip(posteriors.items(), levels, strict=True):
+            labels[:, target] = posterior.quantile(level)
+        succeeds = goal.within(labels)
+        if len(goal.objectives):
+            is_ahead = np.any(goal.utilities(labels)[:, None] > front, axis=2)
+            succeeds &= np.all(is_ahead, axis=1)
+        successes += succeeds
+    return successes / _DRAWS

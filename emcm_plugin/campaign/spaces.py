@@ -9,12 +9,9 @@ from emcm_plugin._typing import Table
 from emcm_plugin.campaign.sheet.columns import Columns
 from emcm_plugin.models.model import Model
 from emcm_plugin.space.arguments import read_axes
-from emcm_plugin.space.axis import Axis, Categories
 from emcm_plugin.space.feasible_region import Region
 from emcm_plugin.space.search_space import SearchSpace, region_of
-from emcm_plugin.surrogate.descriptors import Describer, Undescribed
 from emcm_plugin.tables.containers import is_frame, is_polars
-from emcm_plugin.tables.matching import holds_value
 from emcm_plugin.tables.names import Names
 
 
@@ -34,18 +31,20 @@ class SheetSpace(NamedTuple):
     own_names: list[Any]
 
 
-def or_blank(table: Table, space: Any, target: Any, status: Any, context: Any) -> Table:
+def table_or_blank(table: Table, space: Any, target: Any, status: Any, context: Any) -> Table:
     """Return the table or, if it has no rows, one that has every column that is named."""
     if not isinstance(space, SearchSpace):
         raise TypeError(
             f"space must be a SearchSpace, got {type(space).__name__}. Describe ranges as in "
             "SearchSpace({'celsius': (60, 180), 'solvent': ['water', 'DMSO']})."
         )
-    if table is not None and not (is_frame(table) and not len(table)):
+    is_blank = table is None or (is_frame(table) and not len(table))
+    if not is_blank:
         return table
     names = [] if table is None else list(table.columns)
+    in_context = list(context) if isinstance(context, dict) else []
     targets = target if isinstance(target, list | tuple) else [target]
-    for name in [*space.columns, *(context if isinstance(context, dict) else ()), *targets, status]:
+    for name in [*space.columns, *in_context, *targets, status]:
         if name is not None and not Names(names).places(name):
             names.append(name)
     if is_polars(table):
@@ -68,24 +67,15 @@ def lay_over(space: SearchSpace, columns: Columns, context: dict[Any, Any]) -> S
 
 def fixed_columns(region: Region, columns: Columns) -> dict[Any, Any]:
     """Return the columns that the space fixes and the sheet varies, which are a context too."""
-    found: dict[Any, Any] = {}
+    rows = columns.filled(region.axes)
+    context = {}
     for name, axis in region.axes.items():
-        if axis.size == 1:
-            value, cells = axis.write(axis.at(np.arange(1))).tolist()[0], columns.cells[name]
-            if not cells[columns.filled(region.axes)].hasnans:
-                found |= {} if holds_value(cells.dropna(), value).all() else {name: value}
-    return found
-
-
-def check_described(axes: dict[Any, Axis], describers: dict[Any, Describer]) -> None:
-    """Refuse a level of the space that has no descriptors."""
-    for name, describer in describers.items():
-        axis = axes[name]
-        try:
-            if isinstance(axis, Categories) or axis.size < np.inf:
-                describer.names(pd.Series(axis.write(axis.at(np.arange(int(axis.size))))))
-        except Undescribed as error:
-            raise ValueError(f"In the space: {error}") from error
+        if axis.size > 1 or columns.cells[name][rows].hasnans:
+            continue
+        cells = columns.features([name], rows, unread=[name])[name]
+        if np.isnan(axis.matched(axis.read(cells))).any():
+            context[name] = axis.write(axis.at(np.arange(1))).tolist()[0]
+    return context
 
 
 def space_features(

@@ -110,12 +110,14 @@ def estimate_error(
         raise ValueError(_too_few("Fewer than that have a sample_weight above 0"))
     _check_enough(fitter.experiments, codes)
     validation = CrossValidation(fitter, codes)
-    return as_estimate(error_interval(validation, rows, fitter.others, power, level, n_more))
+    return as_estimate(*error_interval(validation, rows, fitter.others, power, level, n_more))
 
 
-def as_estimate(figures: tuple[Floats, Floats, Floats]) -> Estimate:
+def as_estimate(error: Floats, low: Floats, high: Floats) -> Estimate:
     """Return each target's error and limits, as floats if there is one target."""
-    return Estimate(*(values if len(values) > 1 else float(values[0]) for values in figures))
+    if len(error) == 1:
+        return Estimate(float(error[0]), float(low[0]), float(high[0]))
+    return Estimate(error, low, high)
 
 
 def check_level(level: Any) -> None:

@@ -5,7 +5,7 @@ from scipy import sparse, stats
 
 from emcm_plugin._typing import Floats, Mask, Positions, Table
 from emcm_plugin._warnings import warn
-from emcm_plugin.evaluation.cross_validation import CrossValidation, Unlabelled
+from emcm_plugin.evaluation.cross_validation import CrossValidation
 from emcm_plugin.evaluation.forecast import doublings, fall_at_double
 from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.surrogate.process import RANK, sample_of
@@ -19,7 +19,8 @@ ESTIMATED_ROWS = 3000  # a sample of this size adds about 2% to the estimate's s
 # They were fitted on the design tables, which docs/method/estimate.md lists.
 _SPREAD = {1: (0.7, 0.32, 0.04, 4), 2: (1.2, 0.5, 0.08, 4)}
 _TAILS = 6  # degrees of freedom, which match the tails of the misses on the design tables
-_FORECAST_SPREAD = 0.08, 0.4  # for each doubling, and for each unit of fall; the same tables
+_DOUBLING_SPREAD = 0.08  # of a forecast, for each doubling of the labels; the same tables
+_FALL_SPREAD = 0.4  # and for each unit of the fall that it foretells
 _FAR_SPREAD = 0.5  # when all rows are far; from labelling one end of those tables only
 _UNSEEN_SHARE = 0.02  # of the rows, beyond what cross-validation allows for
 
@@ -33,40 +34,62 @@ def error_interval(
     validation: CrossValidation, table: Table, rows: Rows, power: int, level: float, n_more: int = 0
 ) -> tuple[Floats, Floats, Floats]:
     """Return each output's MAE (power 1) or RMSE (power 2) on these rows, and its limits."""
-    unlabelled, outputs = validation.at(table, rows), dict(sorted(validation.outputs.items()))
-    predictions = unlabelled.rows.predictions
+    unlabelled = validation.at(table, rows)
+    outputs = dict(sorted(validation.outputs.items()))
     means = [
-        part.mean(unlabelled.krigings[at], predictions[:, at], power)
-        for at, part in outputs.items()
+        errors.mean(unlabelled.krigings[output], rows.predictions[:, output], power)
+        for output, errors in outputs.items()
     ]
-    errors, sampling, plain = np.array(means).T
-    n_groups = np.array([part.n_groups for part in outputs.values()])
-    # Where the two agree, it matters little which of them is right.
-    weights = np.array([part.stacking_weight * min(part.gap_size, 1) for part in outputs.values()])
-    steps = np.log(np.divide(errors, plain, out=np.ones_like(plain), where=errors * plain > 0))
-    parts = [sampling, 1 / n_groups, steps**2, weights / n_groups]
-    variances = np.dot(_SPREAD[power], parts) + _extrapolation(validation, unlabelled)
+    estimates, sampling_variances, plain = np.array(means).T
+
+    # The interval is symmetric in the logarithm, whose variance has four parts.
+    n_groups = np.array([errors.n_groups for errors in outputs.values()])
+    ratios = np.divide(estimates, plain, out=np.ones_like(plain), where=estimates * plain > 0)
+    # Where the model and the surrogate agree, it matters little which of them is right.
+    weights = np.array([each.stacking_weight * min(each.gap_size, 1) for each in outputs.values()])
+    parts = [sampling_variances, 1 / n_groups, np.log(ratios) ** 2, weights / n_groups]
+    unseen_share = _unseen_share(validation, rows)
+    variances = np.dot(_SPREAD[power], parts) + _extrapolation(validation, rows, unseen_share)
     if n_more:
         n_doublings = doublings(len(validation.groups), n_more)
         falls = fall_at_double(validation, unlabelled, power)
-        errors = errors * np.exp(-n_doublings * falls)
-        variances += (n_doublings * np.hypot(_FORECAST_SPREAD[0], _FORECAST_SPREAD[1] * falls)) ** 2
+        estimates = estimates * np.exp(-n_doublings * falls)
+        variances += (n_doublings * np.hypot(_DOUBLING_SPREAD, _FALL_SPREAD * falls)) ** 2
     # The spreads were fitted at 90% as if normal; the t distribution gives the other levels.
     t = stats.t.ppf((1 + level) / 2, np.clip(n_groups - 1, 1, _TAILS))
-    factors = np.exp(t * stats.norm.ppf(0.95) / stats.t.ppf(0.95, _TAILS) * np.sqrt(variances))
+    deviations = t * stats.norm.ppf(0.95) / stats.t.ppf(0.95, _TAILS)
+    factors = np.exp(deviations * np.sqrt(variances))
+    low = estimates / factors
+    high = estimates * factors
+
+    # No residual shows what an input does that no label varies. Take its effect to be normal, with
+    # the labels' own spread, however small the residuals are.
+    spreads = np.array([errors.labels.std() for errors in outputs.values()])
+    unseen_effects = stats.norm.ppf((1 + level) / 2) * spreads * unseen_share ** (1 / power)
+    high = np.maximum(high, np.hypot(estimates, unseen_effects))
+
     is_constant = np.isin(list(outputs), validation.constant)
     if is_constant.any():
         warn(
             f"All labels of target {validation.constant[0]} are equal, so they say nothing of the "
             "error on other rows, and its interval has no upper end. Label rows of other kinds."
         )
-    return errors, errors / factors, np.where(is_constant, np.inf, errors * factors)
+        estimates[is_constant] = plain[is_constant]
+        low[is_constant] = 0
+        high[is_constant] = np.inf
+    return estimates, low, high
 
 
-def _extrapolation(validation: CrossValidation, unlabelled: Unlabelled) -> float:
+def _unseen_share(validation: CrossValidation, rows: Rows) -> float:
+    """Return the share of rows that have what no label has, or 0 if the folds had as many."""
+    share = float(rows.is_unseen.mean())
+    allowed = 3 * validation.seen.novelty(validation.groups) + _UNSEEN_SHARE
+    return share if share >= allowed else 0.0
+
+
+def _extrapolation(validation: CrossValidation, rows: Rows, unseen: float) -> float:
     """Warn if many rows are unlike the labels, and return the variance that this adds."""
-    far = far_rows(validation.fitter.rows.points, unlabelled.rows.points, validation.groups).mean()
-    unseen = unlabelled.rows.is_unseen.mean()
+    far = far_rows(validation.fitter.rows.points, rows.points, validation.groups).mean()
     remedy = (
         "so the estimate is an extrapolation and its interval is widened. Label some rows like "
         "them, as emcm_batch_sampling(..., X_target=X) would."
@@ -77,7 +100,7 @@ def _extrapolation(validation: CrossValidation, unlabelled: Unlabelled) -> float
             "rows are near copies of each other, pass groups."
         )
         return float(far * _FAR_SPREAD**2)
-    if unseen >= 3 * validation.seen.novelty(validation.groups) + _UNSEEN_SHARE:
+    if unseen:
         warn(
             f"{unseen:.0%} of the rows of X have a level, a setting or a blank that no labelled "
             f"row has, {remedy}"

@@ -11,6 +11,7 @@ from emcm_plugin.surrogate.process import Gaussian
 from emcm_plugin.surrogate.transforms import OutputTransform
 
 IMPOSSIBLE = -1e6  # the log of no chance, which can still be added and subtracted
+_JITTER = 1e-10
 _QUADRATURE = (np.arange(128) + 0.5) / 128
 
 
@@ -101,11 +102,24 @@ class Posterior:
         """Return joint draws of the labels, or of their noiseless values, by draw and row."""
         covariance = self.covariance(self)
         covariance.flat[:: len(covariance) + 1] += self.noise * with_noise
-        # With pivots, since near copies of a row leave the matrix singular.
-        root, pivots, rank, _ = linalg.lapack.dpstrf(covariance.T, overwrite_a=True)
-        steps = (rng.normal(size=(n, rank)) @ np.triu(root[:rank]))[:, np.argsort(pivots)]
+        root = _pivoted_root(covariance)
+        steps = rng.normal(size=(n, len(root))) @ root
         widths = np.sqrt(self.degrees / rng.chisquare(self.degrees, (n, 1)))
         return self._labels(self.mean + widths * steps)
+
+    def from_normals(self, normals: Floats, tails: Floats, noise_correlation: Floats) -> Floats:
+        """Turn standard normals, by draw and row, into joint draws of the labels.
+
+        Each normal moves its own row and the later ones. So targets whose normals are correlated
+        get draws that are correlated. `tails` has a uniform number for each draw.
+        """
+        noise = np.sqrt(np.outer(self.noise, self.noise)) * noise_correlation
+        root = _pivoted_root(self.covariance(self) + noise)
+        covariance = root.T @ root  # semi-definite now, so that a slight jitter is enough
+        covariance.flat[:: len(covariance) + 1] += _JITTER * covariance.max() + 1e-300
+        steps = normals @ linalg.cholesky(covariance, overwrite_a=True)
+        widths = np.sqrt(self.degrees / special.chdtri(self.degrees, tails))
+        return self._labels(self.mean + widths[:, None] * steps)
 
     def _labels(self, values: Floats) -> Floats:
         return np.where(np.isnan(self.results), self.transform.inverse(values), self.results)
@@ -118,3 +132,9 @@ class Posterior:
     def remaining(self) -> Floats:
         """The share of each row's variance that the rows to be measured will leave."""
         return np.asarray(np.clip(self.gaussian.variance / self.gaussian.given_labels, 1e-12, 1))
+
+
+def _pivoted_root(covariance: Floats) -> Floats:
+    """Return `root`, with `root.T @ root` the covariance, which near copies leave singular."""
+    root, pivots, rank, _ = linalg.lapack.dpstrf(covariance.T, overwrite_a=True)
+    return np.asarray(np.triu(root[:rank])[:, np.argsort(pivots)])

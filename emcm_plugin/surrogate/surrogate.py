@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from emcm_plugin._typing import Floats, Positions
@@ -188,6 +189,16 @@ class Surrogate:
         values = self.transform.at(known.levels)(known.labels)[:, 0]
         left = np.mean((values - left_out.mean) ** 2) + 1e-300
         return float(len(values) / 2 * np.log(values.var(ddof=1) / left))
+
+    @property
+    def left_out_errors(self) -> pd.Series:
+        """Each exact label's standardised error when left out, by its position among the labels."""
+        left_out = self.calibration.left_out
+        assert left_out is not None
+        known = self.known[self.process.basis]
+        values = self.transform.at(known.levels)(known.labels)[:, 0]
+        errors = (values - left_out.mean) / np.sqrt(left_out.variance)
+        return pd.Series(errors, known.positions)[known.sides == 0]
 
     @property
     def quick(self) -> "Surrogate":

@@ -113,8 +113,8 @@ def test_a_budget_is_spent_on_cheap_rows_and_never_exceeded(model):
     left = 8 - PRICES[chosen].sum()
     assert 0 <= left < np.delete(PRICES, chosen).min()
     assert len(set(chosen)) == len(chosen) > 8 and np.median(PRICES[chosen]) < 0.6
-    with pytest.warns(emcm.EmcmWarning, match="n_instances is 3, which stopped the batch"):
-        assert len(ask(model, n=3, costs=PRICES, budget=8)) == 3
+    assert ask(model, n=None, costs=PRICES, budget=8).tolist() == chosen.tolist()
+    assert len(ask(model, n=3, costs=PRICES, budget=8)) == 3
     assert len(ask(model, n=9, costs=np.full(400, 0.1), budget=0.3)) == 3
     assert len(ask(model, n=9, budget=4.5)) == 4
 

@@ -33,7 +33,7 @@ def filled(gains, n, budget=None, **attributes):
     """Fill a batch from distinct rows, whose tiers, costs, chances or quotas are given."""
     size = len(gains.values)
     query = BatchQuery.from_query(Query.read(Ridge(), np.arange(size)[:, None], n, random_state=0))
-    batch = Batch(Problem.read(query, Conditions(n, budget=budget), None, ()), None)
+    batch = Batch(Problem.read(query, Conditions(n, budget=budget)), None)
     vars(batch).update(attributes)
     extend(batch, Scoring(np.arange(size), gains), n)
     return batch

@@ -106,6 +106,6 @@ def test_a_blank_target_leaves_the_others_their_review(model):
 
 
 def test_weights_that_cannot_act_on_a_goal():
-    with pytest.warns(emcm.EmcmWarning, match="output_weights.*do not act on a goal"):
+    with pytest.raises(ValueError, match="output_weights.*cannot act on a goal"):
         plan(goal=["max", "min"], output_weights=[9, 1])
     assert len(plan(goal=["max", "min"], output_weights=[9, 1], explore=0.5)) == 4

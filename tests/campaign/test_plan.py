@@ -241,7 +241,7 @@ COMMAS = pd.read_csv(io.StringIO(make_sheet().to_csv(sep=";", decimal=",")), sep
         (with_cell("price", -1), {}, "Column 'price' holds '-1' in row 'm60'"),
         (with_empty_rows(make_sheet()).fillna({"y": 1}), {}, "'top'.*features are blank"),
         (with_cell("y", Y[:40].sum(), "m149"), {}, "'m149'.*row of totals"),
-        (make_sheet().rename({"m3": "Average"}), {}, "'Average'.*row of totals"),
+        (make_sheet().rename({"m23": "Average"}), {}, "'Average'.*row of totals"),
         (make_sheet(), {"target": "z"}, "target names 'z', which is not a column"),
         (make_sheet(), {"features": ["a", "y"]}, "'y' is named twice"),
         (make_sheet(), {"n": 101}, "but 100 rows"),

@@ -122,5 +122,5 @@ def test_refusals(told, message):
 def test_ranges_as_a_pool_are_pointed_to_a_space():
     with pytest.raises(TypeError, match="SearchSpace"):
         emcm.emcm_batch_sampling(Ridge(), {"a": (0, 1), "b": (2, 3)})
-    with pytest.warns(emcm.EmcmWarning, match="SearchSpace"):
+    with pytest.raises(ValueError, match="SearchSpace"):
         emcm.emcm_batch_sampling(Ridge(), pd.DataFrame({"a": (0, 1), "b": (2, 3)}, ["low", "high"]))

@@ -272,3 +272,14 @@ def test_labels_that_pile_up_at_an_end_do_not_inflate_the_error(seed):
     found = emcm.estimate_error(model, X[80:], X_training=X[:80], y_training=y[:80], random_state=0)
     truth = np.sqrt(np.mean((model.predict(X[80:]) - y[80:]) ** 2))
     assert found.error == pytest.approx(truth, rel=0.25) and found.high < 1.6 * truth
+
+
+def test_the_interval_allows_for_an_input_that_no_label_varies():
+    rng = np.random.default_rng(0)
+    rows = rng.random((340, 3))
+    rows[:40, 0] = 0
+    labels = rows.sum(axis=1)
+    model = emcm.SurrogateRegressor(random_state=0).fit(rows[:40], labels[:40])
+    with pytest.warns(emcm.EmcmWarning, match="extrapolation"):
+        found = emcm.estimate_error(model, rows[40:], X_training=rows[:40], y_training=labels[:40])
+    assert found.high > np.sqrt(np.mean((model.predict(rows[40:]) - labels[40:]) ** 2)) > 0.5

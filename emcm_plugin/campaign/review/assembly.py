@@ -1,7 +1,6 @@
 """Say where a campaign stands, from its sheet alone."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,27 +10,29 @@ import pandas as pd
 from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator, Floats, Positions, Seed, Table
 from emcm_plugin._validation import as_generator
-from emcm_plugin.batch.candidates import Candidates
 from emcm_plugin.batch.fitter import Fitter
+from emcm_plugin.batch.rule import Rule
 from emcm_plugin.campaign.campaign import Campaign, joined
-from emcm_plugin.campaign.fitting import fit_rule, open_query
-from emcm_plugin.campaign.orderable import across_space
-from emcm_plugin.campaign.predictions import Predictor
+from emcm_plugin.campaign.fitting import state_problem
+from emcm_plugin.campaign.orderable import listed_candidates, open_candidates
+from emcm_plugin.campaign.predictions import prediction_figures
+from emcm_plugin.campaign.predictor import Predictor
 from emcm_plugin.campaign.review.effects import effects
+from emcm_plugin.campaign.review.findings import Findings
 from emcm_plugin.campaign.review.fraction import fraction
 from emcm_plugin.campaign.review.importance import importance, no_importance
-from emcm_plugin.campaign.review.prospects import N_PROMISING, prospects
+from emcm_plugin.campaign.review.population import ReviewedRows, reviewed_rows
+from emcm_plugin.campaign.review.promising import N_PROMISING, promising_rows
+from emcm_plugin.campaign.review.regret import regret
 from emcm_plugin.campaign.review.report import Effects, Review
-from emcm_plugin.campaign.review.summary import Findings, describe
+from emcm_plugin.campaign.review.summary import describe
 from emcm_plugin.campaign.review.varying import Varying
-from emcm_plugin.campaign.sheet.orders import prediction_columns, with_columns
+from emcm_plugin.campaign.sheet.orders import prediction_columns, with_columns, with_new_rows
 from emcm_plugin.evaluation.cross_validation import FOLDS, MIN_LABELS, CrossValidation
 from emcm_plugin.evaluation.estimate import Estimate, as_estimate, check_level
-from emcm_plugin.evaluation.interval import ESTIMATED_ROWS, error_interval
+from emcm_plugin.evaluation.interval import error_interval
 from emcm_plugin.space.search_space import SearchSpace
-from emcm_plugin.surrogate.process import sample_of
 from emcm_plugin.tables.containers import take_rows
-from emcm_plugin.tables.pools import MemoryPool, Pool, open_pool
 from emcm_plugin.tables.row_keys import are_among
 
 
@@ -49,6 +50,7 @@ def review_campaign(
     group: Hashable | Sequence[Hashable] | None = None,
     features: Sequence[Hashable] | None = None,
     status: Hashable | None = None,
+    cost: Hashable | Callable[[Table], Any] | None = None,
     X_target: Table | None = None,
     target_range: Any = None,
     level: float = 0.9,
@@ -67,7 +69,7 @@ def review_campaign(
         The sheet.
     target : column name, or list of them
         What is measured.
-    goal, threshold, descriptors, features, status, target_range : optional
+    goal, threshold, descriptors, features, status, cost, target_range : optional
         As for `plan_batch`.
     context : mapping or None, default=None
         The values at which results are wanted. The best rows, the regret and the error are those
@@ -96,164 +98,165 @@ def review_campaign(
     Raises
     ------
     ValueError
-        If a cell cannot be read. The message names its row and column.
+        If a cell, row or column cannot be read, or is ambiguous. The message names it, and says
+        what to do.
     """
     check_level(level)
     campaign = Campaign.read(
         estimator,
         table,
         target,
-        aim=(goal, threshold, 0.0),
+        goal=goal,
+        threshold=threshold,
         space=space,
+        context=context,
+        descriptors=descriptors,
         group=group,
         features=features,
         status=status,
-        has_X_target=False,  # here it steers no pick, so it goes with any goal
+        cost=cost,
         target_range=target_range,
-        context=context,
-        descriptors=descriptors,
         n_jobs=n_jobs,
     )
-    sheet, wanted = campaign.sheet, campaign.goal
-    names = prediction_columns(sheet.targets, bool(wanted))
-    numbers = {name: np.full(len(campaign.table), np.nan) for name in names}
-    unknown = as_estimate((np.full(len(sheet.targets), np.nan),) * 3)
-    found, later = Findings(_best(campaign), unknown, no_importance()), None
-    if (~np.isnan(sheet.labels)).sum(axis=0).max() > 1:
-        deployment = _deployment(campaign, X_target)
-        spread = across_space(campaign, as_generator(random_state)) if campaign.space else None
-        predictor, settings = _fit(campaign, spread, level, random_state, n_jobs)
-        for name, values in predictor.columns(sheet.X).items():
-            numbers[name][sheet.X.index] = values
-        found, later = _examined(predictor, found, numbers, settings, deployment, spread)
-    predictions = with_columns(campaign.table, np.arange(len(campaign.table)), numbers)
-    measured = sheet.rows["measured"]
-    at = sheet.X.index.get_indexer(measured)
-    competes = campaign.competes
-    return Review(
-        predictions,
-        take_rows(predictions, found.best),
-        found.prospects.promising,
-        found.error,
-        describe(campaign, found, level),
-        regret=found.prospects.regret,
-        fraction=found.fraction,
-        importance=found.importance,
-        _level=level,
-        _effects=later or [],
-        _targets=sheet.targets,
-        _goal=wanted,
-        _measured=sheet.results.values[at],
-        _figures=np.array([numbers[name][measured] for name in names]),
-        _is_best=np.isin(measured, found.best),
-        _competes=np.ones(len(at), dtype=bool) if competes is None else competes[sheet.places[at]],
+    sheet = campaign.sheet
+    names = prediction_columns(sheet.targets, bool(campaign.goal))
+    figures = {name: np.full(len(campaign.table), np.nan) for name in names}
+    unknown = np.full(len(sheet.targets), np.nan)
+    findings = Findings(
+        _best_rows(campaign), as_estimate(unknown, unknown, unknown), no_importance()
     )
+    if sheet.n_labels.max() < 2:
+        return _as_review(campaign, figures, findings, level, [])
 
-
-def _deployment(campaign: Campaign, X_target: Table | None) -> Pool | None:
-    if X_target is None:
-        return None
-    pool = open_pool(campaign.sheet.read_alike(X_target, "X_target"))
-    if not pool.n_rows:
-        raise ValueError("X_target is empty. Give it at least one row, or leave it out.")
-    return pool
-
-
-def _examined(
-    predictor: Predictor,
-    found: Findings,
-    numbers: dict[str, Floats],
-    settings: pd.DataFrame | None,
-    deployment: Pool | None,
-    spread: pd.DataFrame | None,
-) -> tuple[Findings, Callable[[], Effects]]:
-    """Return the findings that need a fit, and what works out the effects."""
-    campaign, query, level = predictor.campaign, predictor.query, predictor.level
-    sheet, goal, listed = campaign.sheet, campaign.goal, deployment
-    # The error counts on `usage`, and inputs vary as they do in `varied`.
-    if deployment is not None:
-        some = deployment.take(sample_of(deployment.n_rows, ESTIMATED_ROWS))
-        usage = varied = query.schema.conform(some, "X_target")
-        name = "X_target"
-    elif spread is not None:
-        usage, varied, name = spread, spread, "the space"
-    else:
-        varied, rows = campaign.inside(sheet.X), campaign.inside(sheet.table_of("open"))
-        listed, name = MemoryPool(rows), "the open rows"
-        rows = joined(rows, campaign.inside(sheet.table_of("pending")))
-        rows = rows if len(rows) else varied
-        usage = rows.iloc[sample_of(len(rows), ESTIMATED_ROWS)]
-    found = found._replace(error=_error(predictor, usage, deployment is None) or found.error)
-    if goal is not None and not goal.is_threshold:
-        found = found._replace(prospects=prospects(predictor, numbers, settings, usage))
-    varying = Varying(predictor)
-    found = found._replace(
-        fraction=fraction(predictor, listed, is_own=deployment is None),
-        fraction_of=name,
-        importance=importance(varying, varied, level, query.rng),
-        likeness=predictor.likeness(),
-    )
-    return found, partial(effects, varying, varied, found.importance, level)
+    predictor = _fit(campaign, X_target, level, random_state, n_jobs)
+    population = reviewed_rows(predictor, X_target)
+    for name, values in prediction_figures(predictor, sheet.X).items():
+        figures[name][sheet.X.index] = values
+    findings.population = population.name
+    findings.error = _error(predictor, population) or findings.error
+    if campaign.is_search:
+        _look_ahead(predictor, findings, figures)
+    findings.fraction = fraction(predictor, population.listed, population.is_in_sheet)
+    varying = Varying(predictor, population.varied)
+    findings.importance = importance(varying, level, predictor.query.rng)
+    findings.columns = {one.name: one.columns for one in varying.inputs}
+    findings.likeness = predictor.likeness()
+    later = partial(effects, varying, findings.importance, level)
+    return _as_review(campaign, figures, findings, level, later)
 
 
 def _fit(
-    campaign: Campaign,
-    spread: pd.DataFrame | None,
-    level: float,
-    random_state: Seed,
-    n_jobs: int | None,
-) -> tuple[Predictor, pd.DataFrame | None]:
-    """Return the predictor and, from a space that is searched, candidate settings."""
-    goal, sheet = campaign.goal, campaign.sheet
-    if campaign.space is not None and goal is not None and not goal.is_threshold:
-        rule = fit_rule(campaign, N_PROMISING, random_state, n_jobs, n_folds=FOLDS)
-        problem, keys = rule.problem, rule.problem.rows.keys[rule.problem.candidates]
-        is_new = (
-            are_among(keys, problem.fresh_keys) & ~pd.Index(keys).duplicated() & problem.in_context
-        )
-        settings = problem.query.pool.take(problem.shortlist.positions[is_new])
-        once = np.flatnonzero(~problem.table.index.duplicated())
-        at_hand = problem.table.index[once], replace(problem.rows[once], results=None)
-        return Predictor(campaign, rule.fitter, level, at_hand), settings
-    others = sheet.X.drop(sheet.measured.index)
-    others = others if spread is None else joined(others, spread)
-    query = open_query(
-        campaign, Candidates(MemoryPool(others if len(others) else sheet.measured)), random_state
-    )
-    rows = query.pool.take(sample_of(query.pool.n_rows, ESTIMATED_ROWS))
-    fitter = Fitter.from_fitted_model(
-        query, rows, campaign.readings, None, n_jobs, FOLDS, campaign.place
-    )
-    at_hand = sheet.measured.index, fitter.rows
-    if len(others):
-        at_hand = sheet.measured.index.append(rows.index), fitter.rows.followed_by(fitter.others)
-    return Predictor(campaign, fitter, level, at_hand), None
+    campaign: Campaign, X_target: Table | None, level: float, random_state: Seed, n_jobs: int | None
+) -> Predictor:
+    """Return the predictor of the problem that `plan_batch` would solve."""
+    sheet = campaign.sheet
+    if campaign.space is None and not len(campaign.inside(sheet.table_of("open"))):
+        pool = listed_candidates(campaign, sheet.X)  # nothing is left, so all stand in for a pool
+    else:
+        pool = open_candidates(campaign, 1, as_generator(random_state), n_groups=1, budget=None)
+    X_target = None if campaign.is_search else X_target  # it steers no search
+    problem = state_problem(campaign, pool, N_PROMISING, random_state, X_target=X_target)
+    problem.query.rng = as_generator(random_state)  # so that the folds are estimate_error's
+    fitter = Fitter.from_problem(problem, n_jobs=n_jobs, n_folds=FOLDS)
+    if campaign.space is not None and campaign.is_search:  # add settings near the good ones
+        problem = Rule.fit(problem, fitter).problem
+    return Predictor(campaign, problem, fitter, level)
 
 
-def _error(predictor: Predictor, usage: Table, is_own: bool) -> Estimate | None:
-    """Return the error on some rows, which are the campaign's own or else `X_target`."""
-    campaign, fitter = predictor.campaign, predictor.fitter
-    if (~np.isnan(fitter.labels)).sum(axis=0).max() >= MIN_LABELS:
+def _error(predictor: Predictor, population: ReviewedRows) -> Estimate | None:
+    """Return the model's RMSE, for the targets that have labels enough in any context."""
+    fitter = predictor.fitter
+    if predictor.campaign.sheet.n_labels.max() >= MIN_LABELS:
         fitter = fitter.within_context()
-    has_enough = (~np.isnan(fitter.labels)).sum(axis=0) >= MIN_LABELS
-    if not has_enough.any():
+    if (~np.isnan(fitter.labels)).sum(axis=0).max() < MIN_LABELS:
         return None
-    has_groups = is_own or set(campaign.group) <= set(campaign.sheet.features.inputs)
-    is_new = campaign.group and (not has_groups or predictor.in_new_groups(usage).mean() >= 0.5)
+    rows = population.sample
+    is_new = predictor.mostly_in_new_groups(rows, are_own=population.is_in_sheet)
     validation = CrossValidation(fitter, predictor.groups if is_new else None)
-    rows = predictor.encoded(usage) if is_own else fitter.reader(usage)
-    figures = np.full((3, len(has_enough)), np.nan)
+    encoded = fitter.reader(rows) if population.name == "X_target" else predictor.encode(rows)
+    figures = np.full((3, fitter.labels.shape[1]), np.nan)
     figures[:, sorted(validation.outputs)] = error_interval(
-        validation, usage, rows, 2, predictor.level
+        validation, rows, encoded, power=2, level=predictor.level
     )
-    return as_estimate((figures[0], figures[1], figures[2]))
+    return as_estimate(*figures)
 
 
-def _best(campaign: Campaign) -> Positions:
+def _look_ahead(predictor: Predictor, findings: Findings, figures: dict[str, Floats]) -> None:
+    """Add what the rows that are left may bring: the regret, the best of them, and a front's."""
+    campaign = predictor.campaign
+    rows = predictor.reachable(_unmeasured(predictor))
+    pending = predictor.reachable(campaign.inside(campaign.sheet.table_of("pending")))
+    findings.regret = regret(predictor, joined(rows, pending))
+    promising = promising_rows(predictor, rows)
+    if not len(promising):
+        return
+    findings.promising = promising
+    findings.figures = prediction_figures(predictor, promising)
+    if campaign.goal and len(campaign.goal.objectives) > 1 and len(campaign.best):
+        if campaign.space is None:
+            n_open = len(campaign.inside(campaign.sheet.table_of("open")))
+            findings.front_share = float(figures["chance"][rows.index].sum() / n_open)
+        else:  # the candidates crowd around the best settings
+            spread = predictor.space_sample
+            chances = prediction_figures(predictor, predictor.reachable(spread))["chance"]
+            findings.front_share = float(chances.sum() / len(spread))
+
+
+def _unmeasured(predictor: Predictor) -> pd.DataFrame:
+    """Return the open rows in any context or, with a space, the candidates that are new."""
+    campaign = predictor.campaign
+    if campaign.space is None:
+        return campaign.inside(campaign.sheet.table_of("open"))
+    problem = predictor.problem
+    keys = problem.rows.keys[problem.candidates]
+    is_new = are_among(keys, problem.fresh_keys) & ~pd.Index(keys).duplicated()
+    return problem.query.pool.take(problem.shortlist.positions[is_new & problem.in_context])
+
+
+def _best_rows(campaign: Campaign) -> Positions:
     """Return the best experiments' rows, less any that breaks a bound by itself."""
-    sheet, goal = campaign.sheet, campaign.goal
-    if goal is None:
+    sheet = campaign.sheet
+    if campaign.goal is None:
         return np.arange(0)
     is_best = np.isin(sheet.places, campaign.best)
-    breaks = goal.breaks(*sheet.results)
-    return np.asarray(sheet.X.index[is_best & ~breaks])
+    return np.asarray(sheet.X.index[is_best & ~campaign.goal.breaks(*sheet.results)])
+
+
+def _as_review(
+    campaign: Campaign,
+    figures: dict[str, Floats],
+    findings: Findings,
+    level: float,
+    effects: Effects | Callable[[], Effects],
+) -> Review:
+    sheet = campaign.sheet
+    predictions = with_columns(campaign.table, np.arange(len(campaign.table)), figures)
+    promising = None
+    if findings.promising is not None:
+        table, positions = with_new_rows(campaign.table, findings.promising)
+        promising = with_columns(table, positions, findings.figures)
+
+    measured = sheet.rows["measured"]
+    positions = sheet.X.index.get_indexer(measured)
+    competes = np.ones(len(measured), dtype=bool)
+    if campaign.competes is not None:
+        competes = campaign.competes[sheet.places[positions]]
+    return Review(
+        predictions,
+        take_rows(predictions, findings.best),
+        promising,
+        findings.error,
+        regret=findings.regret,
+        fraction=findings.fraction,
+        importance=findings.importance,
+        _lines=describe(campaign, findings, level),
+        _level=level,
+        _effects=effects,
+        _targets=sheet.targets,
+        _goal=campaign.goal,
+        _measured=sheet.results.values[positions],
+        _sides=sheet.results.sides[positions],
+        _figures=np.array([values[measured] for values in figures.values()]),
+        _is_best=np.isin(measured, findings.best),
+        _competes=competes,
+    )

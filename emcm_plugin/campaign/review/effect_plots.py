@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._validation import require
+from emcm_plugin.campaign.review.result_plots import mark_limits
 from emcm_plugin.evaluation.plotting import (
     AS_TEXT,
     BEST,
@@ -18,7 +19,8 @@ from emcm_plugin.evaluation.plotting import (
     wrapped,
 )
 
-_MOST_BARS, _COLUMNS = 12, 3
+_MOST_BARS = 12
+_COLUMNS = 3
 
 
 def plot_effects(importance: pd.DataFrame, effects: list[dict[str, Any]], level: float) -> Any:
@@ -73,6 +75,7 @@ def _plot_curve(ax: Any, curve: dict[str, Any], own: dict[str, Any]) -> None:
         ax.plot(grid, curve["mean"], color=POINT, label=label)
         ax.fill_between(grid, curve["low"], curve["high"], color=POINT, alpha=0.2, lw=0)
     ax.plot(x, own["labels"], ".", color=FAINT, alpha=0.6, zorder=1, label="measured row")
+    mark_limits(ax, x, own["labels"], own["sides"])
     _set_ticks(ax.xaxis, curve)
     if curve["is_log"]:
         ax.set_xscale("log")

@@ -1,158 +1,192 @@
 """The result against each leading input, averaged over the others: its partial dependence."""
 
+import itertools
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from emcm_plugin._typing import Floats
-from emcm_plugin.campaign.review.varying import Input, Varying, on_shown_scale
+from emcm_plugin._typing import Floats, Mask
+from emcm_plugin.campaign.review.inputs import Input
+from emcm_plugin.campaign.review.varying import Varying, on_shown_scale
 from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.transforms import spans_decades
 from emcm_plugin.tables.containers import is_numeric, to_floats
 from emcm_plugin.tables.values import distinct
 
-_MOST_TARGETS, _MOST_INPUTS = 4, 4
+_MOST_TARGETS = 4
+_MOST_INPUTS = 4
 _SLIGHT = 0.01  # of the variance. An input with less has a flat curve.
-_GRID, _FEW_VALUES, _MOST_LEVELS = 24, 6, 16
-_OTHERS, _DRAWS = 48, 400  # rows that the other inputs are averaged over, and joint draws
+_GRID_POINTS = 24
+_FEW_VALUES = 6  # numbers with no more are drawn as levels
+_MOST_LEVELS = 16
+_AVERAGED_ROWS = 48
+_DRAWS = 400
 
 
-def effects(
-    varying: Varying, rows: pd.DataFrame, importance: pd.DataFrame, level: float
-) -> list[dict[str, Any]]:
+def effects(varying: Varying, importance: pd.DataFrame, level: float) -> list[dict[str, Any]]:
     """Return, for a few targets, plain values that a review can pickle and draw.
 
-    Each has its `target`, `labels`, `is_log`, the `best` among those labels, `curves` and a `map`.
+    Each has its `target`, `labels`, their `sides` if they are limits, `is_log`, the `best` among
+    those labels, `curves` and a `map`.
     """
-    campaign, rng = varying.campaign, np.random.default_rng(0)
-    targets, goal = campaign.sheet.targets, campaign.goal
-    shown = sorted(varying.surrogates, key=lambda at: not (goal is None or goal.counts[at]))
-    others, found = _typical(rows, rng), []
-    by_name = {one.name: one for one in varying.inputs}
-    for at in shown[:_MOST_TARGETS]:
-        own = importance[importance["target"].isin([targets[at]])]
-        # The map needs two, whatever they amount to.
-        ranked = own["feature"][(own["importance"] >= _SLIGHT) | (np.arange(len(own)) < 2)]
-        labels, axes = varying.labels(at), list[_Axis]()
-        for name in ranked:
-            if len(axes) < _MOST_INPUTS and (
-                axis := _Axis.of(by_name[name], rows, campaign.sheet.measured)
-            ):
-                axes.append(axis)
-        is_best = np.isin(
-            np.arange(len(labels)),
-            campaign.best[:1] if goal and len(goal.objectives) == 1 else campaign.best,
-        )
-        dependence = _Dependence(varying, at, others)
-        found.append(
+    campaign = varying.campaign
+    sheet = campaign.sheet
+    goal = campaign.goal
+    rng = np.random.default_rng(0)
+    others = _typical(varying.rows, rng)
+    best = campaign.best[:1] if goal and len(goal.objectives) == 1 else campaign.best
+    is_best = np.isin(np.arange(len(sheet.labels)), best)
+    # The targets that the goal is about come first.
+    targets = sorted(varying.surrogates, key=lambda each: bool(goal and not goal.counts[each]))
+
+    blocks = []
+    for target in targets[:_MOST_TARGETS]:
+        name = sheet.targets[target]
+        axes = _leading_axes(varying, importance[importance["target"].isin([name])])
+        labels = varying.labels(target)
+        is_known = ~np.isnan(labels)
+        dependence = _Dependence(varying, target, others)
+        curves = [axis.described(is_known) | dependence.curve(axis, level, rng) for axis in axes]
+        blocks.append(
             {
-                "target": targets[at],
-                "labels": labels[is_known := ~np.isnan(labels)],
-                "is_log": varying.is_log(at),
+                "target": name,
+                "labels": labels[is_known],
+                "sides": sheet.censored[is_known, target],
+                "is_log": varying.is_log(target),
                 "best": np.flatnonzero(is_best[is_known]),
-                "curves": [
-                    axis.described(is_known) | dependence.curve(axis, level, rng) for axis in axes
-                ],
+                "curves": curves,
                 "map": dependence.map(*axes[:2]) if len(axes) > 1 else None,
             }
         )
-    return found
+    return blocks
 
 
 def _typical(rows: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
     """Return a few rows. A space's first ones are evenly spread already, and a sheet's are not."""
-    is_drawn = rows.index.dtype.kind == "i" and (rows.index < 0).all()
-    return rows[:_OTHERS] if is_drawn else rows.iloc[rng.permutation(len(rows))[:_OTHERS]]
+    if rows.index.dtype.kind == "i" and (rows.index < 0).all():
+        return rows.iloc[:_AVERAGED_ROWS]
+    return rows.iloc[rng.permutation(len(rows))[:_AVERAGED_ROWS]]
 
 
-def _typical_labels(posterior: Posterior) -> Floats:
-    """Return evenly spaced quantiles of each noiseless value, which stand in for draws."""
-    noiseless = replace(posterior, noise=0 * posterior.noise)
-    return np.array([noiseless.quantile(level) for level in np.linspace(0.05, 0.95, 10)])
+def _leading_axes(varying: Varying, importance: pd.DataFrame) -> list["_Axis"]:
+    """Return the axes of one target's leading inputs. The map needs two, however slight."""
+    by_name = {one.name: one for one in varying.inputs}
+    is_shown = (importance["importance"] >= _SLIGHT) | (np.arange(len(importance)) < 2)
+    axes = (_Axis.of(by_name[name], varying) for name in importance["feature"][is_shown])
+    return list(itertools.islice(filter(None, axes), _MOST_INPUTS))
 
 
 class _Axis:
-    """One input's values, and where those and the measured rows' lie on a plot."""
+    """One input's values, and where those and the measured rows' lie on a plot.
 
-    def __init__(self, name: Any, values: pd.Series, measured: pd.Series, are_levels: bool) -> None:
-        self.name, self.values = name, values
-        self.names = (
-            [f"{v:g}" if isinstance(v, float) else str(v) for v in values] if are_levels else []
-        )
+    Attributes
+    ----------
+    cells : DataFrame
+        The input's columns at each point of the grid. The first gives the axis its name.
+    """
+
+    def __init__(self, cells: pd.DataFrame, measured: pd.Series, are_levels: bool) -> None:
+        self.cells = cells
+        self.name = cells.columns[0]
+        values = cells[self.name]
         if are_levels:
+            self.names = [f"{v:g}" if isinstance(v, float) else str(v) for v in values]
             places = pd.Index(values.astype(object)).get_indexer(measured.astype(object))
-            self.grid, self.measured = np.arange(len(values)), np.where(places < 0, np.nan, places)
+            self.grid = np.arange(len(values))
+            self.measured = np.where(places < 0, np.nan, places)
         else:
-            self.grid, self.measured = to_floats(values), to_floats(measured)
+            self.names = []
+            self.grid = to_floats(values)
+            self.measured = to_floats(measured)
 
     @classmethod
-    def of(cls, one: Input, rows: pd.DataFrame, measured: pd.DataFrame) -> "_Axis | None":
+    def of(cls, one: Input, varying: Varying) -> "_Axis | None":
         """Return None for what has no axis: a fingerprint, molecules or a constant."""
-        if len(one.columns) > 1:
+        if one.is_fingerprint:
             return None
-        cells, own = rows[one.name].dropna(), measured[one.name]
-        codes, values = distinct(cells)
+        name = one.columns[0]
+        cells = varying.rows[one.columns].dropna()
+        measured = varying.campaign.sheet.measured[name]
+        codes, values = distinct(cells[name])
         if len(values) < 2 or not all(map(pd.api.types.is_scalar, values)):
             return None
-        if is_numeric(cells) and len(values) > _FEW_VALUES:
-            numbers = to_floats(cells)
-            spaced = np.geomspace if spans_decades(numbers) else np.linspace
-            return cls(one.name, pd.Series(spaced(numbers.min(), numbers.max(), _GRID)), own, False)
-        if len(values) > _MOST_LEVELS and own.nunique() > len(own) / 2:
+        if is_numeric(cells[name]) and len(values) > _FEW_VALUES:
+            return cls(_on_grid(cells, name), measured, are_levels=False)
+        if len(values) > _MOST_LEVELS and measured.nunique() > len(measured) / 2:
             return None
-        levels = cells.iloc[np.unique(codes, return_index=True)[1]]
-        most_measured = np.argsort([-(own == level).sum() for level in levels], kind="stable")
-        levels = levels.iloc[most_measured[:_MOST_LEVELS]]
-        by_text = not (is_numeric(levels) or levels.dtype == "category")
-        return cls(
-            one.name, levels.sort_values(key=(lambda v: v.map(str)) if by_text else None), own, True
-        )
 
-    def described(self, is_known: Any) -> dict[str, Any]:
+        levels = cells.iloc[np.unique(codes, return_index=True)[1]]
+        counts = np.array([(measured == level).sum() for level in levels[name]])
+        levels = levels.iloc[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]]
+        has_order = is_numeric(levels[name]) or levels[name].dtype == "category"
+        levels = levels.sort_values([name], key=None if has_order else lambda text: text.map(str))
+        return cls(levels, measured, are_levels=True)
+
+    def described(self, is_known: Mask) -> dict[str, Any]:
         """Return what a plot needs."""
-        is_log = not self.names and bool(np.ptp(np.diff(self.grid)) > 1e-6 * np.ptp(self.grid))
-        own = {"name": self.name, "grid": self.grid, "names": self.names, "is_log": is_log}
-        return own | {"measured": self.measured[is_known]}
+        is_uneven = np.ptp(np.diff(self.grid)) > 1e-6 * np.ptp(self.grid)
+        return {
+            "name": self.name,
+            "grid": self.grid,
+            "names": self.names,
+            "is_log": bool(is_uneven),
+            "measured": self.measured[is_known],
+        }
+
+
+def _on_grid(cells: pd.DataFrame, name: Any) -> pd.DataFrame:
+    """Return one column on an even grid, with any near copies of it following."""
+    cells = cells.astype(float).sort_values([name])
+    numbers = cells[name].to_numpy()
+    spaced = np.geomspace if spans_decades(numbers) else np.linspace
+    grid = spaced(numbers[0], numbers[-1], _GRID_POINTS)
+    return pd.DataFrame({each: np.interp(grid, numbers, cells[each]) for each in cells})
 
 
 class _Dependence:
     """One target's mean over some rows, once some of their inputs are set."""
 
     def __init__(self, varying: Varying, target: int, others: pd.DataFrame) -> None:
-        self.varying, self.others = varying, others
-        self.surrogate, self.is_log = varying.surrogates[target], varying.is_log(target)
+        self.varying = varying
+        self.others = others
+        self.surrogate = varying.surrogates[target]
+        self.is_log = varying.is_log(target)
 
     def curve(self, axis: _Axis, level: float, rng: np.random.Generator) -> dict[str, Floats]:
         """Return the mean and its interval along an axis."""
-        posterior = self._posterior({axis.name: axis.values})
-        draws = self._mean(posterior.sample(_DRAWS, rng, with_noise=False))
-        low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
-        return {"mean": np.median(draws, axis=0), "low": low, "high": high}
+        posterior, is_allowed = self._posterior(axis.cells)
+        draws = self._mean(posterior.sample(_DRAWS, rng, with_noise=False), is_allowed)
+        low, median, high = np.quantile(draws, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
+        return {"mean": median, "low": low, "high": high}
 
     def map(self, across: _Axis, up: _Axis) -> dict[str, Any]:
-        """Return the mean over two axes, with NaN where they overfill a mixture."""
-        region, means = self.varying.campaign.region, []
-        for place in range(len(up.grid)):
-            held = up.values.iloc[np.full(len(across.grid), place)]
-            posterior = self._posterior({across.name: across.values, up.name: held})
-            means.append(self._mean(_typical_labels(posterior)).mean(axis=0))
-            for mixture in region.mixtures if region else ():
-                if {across.name, up.name} <= mixture.parts.keys():
-                    totals = to_floats(across.values) + to_floats(held)
-                    means[-1][totals > float(mixture.total) * (1 + 1e-9)] = np.nan
+        """Return the mean over two axes."""
+        means = []
+        for position in range(len(up.grid)):
+            held = up.cells.iloc[np.full(len(across.grid), position)]
+            cells = pd.concat([across.cells, held.set_axis(across.cells.index)], axis=1)
+            posterior, is_allowed = self._posterior(cells)
+            # Evenly spaced quantiles of each noiseless value stand in for draws.
+            noiseless = replace(posterior, noise=0 * posterior.noise)
+            values = np.array([noiseless.quantile(level) for level in np.linspace(0.05, 0.95, 10)])
+            means.append(self._mean(values, is_allowed).mean(axis=0))
         return {"grids": (across.grid, up.grid), "mean": np.array(means)}
 
-    def _posterior(self, values: dict[Any, pd.Series]) -> Posterior:
-        n_values, n = len(next(iter(values.values()))), len(self.others)
-        rows = self.others.iloc[np.tile(np.arange(n), n_values)].reset_index(drop=True)
-        for name, own in values.items():
-            rows[name] = own.repeat(n).reset_index(drop=True)
-        is_set = np.broadcast_to(rows.columns.isin(list(values)), rows.shape)
-        return self.surrogate.posterior(self.varying.encoded(rows, is_set))
+    def _posterior(self, cells: pd.DataFrame) -> tuple[Posterior, Mask]:
+        """Return the belief about the rows at each of some settings, and which rows can be made."""
+        n_others = len(self.others)
+        rows = self.others.iloc[np.tile(np.arange(n_others), len(cells))].reset_index(drop=True)
+        for name, values in cells.items():
+            rows[name] = values.repeat(n_others).reset_index(drop=True)
+        rows = self.varying.rebalanced(rows, list(cells))
+        is_allowed = self.varying.allows(rows).reshape(len(cells), n_others)
+        return self.surrogate.posterior(self.varying.encode(rows)), is_allowed
 
-    def _mean(self, values: Floats) -> Floats:
-        shown = on_shown_scale(values, self.is_log, self.surrogate)
-        means = shown.reshape(*values.shape[:-1], -1, len(self.others)).mean(axis=-1)
+    def _mean(self, values: Floats, is_allowed: Mask) -> Floats:
+        """Return, by draw and setting, the mean over the allowed rows, or NaN if there are none."""
+        shown = on_shown_scale(values, self.is_log, self.surrogate).reshape(-1, *is_allowed.shape)
+        counts = np.where(is_allowed.any(axis=1), is_allowed.sum(axis=1), np.nan)
+        means = (shown * is_allowed).sum(axis=2) / counts
         return np.asarray(np.exp(means) if self.is_log else means)

@@ -4,113 +4,127 @@ Every row's chance is summed. Joint draws on the rows most in doubt then say how
 may be, each standing for as many rows as it was unlikely to be chosen.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import gen_batches
 
-from emcm_plugin._typing import Floats
+from emcm_plugin._typing import Floats, Mask
 from emcm_plugin.batch.acquisition.chances import for_screening, log_feasible
 from emcm_plugin.batch.acquisition.integration import drawn_by_weight
 from emcm_plugin.batch.goal import Goal
-from emcm_plugin.campaign.predictions import Predictor
-from emcm_plugin.space.proposals import draw
+from emcm_plugin.batch.reader import Reader
+from emcm_plugin.campaign.dependence import draw_labels
+from emcm_plugin.campaign.predictor import Predictor
+from emcm_plugin.campaign.review.findings import Figure, summarised
+from emcm_plugin.space.sampling import sample_by_chance
 from emcm_plugin.surrogate.points import Rows
-from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.tables.pools import Pool
 
-_FIRST_ROWS, _MOST_ROWS, _GROWTH = 2**13, 2**19, 8  # the most holds 50 rows of a 1 in 10,000
-_ENOUGH = 400  # rows on the rarer side, which a sample then counts to within 5%
-_BLOCK, _JOINT_ROWS, _DRAWS = 2**13, 1024, 1000
+# The sample grows until it has enough rows on the rarer side to count them to within 5%.
+_FIRST_ROWS = 2**13
+_MOST_ROWS = 2**19  # holds 50 rows of a 1 in 10,000
+_GROWTH = 8
+_ENOUGH = 400
+
+_JOINT_ROWS = 1024
+_DRAWS = 1000
 
 
-def fraction(
-    predictor: Predictor, listed: Pool | None, is_own: bool
-) -> tuple[float, float, float] | None:
-    """Return its mean and interval over listed rows, or else over the space.
+def fraction(predictor: Predictor, listed: Pool | None, are_own: bool) -> Figure | None:
+    """Return the fraction of some listed rows, or else of the space.
 
-    `is_own` says whether those rows are the sheet's, of which some results may be known.
+    `are_own` says whether the rows are the sheet's, of which some results may be known.
     """
-    goal, rng = predictor.goal and _as_bounds(predictor.goal), predictor.query.rng
-    if goal is None or not len(goal.bounded) or listed is not None and not listed.n_rows:
+    if predictor.goal is None or (listed is not None and not listed.n_rows):
         return None
-    if not set(goal.bounded) <= set(predictor.at_level(0, False)):
+    goal = predictor.goal.with_thresholds_as_bounds()
+    if not len(goal.bounded) or not set(goal.bounded) <= set(predictor.at_level()):
         return None
-    chances = _Chances(
-        predictor, goal, with_noise=listed is not None, is_own=is_own and listed is not None
-    )
-    n = _FIRST_ROWS
+    judge = _Judge(predictor, goal, with_noise=listed is not None, are_own=are_own)
+
+    n_rows = _FIRST_ROWS
     while True:
-        rows, is_all = _some_rows(predictor, listed, n)
-        each = chances.quickly(rows)
-        if is_all or n >= _MOST_ROWS or min(each.sum(), (1 - each).sum()) >= _ENOUGH:
+        rows, is_all = _some_rows(predictor, listed, n_rows)
+        chances = judge.rough_chances(rows)
+        if is_all or n_rows >= _MOST_ROWS or min(chances.sum(), (1 - chances).sum()) >= _ENOUGH:
             break
-        n *= _GROWTH
-    doubts = np.sqrt(each * (1 - each)) + 1e-6
+        n_rows *= _GROWTH
+
+    # The rough chances are a control variate, which the draws correct.
+    doubts = np.sqrt(chances * (1 - chances)) + 1e-6
     chosen, weights = drawn_by_weight(doubts, _JOINT_ROWS)
-    meets = chances.draws(rows.iloc[chosen], rng)
-    counts = np.clip(each.sum() + (meets - each[chosen]) @ (weights / doubts[chosen]), 0, len(rows))
-    expected = float(counts.mean() / len(rows))
-    # A sample of the rows has a scatter of its own.
-    shares = counts / len(rows) if is_all else rng.beta(counts + 0.5, len(rows) - counts + 0.5)
-    low, high = np.quantile(shares, [(1 - predictor.level) / 2, (1 + predictor.level) / 2])
-    return expected, min(float(low), expected), max(float(high), expected)
-
-
-def _as_bounds(goal: Goal) -> Goal:
-    low = np.where(np.isnan(goal.threshold), goal.low, np.nextafter(goal.threshold, np.inf))
-    return replace(goal, low=low, threshold=np.full(len(low), np.nan))
+    corrections = (judge.draws(rows.iloc[chosen]) - chances[chosen]) @ (weights / doubts[chosen])
+    counts = np.clip(chances.sum() + corrections, 0, len(rows))
+    shares = counts / len(rows)
+    if not is_all:  # a sample of the rows has a scatter of its own
+        shares = predictor.query.rng.beta(counts + 0.5, len(rows) - counts + 0.5)
+    return summarised(counts.mean() / len(rows), shares, predictor.level)
 
 
 def _some_rows(predictor: Predictor, listed: Pool | None, n: int) -> tuple[pd.DataFrame, bool]:
     """Return up to `n` rows, and whether those are all that there are."""
-    query, region = predictor.query, predictor.campaign.region
+    query = predictor.query
     if listed is not None:
         positions = query.rng.choice(listed.n_rows, min(n, listed.n_rows), replace=False)
         return query.schema.conform(listed.take(positions), "X_target"), n >= listed.n_rows
+    region = predictor.campaign.region
     assert region is not None
-    rows = draw(region, n, query.rng)
-    return query.schema.conform(rows, "the space"), len(rows) < n
+    cells, is_all = sample_by_chance(region, n, query.rng)
+    return query.schema.conform(region.write(cells), "the space"), is_all
 
 
-class _Chances:
+@dataclass(frozen=True)
+class _Judge:
     """Asks the surrogates whether rows lie within a goal's bounds."""
 
-    def __init__(self, predictor: Predictor, goal: Goal, *, with_noise: bool, is_own: bool) -> None:
-        self.predictor, self.goal, self.with_noise, self.is_own = (
-            predictor,
-            goal,
-            with_noise,
-            is_own,
-        )
-        self.surrogates = {at: predictor.at_level(0, False)[at] for at in goal.bounded}
+    predictor: Predictor
+    goal: Goal
+    with_noise: bool
+    are_own: bool
 
-    def quickly(self, rows: pd.DataFrame) -> Floats:
+    def rough_chances(self, rows: pd.DataFrame) -> Floats:
         """Return each row's chance, in the most probable kernel alone."""
-        quick, needs, _ = for_screening(self.surrogates)
-        reader, found = self.predictor.fitter.reader.only(needs), []
-        for start in range(0, len(rows), _BLOCK):
-            block = rows.iloc[start : start + _BLOCK]
-            read = self._with_known(block, reader(block))
-            posteriors = {at: self._as_asked(part.posterior(read)) for at, part in quick.items()}
-            found.append(np.exp(log_feasible(self.goal, posteriors)))
-        return np.concatenate(found)
+        surrogates = self.predictor.at_level(0, self._in_new_groups(rows))
+        quick, needs, _ = for_screening({each: surrogates[each] for each in self.goal.bounded})
+        reader = self.predictor.fitter.reader.only(needs)
+        chances = []
+        for block in gen_batches(len(rows), _FIRST_ROWS):
+            encoded = self._encode(reader, rows.iloc[block])
+            posteriors = {target: each.posterior(encoded) for target, each in quick.items()}
+            if not self.with_noise:
+                posteriors = {
+                    t: replace(each, noise=0 * each.noise) for t, each in posteriors.items()
+                }
+            chances.append(np.exp(log_feasible(self.goal, posteriors)) * self._can_count(encoded))
+        return np.concatenate(chances)
 
-    def draws(self, rows: pd.DataFrame, rng: np.random.Generator) -> Floats:
+    def draws(self, rows: pd.DataFrame) -> Floats:
         """Return, by joint draw and row, 1 where it lies within the bounds."""
-        read = self._with_known(rows, self.predictor.fitter.reader(rows))
-        meets = np.ones((_DRAWS, len(rows)))
-        for at, part in self.surrogates.items():
-            labels = part.posterior(read).sample(_DRAWS, rng, with_noise=self.with_noise)
-            meets *= (labels >= self.goal.low[at]) & (labels <= self.goal.high[at])
-        return meets
-
-    def _with_known(self, rows: pd.DataFrame, read: Rows) -> Rows:
-        return (
-            replace(read, results=self.predictor.campaign.sheet.known_of(rows))
-            if self.is_own
-            else read
+        predictor = self.predictor
+        campaign = predictor.campaign
+        encoded = self._encode(predictor.fitter.reader, rows)
+        targets = self.goal.bounded.tolist()
+        posteriors = dict(predictor.posteriors(encoded, self._in_new_groups(rows), targets))
+        groups = None
+        if campaign.roles.group and (self.are_own or campaign.group_is_input):
+            groups = campaign.groups_of(rows)[0]
+        labels = draw_labels(
+            predictor, posteriors, _DRAWS, with_noise=self.with_noise, groups=groups
         )
+        is_within = ((labels >= self.goal.low) & (labels <= self.goal.high)).all(axis=2)
+        return np.asarray(is_within & self._can_count(encoded), dtype=float)
 
-    def _as_asked(self, posterior: Posterior) -> Posterior:
-        return posterior if self.with_noise else replace(posterior, noise=0 * posterior.noise)
+    def _in_new_groups(self, rows: pd.DataFrame) -> bool:
+        return self.predictor.mostly_in_new_groups(rows, are_own=self.are_own)
+
+    def _encode(self, reader: Reader, rows: pd.DataFrame) -> Rows:
+        results = self.predictor.campaign.sheet.known_of(rows) if self.are_own else None
+        return replace(reader(rows), results=results)
+
+    def _can_count(self, rows: Rows) -> Mask:
+        """Mark the rows that can be found within bounds. A threshold asks about all of them."""
+        if self.predictor.campaign.is_search:
+            return self.predictor.likely_to_succeed(rows)
+        return np.ones(len(rows), dtype=bool)

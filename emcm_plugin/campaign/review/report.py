@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from emcm_plugin._pickles import FORMAT, current_state
-from emcm_plugin._typing import Floats, Mask, Table
+from emcm_plugin._typing import Floats, Mask, Sides, Table
 from emcm_plugin.batch.goal import Goal
 from emcm_plugin.campaign.review.effect_plots import plot_effects
 from emcm_plugin.campaign.review.result_plots import Measured, plot_results
@@ -16,7 +16,9 @@ from emcm_plugin.evaluation.estimate import Estimate
 
 Effects: TypeAlias = list[dict[str, Any]]
 
-_MOST_INPUTS, _MOST_TARGETS, _BAR_PIXELS = 8, 4, 160
+_MOST_INPUTS = 8
+_MOST_TARGETS = 4
+_BAR_PIXELS = 160
 _LEFT = 'style="text-align: left; vertical-align: top"'
 
 
@@ -34,7 +36,8 @@ class Review:
         Repeats are judged by their mean, and rows outside a space do not count. With no goal it is
         empty.
     promising : DataFrame or None
-        With a goal, five different open rows, or settings of the space, with the highest `chance`.
+        With a goal, five different open rows, or settings of the space, whose expected results are
+        the best, among those where measuring is likely to succeed.
     error : Estimate
         The RMSE and its interval, as `estimate_error` gives them.
     regret : tuple of (expected, low, high), or None
@@ -55,15 +58,16 @@ class Review:
     best: Table
     promising: Table | None
     error: Estimate
-    _text: str
     regret: tuple[float, float, float] | None = field(default=None, kw_only=True)
     fraction: tuple[float, float, float] | None = field(default=None, kw_only=True)
     importance: pd.DataFrame = field(kw_only=True)
+    _lines: list[tuple[str, str]] = field(kw_only=True)
     _level: float = field(kw_only=True)
     _effects: Effects | Callable[[], Effects] = field(kw_only=True)  # worked out when first needed
     _targets: list[Any] = field(kw_only=True)
     _goal: Goal | None = field(kw_only=True)
     _measured: Floats = field(kw_only=True)
+    _sides: Sides = field(kw_only=True)
     _figures: Floats = field(kw_only=True)
     _is_best: Mask = field(kw_only=True)
     _competes: Mask = field(kw_only=True)
@@ -75,9 +79,10 @@ class Review:
         -------
         matplotlib.figure.Figure
             With a panel for each of up to five targets, and others for a goal or threshold. With
-            one objective, the last shows the best so far. Labels over decades get a log axis.
+            one objective, the last shows the best so far. Labels over decades get a log axis,
+            and a result at a limit is a triangle that points to where the truth lies.
         """
-        parts = self._measured, self._figures, self._is_best, self._competes
+        parts = self._measured, self._sides, self._figures, self._is_best, self._competes
         return plot_results(Measured(self._targets, *parts), self._goal)
 
     def plot_effects(self) -> Any:
@@ -107,10 +112,10 @@ class Review:
         return self._effects
 
     def _repr_html_(self) -> str:
-        return as_html(self._text, self.importance)
+        return _as_html(self._lines, self.importance)
 
     def __repr__(self) -> str:
-        return self._text
+        return "\n".join(": ".join(filter(None, line)) for line in self._lines)
 
     def __getstate__(self) -> dict[str, Any]:
         goal = self._goal and vars(self._goal)
@@ -125,25 +130,25 @@ class Review:
         self._goal = None if state["_goal"] is None else Goal(**state["_goal"])
 
 
-def as_html(text: str, importance: pd.DataFrame) -> str:
-    """Return a table of the text's headings and answers, and one of the leading inputs."""
-    lines = (line.partition(": ") for line in text.splitlines())
+def _as_html(lines: list[tuple[str, str]], importance: pd.DataFrame) -> str:
+    """Return a table of the headings and answers, and one of each target's leading inputs."""
     rows = [
-        f"<tr><th {_LEFT}>{escape(a)}</th><td {_LEFT}>{escape(b)}</td></tr>" for a, _, b in lines
+        f"<tr><th {_LEFT}>{escape(heading)}</th><td {_LEFT}>{escape(answer)}</td></tr>"
+        for heading, answer in lines
     ]
     tables = [f"<table>{''.join(rows)}</table>"]
-    for target, own in list(importance.groupby(importance["target"].map(str), sort=False))[
-        :_MOST_TARGETS
-    ]:
-        rows = [
-            f"<tr><td {_LEFT}>{escape(str(row.feature))}</td><td>{row.importance:.0%}</td>"
-            f'<td>{row.low:.0%} to {row.high:.0%}</td><td><div style="background: #0072B2; '
-            f'height: 0.8em; width: {_BAR_PIXELS * row.importance:.0f}px"></div></td></tr>'
-            for row in own[:_MOST_INPUTS].itertuples()
-        ]
-        heading = (
-            f"<tr><th {_LEFT}>Input</th><th>Share of {escape(target)}</th><th>Interval</th></tr>"
-        )
-        tables.append(f"<table>{heading}{''.join(rows)}</table>")
+    by_target = list(importance.groupby(importance["target"].map(str), sort=False))
+    tables += [_importance_table(target, own) for target, own in by_target[:_MOST_TARGETS]]
     # These classes keep a notebook from reading dollar signs as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(tables)}</div>'
+
+
+def _importance_table(target: str, importance: pd.DataFrame) -> str:
+    heading = f"<tr><th {_LEFT}>Input</th><th>Share of {escape(target)}</th><th>Interval</th></tr>"
+    rows = [
+        f"<tr><td {_LEFT}>{escape(str(row.feature))}</td><td>{row.importance:.0%}</td>"
+        f'<td>{row.low:.0%} to {row.high:.0%}</td><td><div style="background: #0072B2; '
+        f'height: 0.8em; width: {_BAR_PIXELS * row.importance:.0f}px"></div></td></tr>'
+        for row in importance[:_MOST_INPUTS].itertuples()
+    ]
+    return f"<table>{heading}{''.join(rows)}</table>"

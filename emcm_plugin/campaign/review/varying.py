@@ -1,25 +1,19 @@
-"""A campaign's inputs as people count them, and rows in which some of them are changed."""
+"""Change some inputs of a campaign's rows, in ways that can really be made."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats, Mask
 from emcm_plugin.batch.acquisition.chances import for_screening
-from emcm_plugin.campaign.predictions import Predictor
-from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.campaign.predictor import Predictor
+from emcm_plugin.campaign.review.inputs import find_inputs, find_recipes
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.transforms import spans_decades
-from emcm_plugin.tables.containers import is_numeric
 
-
-class Input(NamedTuple):
-    """One column, or all those of a fingerprint."""
-
-    name: Any
-    columns: list[Any]
+_BOUND_TOLERANCE = 0.005  # of a mixture's total, since people round the parts
 
 
 class Varying:
@@ -27,42 +21,51 @@ class Varying:
 
     Attributes
     ----------
-    inputs : list of Input
-        All but a context's columns.
+    rows : DataFrame
+        The rows among which the inputs vary.
+    inputs, recipes : list of Input, and of Recipe
     surrogates : dict
         By target, those that can speak for the context.
     """
 
-    def __init__(self, predictor: Predictor) -> None:
-        self.predictor, self.campaign = predictor, predictor.campaign
-        found = predictor.at_level(0, in_new_groups=False).items()
+    def __init__(self, predictor: Predictor, rows: pd.DataFrame) -> None:
+        self.campaign = predictor.campaign
+        self.rows = rows
+        self.inputs = find_inputs(predictor, rows)
+        self.recipes = find_recipes(self.campaign, self.inputs, rows)
         # What a new level may add is a shift, which would be put down to every input.
-        self.surrogates = {at: replace(part, unseen_variance=0.0) for at, part in found}
-        self.reader = predictor.fitter.reader.only(for_screening(self.surrogates)[1])
-        names = [
-            n for n in self.campaign.sheet.features.inputs if n not in self.campaign.parts.context
-        ]
-        bits = self._fingerprint(names)
-        self.inputs = [Input(name, [name]) for name in names if name not in set(bits)]
-        if bits:
-            self.inputs.append(Input(f"fingerprint ({bits[0]} to {bits[-1]})", bits))
+        self.surrogates = {
+            target: replace(surrogate, unseen_variance=0.0)
+            for target, surrogate in predictor.at_level().items()
+        }
+        self.encode = predictor.fitter.reader.only(for_screening(self.surrogates)[1])
 
-    def encoded(self, rows: pd.DataFrame, is_set: Mask) -> Rows:
-        """Encode rows, some of whose cells were set. A mixture's other parts make up its total."""
+    def rebalanced(self, rows: pd.DataFrame, columns: list[Any]) -> pd.DataFrame:
+        """Return rows whose `columns` were set, with other parts making up a mixture's total."""
+        rows = rows.copy(deep=False)
+        for recipe in self.recipes:
+            is_set = np.array([part in columns for part in recipe.parts])
+            if is_set.all() or not is_set.any():
+                continue
+            amounts = rows[recipe.parts].to_numpy(float, copy=True)
+            rest = np.maximum(recipe.total - amounts[:, is_set].sum(axis=1, keepdims=True), 0)
+            others = amounts[:, ~is_set] + 1e-12  # parts that are all 0 get equal shares
+            amounts[:, ~is_set] = rest * others / others.sum(axis=1, keepdims=True)
+            rows[recipe.parts] = amounts
+        return rows
+
+    def allows(self, rows: pd.DataFrame) -> Mask:
+        """Mark the rows whose parts are within their bounds, and that pass a space's rule."""
+        is_allowed = np.ones(len(rows), dtype=bool)
+        for recipe in self.recipes:
+            amounts = rows[recipe.parts].to_numpy(float)
+            excess = np.maximum(recipe.low - amounts, amounts - recipe.high)
+            is_allowed &= (excess <= _BOUND_TOLERANCE * recipe.total).all(axis=1)
+            is_allowed &= amounts.sum(axis=1) <= (1 + _BOUND_TOLERANCE) * recipe.total
         region = self.campaign.region
-        for mixture in region.mixtures if region else ():
-            parts, rows = list(mixture.parts), rows.copy(deep=False)
-            is_held = is_set[:, rows.columns.get_indexer(parts)]
-            amounts = rows[parts].to_numpy(float)
-            others = np.where(is_held, 0, amounts + 1e-12)
-            left = np.maximum(
-                float(mixture.total) - (amounts * is_held).sum(axis=1, keepdims=True), 0
-            )
-            shares = others / np.maximum(others.sum(axis=1, keepdims=True), 1e-300)
-            rows[parts] = np.where(
-                is_held | ~is_held.any(axis=1, keepdims=True), amounts, shares * left
-            )
-        return self.reader(rows)
+        if region is not None and region.where is not None:
+            is_allowed &= region.allows(region.read(rows))
+        return is_allowed
 
     def is_log(self, target: int) -> bool:
         """Tell whether a target's effects are those on its logarithm."""
@@ -73,19 +76,9 @@ class Varying:
         sheet = self.campaign.sheet
         return np.where(sheet.knowledge.in_context(sheet.measured), sheet.labels[:, target], np.nan)
 
-    def _fingerprint(self, names: list[Any]) -> list[Any]:
-        """Return the columns that the kernel takes for bits, with any that are all zero."""
-        reader, X = self.predictor.fitter.reader, self.campaign.sheet.X
-        if reader.inputs.featurisers or not len(reader.coordinates.bit_sources):
-            return []
-        own = X.columns if reader.inputs.columns is None else X.columns[reader.inputs.columns]
-        sources = set(own[reader.coordinates.bit_sources])
-        bits = [n for n in names if is_numeric(X[n]) and (n in sources or not X[n].any())]
-        return bits if sources & set(bits) else []
-
 
 def on_shown_scale(values: Floats, is_log: bool, surrogate: Surrogate) -> Floats:
     """Return labels as they are, or their logarithms, which stop a decade below the lowest."""
-    return (
-        np.log(np.maximum(values, surrogate.known.labels.min() / 10 + 1e-300)) if is_log else values
-    )
+    if not is_log:
+        return values
+    return np.log(np.maximum(values, surrogate.known.labels.min() / 10 + 1e-300))

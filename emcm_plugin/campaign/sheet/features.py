@@ -1,35 +1,37 @@
 """Decide which of a sheet's columns are the model's inputs."""
 
-import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from emcm_plugin._typing import Positions
-from emcm_plugin._warnings import quietly, warn
+from emcm_plugin._warnings import warn
 from emcm_plugin.batch.adapting import words_in_settings
 from emcm_plugin.batch.cross_fitting import fit_copy
-from emcm_plugin.campaign.sheet.cells import Column
+from emcm_plugin.campaign.sheet import non_inputs
 from emcm_plugin.campaign.sheet.columns import Columns
+from emcm_plugin.campaign.sheet.roles import Roles
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.refitting import unfitted_copy
 from emcm_plugin.models.used_columns import input_columns
 from emcm_plugin.tables.names import Names, plain
-from emcm_plugin.tables.values import LEAST_NAMES, NAME_SHARE
 
-_CLOSING_WORDS = {"pending", "failed", "skip", "skipped", "ordered", "running", "in progress"}
-_STATUS_WORDS = _CLOSING_WORDS | {"done", "complete", "completed", "planned", "queued", "todo"}
-_PLACEHOLDER = re.compile(r"[-–—?.]+|#.+[!?]|tb[ad]|pending", re.IGNORECASE)
-# Round numbers, not tuned.
-_STRAY_SHARE = 0.05  # of the open rows, which may have a date or an operator already
-_SAMPLE_ROWS, _TRIAL_ROWS = 1000, 64
+_STATUSES = "status words"
+_RESULTS = "known only once a row is measured"
+_NAMES = "names or notes"
+
+# Round bounds on the rows with which a pipeline is tried out.
+_SAMPLE_ROWS = 1000
+_TRIAL_ROWS = 64
 
 
 @dataclass(frozen=True)
 class Features:
-    """The parts of the columns that no argument but `features` names.
+    """The columns that the model gets, and those that it does not.
 
     Attributes
     ----------
@@ -59,166 +61,164 @@ class Features:
 
 
 def choose_features(
-    columns: Columns,
-    model: Model,
-    named: list[Any],
-    spare: list[Any],
-    cost: list[Any],
-    known: list[Any],
-    measured: Positions,
-    unmeasured: Positions,
+    columns: Columns, model: Model, roles: Roles, spare: list[Any], states: NDArray[np.str_]
 ) -> Features:
-    """Take the `named` columns, else the fitted model's, else the `spare` ones that can be inputs.
+    """Take the columns in `features`, else the fitted model's, else the `spare` ones that can be.
 
-    `unmeasured` are the rows with no result and no status, which may be empty. The `known`
-    columns, of a context or with descriptors, are inputs in any case.
+    The columns of a context, and those with descriptors, are inputs in any case.
     """
-    given = named or _fitted_names(columns, model, [*spare, *cost])
-    reason = "not in features" if named else "not taken by the fitted model"
-    ignored = {name: reason for name in spare if given and name not in given}
-    if not given:
-        ignored = {name: why for name in spare if (why := _holds_nothing(columns, name))}
+    given = roles.features or _fitted_names(columns, model, [*spare, *roles.cost])
+    if given:
+        reason = "not in features" if roles.features else "not taken by the fitted model"
+        ignored = {name: reason for name in spare if name not in given}
+    else:
+        live = np.flatnonzero(states != "skipped")
+        reasons = {name: non_inputs.why_empty(columns.read(name, live)) for name in spare}
+        ignored = {name: reason for name, reason in reasons.items() if reason}
     listed = given or [name for name in spare if name not in ignored]
-    unmeasured = np.intersect1d(unmeasured, columns.filled(listed))
-    later = unmeasured[:: max(1, len(unmeasured) // _SAMPLE_ROWS)]
-    rows = np.append(measured[:_SAMPLE_ROWS], later)
 
-    def sample() -> pd.DataFrame:
-        with quietly():  # its cells are warned of when all are read
-            return columns.features(listed, rows, unread=set(listed))
+    listing = _Listing(columns, model, listed, states)
+    ignored |= {name: "dropped by the pipeline" for name in listed if name not in listing.inputs}
+    known = [*roles.context, *roles.describers]
+    if not roles.status:
+        _check_no_statuses(columns, [n for n in spare if n not in (*known, *roles.features)])
+    doubtful = [name for name in listing.inputs if name in spare and name not in known]
+    left_out = {} if given else listing.unfit(doubtful)
+    listing.check_known_in_advance([name for name in doubtful if name not in left_out])
+    for name, why in left_out.items():
+        if why != _STATUSES:
+            warn(
+                f"Column {name!r} is left out of the model's inputs ({why}). Name the inputs in "
+                "features= to settle this. If it is a result, add it to target, and if it holds "
+                "molecules or the like, to descriptors."
+            )
 
-    read = input_columns(model, sample()) if model.all_steps else None
-    inputs = listed if read is None else [listed[at] for at in read]
-    ignored |= {name: "dropped by the pipeline" for name in listed if name not in inputs}
-
-    doubts = {}
-    for name in [name for name in spare if name not in known]:
-        column, is_default = columns.read(name), not given and name in inputs
-        if name not in named and _holds_statuses(
-            column, _STATUS_WORDS if is_default else _CLOSING_WORDS
-        ):
-            doubts[name] = "status words"
-        elif name in inputs and _follows_results(column, measured, unmeasured):
-            doubts[name] = "known only once a row is measured"
-        elif is_default and len(inputs) > 1 and _holds_names(column):
-            doubts[name] = "names or notes"
-    unwanted = [] if given else [name for name in doubts if name in inputs]
-    needed = _needed(model, sample(), unwanted) if unwanted else []
-    names = [name for name in listed if name in needed or name not in unwanted]
-    # The model reads such text itself, as a vectoriser does.
-    doubts = {n: why for n, why in doubts.items() if not (n in needed and why == "names or notes")}
-    for name, why in doubts.items():
-        _warn(name, why, is_kept=name in names and name in inputs)
-    ignored |= {name: why for name, why in doubts.items() if name not in names}
+    names = [name for name in listed if name not in left_out]
     hidden = [name for name in known if name not in names]
-    names, ignored = names + hidden, {n: why for n, why in ignored.items() if n not in known}
-    inputs = [name for name in names if name not in ignored]
+    ignored = {name: why for name, why in (ignored | left_out).items() if name not in known}
+    inputs = [name for name in names + hidden if name not in ignored]
     if not inputs:
         raise ValueError("The table has no features filled in. Add what describes each row.")
-    return Features(names, inputs, listed, ignored, hidden)
+    return Features(names + hidden, inputs, listed, ignored, hidden)
 
 
 def _fitted_names(columns: Columns, model: Model, allowed: list[Any]) -> list[Any]:
-    """Return the columns that the model was fitted with, if the sheet has them all."""
+    """Return the columns that the model was fitted with, if it was."""
     wanted = model.names or []
     found = list(map(Names(allowed).find, wanted))
     missing = [name for name, column in zip(wanted, found, strict=True) if column is None]
     if missing:
-        warn(
+        raise ValueError(
             f"{model.name} was fitted with {missing[:10]}, which are not among the inputs in "
-            f"{columns.name}, so it is fitted to the other columns. Name the inputs in features=."
+            f"{columns.name}. Add those columns or, to fit it to others, name them in features=."
         )
-    return [] if missing else found
+    return found
 
 
-def _holds_nothing(columns: Columns, name: Any) -> str:
-    cells = columns.cells[name]
-    if not cells.notna().any():
-        return "empty"
-    if str(name).startswith("__index_level_"):  # as Parquet files call it
-        return "a saved index"
-    if plain(name) and not str(name).startswith(("Unnamed: ", "__UNNAMED__")):
+def _check_no_statuses(columns: Columns, names: list[Any]) -> None:
+    for name in names:
+        column = columns.read(name)
+        if non_inputs.holds_statuses(column, non_inputs.CLOSING_WORDS):
+            column.refuse(
+                column.says(lambda text: plain(text) in non_inputs.CLOSING_WORDS),
+                f"If that is the row's status, pass status={name!r}, so that it is not ordered "
+                "again. If not, drop the column, or name it in features= to make it an input.",
+            )
+
+
+class _Listing:
+    """The columns that the model would be given, before any is left out."""
+
+    def __init__(
+        self, columns: Columns, model: Model, names: list[Any], states: NDArray[np.str_]
+    ) -> None:
+        self.columns = columns
+        self.model = model
+        self.names = names
+        filled = columns.filled(names)
+        self.live = filled[states[filled] != "skipped"]
+        self.open = filled[states[filled] == "open"]
+        self.measured = np.flatnonzero(states == "measured")
+
+    @cached_property
+    def sample(self) -> pd.DataFrame:
+        """Some measured and open rows."""
+        stride = max(1, len(self.open) // _SAMPLE_ROWS)
+        rows = np.append(self.measured[:_SAMPLE_ROWS], self.open[::stride])
+        return self.columns.features(self.names, rows, unread=set(self.names))
+
+    @cached_property
+    def inputs(self) -> list[Any]:
+        """The columns that the model's pipeline does not drop."""
+        used = input_columns(self.model, self.sample) if self.model.all_steps else None
+        return self.names if used is None else [self.names[position] for position in used]
+
+    def unfit(self, names: list[Any]) -> dict[Any, str]:
+        """Return those of some columns that are no inputs and that the model can spare, and why."""
+        reasons = {name: why for name in names if (why := self._why_unfit(name))}
+        for name in self._needed(list(reasons)):
+            del reasons[name]
+        others = [name for name in self.inputs if name not in reasons]
+        for name in [name for name, why in reasons.items() if why == _NAMES]:
+            if not self._only_names_rows(name, others):
+                del reasons[name]
+        return reasons
+
+    def check_known_in_advance(self, names: list[Any]) -> None:
+        """Refuse an input that the open rows lack."""
+        for name in names:
+            if non_inputs.follows_results(self.columns.read(name), self.measured, self.open):
+                raise ValueError(
+                    f"Column {name!r} is {_RESULTS}, so {self.columns.name_row(self.open[0])} "
+                    "lacks it, but the model takes it as an input. Leave it out of features= and "
+                    "the model, or fill it in for the open rows: with 0 or a word, if a blank "
+                    "means none."
+                )
+
+    def _why_unfit(self, name: Any) -> str:
+        if non_inputs.holds_statuses(self.columns.read(name), non_inputs.STATUS_WORDS):
+            return _STATUSES
+        if non_inputs.follows_results(self.columns.read(name), self.measured, self.open):
+            return _RESULTS
+        if len(self.inputs) > 1 and non_inputs.may_name_rows(self.columns.read(name, self.live)):
+            return _NAMES
         return ""
-    cells = cells.dropna()
-    # Once rows are appended, a saved index repeats. No setting has as many distinct whole values.
-    if (pd.to_numeric(cells, errors="coerce") % 1 == 0).all() and cells.nunique() > len(cells) / 2:
-        return "a saved index"
-    raise ValueError(
-        f"Column {name!r} of the table has no heading. Give it one, or name the model's "
-        "columns in features."
-    )
 
+    def _only_names_rows(self, name: Any, others: list[Any]) -> bool:
+        """Tell whether a column that hardly repeats can go. Refuse it if that is in doubt."""
+        column = self.columns.read(name, self.live)
+        is_redundant = non_inputs.is_redundant(
+            column, [self.columns.read(other, self.live) for other in others]
+        )
+        if is_redundant and (non_inputs.holds_text(column) or non_inputs.has_row_heading(column)):
+            return True
+        if is_redundant or non_inputs.is_unique(column):
+            raise ValueError(
+                f"Column {name!r} hardly repeats, so it may only number or name the rows. Name the "
+                f"inputs in features=, with {name!r} only if it affects the result. If it holds "
+                "molecules or the like, add it to descriptors."
+            )
+        return False  # each level is tried under several conditions
 
-def _holds_statuses(column: Column, telling: set[str]) -> bool:
-    if not column.says(lambda text: plain(text) in telling).any():
-        return False
-    n_statuses = column.says(lambda text: plain(text) in _STATUS_WORDS | {"open"}).sum()
-    return bool(n_statuses >= column.cells.count() / 2)
+    def _needed(self, doubtful: list[Any]) -> list[Any]:
+        """Return the doubtful columns that the model names, or takes and cannot do without."""
+        if not doubtful:
+            return []
+        words = words_in_settings(self.model.estimator)
+        named = [name for name in doubtful if name in words]
+        unnamed = [name for name in doubtful if name not in words]
+        if not unnamed or self._fits_without(unnamed):
+            return named
+        for kept in [*([name] for name in unnamed), unnamed]:
+            if self._fits_without([name for name in unnamed if name not in kept]):
+                return named + kept
+        return named
 
-
-def _follows_results(column: Column, measured: Positions, unmeasured: Positions) -> bool:
-    if not len(unmeasured):
-        return False
-    is_known = column.cells.notna().to_numpy()
-    if column.cells.dtype.kind == "O":
-        # Beside numbers, a dash or "n/a" is no level.
-        is_number = np.isfinite(column.loose_numbers())
-        is_filler = column.says(_PLACEHOLDER.fullmatch) | column.is_blank()
-        is_known = is_number if (is_number | is_filler).all() and is_number.any() else is_known
-    if not is_known[unmeasured].any():
-        return bool(is_known.any())
-    is_rare = is_known[unmeasured].mean() <= _STRAY_SHARE
-    return bool(is_rare and len(measured) > 1 and is_known[measured].mean() >= 1 - _STRAY_SHARE)
-
-
-def _holds_names(column: Column) -> bool:
-    """Tell whether text hardly repeats, so that a model that takes it as levels learns nothing."""
-    if column.cells.dtype.kind != "O" or pd.api.types.infer_dtype(column.cells) != "string":
-        return False
-    texts = column.cells[~column.is_blank()]
-    if len(texts) < LEAST_NAMES or texts.nunique() < NAME_SHARE * len(texts):
-        return False
-    starts_as_number = texts.str.match(r"[^\w]*\d").mean() > 0.5
-    return not starts_as_number
-
-
-def _needed(model: Model, sample: pd.DataFrame, doubtful: list[Any]) -> list[Any]:
-    """Return the doubtful columns that the model names, or takes and cannot do without."""
-    named, rows = words_in_settings(model.estimator), sample[:_TRIAL_ROWS]
-
-    def takes(left_out: list[Any]) -> bool:
+    def _fits_without(self, names: list[Any]) -> bool:
+        rows = self.sample[:_TRIAL_ROWS].drop(columns=names)
         y = 2 + np.sin(np.arange(len(rows)))
         try:
-            fit_copy(
-                unfitted_copy(model.estimator), rows[[n for n in rows if n not in left_out]], y, 0
-            )
+            fit_copy(unfitted_copy(self.model.estimator), rows, y, 0)
         except Exception:  # each library has error classes of its own
             return False
         return True
-
-    unnamed = [name for name in doubtful if name not in named]
-    if unnamed and not takes(unnamed):
-        for kept in [*([name] for name in unnamed), unnamed]:
-            if takes([name for name in unnamed if name not in kept]):
-                return [name for name in doubtful if name in kept or name in named]
-    return [name for name in doubtful if name in named]
-
-
-def _warn(name: Any, why: str, is_kept: bool) -> None:
-    if why == "status words":
-        warn(
-            f"Column {name!r} holds status words, which are not acted on, so a pending or failed "
-            f"row may be ordered again. Pass status={name!r}."
-        )
-    elif is_kept:
-        warn(
-            f"Column {name!r} is {why}, but the model takes it as an input, so its predictions "
-            "and intervals will mislead. Fill it in for the open rows, or leave it out of "
-            "features= and the model."
-        )
-    else:
-        warn(
-            f"Column {name!r} is left out of the model's inputs ({why}). Name the inputs in "
-            "features= to settle this. If it is a result, add it to target, and if it holds "
-            "molecules or the like, to descriptors."
-        )

@@ -66,22 +66,28 @@ def _full_name(name: Any, columns: pd.Index) -> Any:
 def with_new_rows(table: Table, rows: pd.DataFrame) -> tuple[Table, Positions]:
     """Append those of `rows` whose index lies beyond the table. Return it, and their positions."""
     positions = rows.index.to_numpy(copy=True)
-    new = rows[is_new := positions >= len(table)]
+    is_new = positions >= len(table)
+    new = rows[is_new]
     if not len(new):
         return table, positions
     positions[is_new] = len(table) + np.arange(len(new))
     if is_polars(table):
         polars = sys.modules["polars"]
-        cells = polars.DataFrame(
-            {name: column.tolist() for name, column in new.items()}, strict=False
-        )
-        return polars.concat([table, cells], how="diagonal_relaxed"), positions
+        cells = {name: column.tolist() for name, column in new.items()}
+        parts = [table, polars.DataFrame(cells, strict=False)]
+        return polars.concat(parts, how="diagonal_relaxed"), positions
+
     numbers = pd.to_numeric(pd.Series(table.index.to_flat_index(), dtype=object), errors="coerce")
     start = len(table) if numbers.isna().all() else int(numbers.max()) + 1
     new = new.set_axis(pd.RangeIndex(start, start + len(new), name=table.index.name))
+    if not len(table):
+        return new.reindex(columns=table.columns), positions
     # A column of blanks has no say in the dtypes.
-    parts = [table.dropna(axis=1, how="all"), new] if len(table) else [new]
-    return pd.concat(parts).reindex(columns=table.columns), positions
+    listed = table.dropna(axis=1, how="all")
+    # The new rows' blanks would turn whole numbers into floats, and so round a barcode.
+    whole = [name for name in listed if listed[name].dtype.kind in "iu" and name not in new]
+    listed = listed.astype({name: listed[name].convert_dtypes().dtype for name in whole})
+    return pd.concat([listed, new]).reindex(columns=table.columns), positions
 
 
 def with_columns(

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats, Mask, Positions, Sides, Table
+from emcm_plugin.campaign.sheet.cells import Column
 from emcm_plugin.campaign.sheet.columns import Columns
 from emcm_plugin.campaign.sheet.features import Features
 from emcm_plugin.campaign.sheet.states import (
@@ -23,7 +24,7 @@ class Sheet:
 
     Attributes
     ----------
-    features, ignored
+    features : Features
         The model's columns, and why each of the others is no input.
     knowledge : Knowledge
         Any context and descriptors, by position in `X`.
@@ -46,7 +47,6 @@ class Sheet:
     columns: Columns
     targets: list[Any]
     features: Features
-    ignored: dict[Any, str]
     knowledge: Knowledge
     rows: dict[str, Positions]
     X: pd.DataFrame
@@ -68,6 +68,11 @@ class Sheet:
         return np.vstack([self.known, unknown])[self.X.index.get_indexer(rows.index)]
 
     @property
+    def n_labels(self) -> Positions:
+        """For each target, how many distinct rows have a result."""
+        return np.asarray((~np.isnan(self.labels)).sum(axis=0))
+
+    @property
     def is_finished(self) -> Mask:
         """A mask of the rows that are learnt from: those that have nothing left to measure."""
         places = self.places[self.X.index.isin(self.rows["measured"])]
@@ -76,28 +81,38 @@ class Sheet:
     def read_alike(self, rows: Table, name: str) -> Table:
         """Read another table, such as `X_target`, as this sheet's features were read."""
         features = self.features
+        rows = self._with_headings(rows)
         if not is_frame(rows):
-            # An array has the columns in the user's order, with or without those left out.
-            forms = {
-                len(names): names for names in (features.inputs, features.names, features.listed)
-            }
-            if not isinstance(rows, np.ndarray | list | tuple) or len(forms) == 1:
-                return rows
-            rows = pd.DataFrame(rows).infer_objects()
-            if rows.shape[1] not in forms:
-                return rows.to_numpy()
-            rows.columns = forms[rows.shape[1]]
-        for at, value in self.knowledge.context.items():
-            if not Names(rows.columns).places(features.names[at]):
+            return rows
+        for position, value in self.knowledge.context.items():
+            if not Names(rows.columns).places(features.names[position]):
                 rows = to_pandas(rows).copy(deep=False)
-                rows[features.names[at]] = value
-        given = Columns(rows, name, self.columns.levels)
-        found = given.find(features.inputs, "features")
-        pairs = zip(found, features.inputs, strict=True)
-        given.axes = {its: self.columns.axes[own] for its, own in pairs if own in self.columns.axes}
-        X = given.features(found, given.filled(found)).set_axis(features.inputs, axis=1)
+                rows[features.names[position]] = value
+
+        given = Columns(rows, name, self.columns.levels).with_headings(features.inputs)
+        given.hints = self.columns.hints
+        for heading in features.inputs:
+            _check_same_unit(given.read(heading), self.columns.read(heading))
+        X = given.features(features.inputs, given.filled(features.inputs))
         if features.inputs == features.names or not len(self.X):
             return X
         # The pipeline drops the others, but wants to see them.
         filler = self.X.iloc[np.zeros(len(X), dtype=int)].set_axis(X.index)
         return pd.DataFrame({n: (X if n in X else filler)[n] for n in features.names})
+
+    def _with_headings(self, rows: Table) -> Table:
+        """Name an array's columns, which are in the user's order, with or without any left out."""
+        features = self.features
+        by_width = {len(each): each for each in (features.inputs, features.names, features.listed)}
+        if not isinstance(rows, np.ndarray | list | tuple) or len(by_width) == 1:
+            return rows
+        frame = pd.DataFrame(rows).infer_objects()
+        if frame.shape[1] not in by_width:
+            return frame.to_numpy()
+        frame.columns = by_width[frame.shape[1]]
+        return frame
+
+
+def _check_same_unit(column: Column, own: Column) -> None:
+    if column.unit and own.unit not in ("", column.unit):
+        column.refuse(~column.is_blank(), f"The table has it in {own.unit}. Use one unit in both.")

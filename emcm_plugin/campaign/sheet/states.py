@@ -20,7 +20,7 @@ class Results(NamedTuple):
     sides: Sides
 
     def at(self, rows: Positions | Mask) -> "Results":
-        """Return those of some rows."""
+        """Return the results of some rows."""
         return Results(self.values[rows], self.sides[rows])
 
 
@@ -33,8 +33,8 @@ def states_of(
     that counts. Otherwise one is enough.
     """
     has_result = ~np.isnan(results.values[:, counting])
-    is_enough = (words == "done") | (search is None)
-    is_measured = np.where(is_enough, has_result.any(axis=1), has_result.all(axis=1))
+    needs_only_one = (words == "done") | (search is None)
+    is_measured = np.where(needs_only_one, has_result.any(axis=1), has_result.all(axis=1))
     conditions = {
         "skipped": (words == "skip") | ((words == "done") & ~is_measured),
         "measured": is_measured,
@@ -48,26 +48,30 @@ def states_of(
 def known_in_advance(results: Results, goal: Goal) -> Floats:
     """Return the results that settle what the goal asks of their target, with NaN for the rest."""
     known = np.where(goal.counts, results.values, np.nan)
-    for at in goal.bounded:
-        bound = goal.only([at])
-        meets, breaks = bound.within(*results), bound.breaks(*results)
+    for target in goal.bounded:
+        bound = goal.only([target])
+        values = known[:, target]
         # A result that meets a bound only by rounding is put on it. `<5` may or may not be under 3.
-        inside = known[:, at].clip(goal.low[at], goal.high[at])
-        known[:, at] = np.select([meets, breaks], [inside, known[:, at]], np.nan)
+        inside = values.clip(goal.low[target], goal.high[target])
+        known[:, target] = np.select(
+            [bound.within(*results), bound.breaks(*results)], [inside, values], np.nan
+        )
     return known
 
 
-def merged(results: Results, codes: Positions) -> tuple[Results, Floats]:
+def mean_of_repeats(results: Results, codes: Positions) -> tuple[Results, Floats]:
     """Return the mean of each experiment's results, and what variance a single one has beyond it.
 
     `codes` numbers the rows' experiments from 0.
     """
-    repeats, limits = (pd.DataFrame(part).groupby(codes) for part in results)
-    counts = repeats.count()
+    repeats = pd.DataFrame(results.values).groupby(codes)
+    limits = pd.DataFrame(results.sides).groupby(codes)
     # The mean of equal numbers can differ from them in the last bit, and so move a split.
     means = repeats.mean().where(repeats.min() < repeats.max(), repeats.min())
-    within = (repeats.var() * (counts - 1)).sum() / (counts - 1).clip(lower=0).sum()
-    scatter = (within * (1 - 1 / counts[counts > 0]).mean()).fillna(0)
     # A mean is a limit too, unless its parts err on both sides.
     sides = np.sign((limits.min() + limits.max()).to_numpy(np.int8))
+
+    counts = repeats.count()
+    pooled_variance = (repeats.var() * (counts - 1)).sum() / (counts - 1).clip(lower=0).sum()
+    scatter = (pooled_variance * (1 - 1 / counts[counts > 0]).mean()).fillna(0)
     return Results(means.to_numpy(float), sides), scatter.to_numpy(float)

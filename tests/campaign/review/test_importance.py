@@ -127,3 +127,46 @@ def test_a_pickled_review_keeps_its_figures_and_plots():
     pd.testing.assert_frame_equal(loaded.importance, found.importance)
     assert loaded.fraction == found.fraction
     assert loaded.plot_effects().axes[1].get_xlabel() == "a"
+
+
+def shares_of(sheet, **told):
+    found = emcm.review_campaign(emcm.SurrogateRegressor(), sheet, "y", random_state=0, **told)
+    return found, found.importance.set_index("feature")
+
+
+def test_inputs_vary_only_as_a_rule_allows():
+    space = emcm.SearchSpace(dict.fromkeys("abc", (0, 1)), where=lambda r: abs(r.a - r.b) < 0.1)
+    sheet = space.sample(50, random_state=1).eval("y = 10 * (a - b) + 3 * c")
+    shares = shares_of(sheet, space=space)[1]["importance"]
+    # The variances are 9 / 12 for c, and about 100 * 0.2 ** 2 / 12 for the difference.
+    assert shares["c"] == pytest.approx(0.75 / 1.08, abs=0.07)
+    assert shares["a"] == pytest.approx(0.33 / 1.08, abs=0.1)
+
+
+def test_a_sheets_mixture_is_varied_as_a_spaces_is():
+    space = emcm.SearchSpace(dict.fromkeys("abc", (0, 1)), mixtures={tuple("abc"): 1})
+    sheet = space.sample(300, random_state=0).round(3).eval("y = 10 * a")
+    sheet.loc[30:, "y"] = np.nan
+    listed = shares_of(sheet)[1]["importance"].sort_index()
+    described = shares_of(sheet[:30], space=space)[1]["importance"].sort_index()
+    np.testing.assert_allclose(listed, described, atol=0.12)
+    assert listed["b"] > 0.15  # it dilutes
+
+
+def test_near_copies_of_a_column_are_one_input():
+    rng = np.random.default_rng(0)
+    sheet = pd.DataFrame({"celsius": rng.uniform(20, 120, 150), "conc": rng.random(150)})
+    sheet["kelvin"] = (sheet["celsius"] + 273.15).round()
+    sheet["y"] = 0.5 * sheet["celsius"][:40] + 10 * sheet["conc"] + rng.normal(size=150)
+    found, shares = shares_of(sheet)
+    assert shares.loc["celsius and kelvin", "importance"] == pytest.approx(0.96, abs=0.08)
+    curve = found.plot_effects().axes[1].lines[0]
+    assert np.polyfit(*curve.get_data(), 1)[0] == pytest.approx(0.5, rel=0.1)
+
+
+def test_an_interval_widens_with_the_noise_in_the_labels():
+    rng = np.random.default_rng(0)
+    sheet = pd.DataFrame(rng.random((400, 2)), columns=["a", "b"])
+    sheet["y"] = (sheet["a"] + sheet["b"] + rng.normal(0, 0.2, 400))[:30]
+    shares = shares_of(sheet)[1]
+    assert (shares["high"] - shares["low"] > 0.2).all()  # 2,048 pairs alone leave 0.05

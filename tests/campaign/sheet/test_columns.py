@@ -66,9 +66,13 @@ def test_levels_that_a_file_has_merged_are_refused(levels):
 
 
 def test_a_level_in_another_case_than_the_spaces():
-    sheet = pd.DataFrame({"k": ["Xphos", "SPhos"] * 4, "t": np.arange(8), "y": range(8)})
-    with pytest.warns(emcm.EmcmWarning, match="'Xphos' in row 0.*space's 'XPhos'"):
-        plan(sheet, SearchSpace({"k": ["XPhos", "SPhos"], "t": (0, 9)}), status=None)
+    sheet = pd.DataFrame({"k": ["XPhos", "SPhos"] * 4, "t": np.arange(8), "y": range(8)})
+    space = SearchSpace({"k": ["XPhos", "SPhos"], "t": (0, 9)})
+    order = plan(sheet.replace("XPhos", "xphos"), space, status=None)
+    pd.testing.assert_frame_equal(order, plan(sheet, space, status=None))
+    space = SearchSpace({"k": ["Co", "CO"], "t": (0, 9)})
+    with pytest.raises(ValueError, match="'co' in row 0.*'Co', 'CO'"):
+        plan(sheet.assign(k="co"), space, status=None)
 
 
 def test_skipped_settings_are_never_ordered():

@@ -51,7 +51,7 @@ def test_a_column_known_only_with_the_result_is_no_input(name):
 
 
 def test_status_words_that_were_not_named():
-    with pytest.warns(emcm.EmcmWarning, match="status='progress'"):
+    with pytest.raises(ValueError, match="'pending' in row 20.*status='progress'.*features="):
         plan(SHEET.assign(progress=np.where(IS_MEASURED, "done", "pending")))
 
 
@@ -75,27 +75,6 @@ def test_a_property_known_everywhere_closes_no_row(told):
     assert plan(SHEET.assign(mass=SHEET["a"] * 2), ["y", "mass"], **told)["y"].isna().sum() == 4
 
 
-FOOT = pd.DataFrame([SHEET.sum(), SHEET.mean()]).assign(name=["Total", "Average"])
-
-
-@pytest.mark.parametrize(
-    ("sheet", "message"),
-    [
-        (typed("y", 5, -999), "'y'.*-999.*row 5"),
-        (typed("y", 5, 1e10), "'y'.*row 5"),
-        (SHEET.assign(a=SHEET["a"].astype(str) + " C"), "'a'.* C'.*row 0"),
-        (SHEET.assign(salt=["KCl"] * 59 + ["kcl"]), "'salt'.*case"),
-        (SHEET.assign(salt=["s\u00e9l"] * 59 + ["se\u0301l."]), "'salt'.*row 59"),
-        (pd.concat([SHEET, FOOT], ignore_index=True), "row 60"),
-    ],
-    ids=["-999", "1e10", "unit", "case", "accent", "total"],
-)
-def test_a_doubtful_cell_is_warned_of(sheet, message):
-    with pytest.warns(emcm.EmcmWarning) as caught:
-        plan(sheet)
-    assert pd.Series([str(warning.message) for warning in caught]).str.contains(message).any()
-
-
 @pytest.mark.parametrize(
     ("sheet", "message"),
     [
@@ -110,7 +89,7 @@ def test_an_unreadable_result_is_refused(sheet, message):
 
 def test_a_trailing_comma_is_noticed():
     header, rows = SHEET.to_csv(index=False, lineterminator="\n").split("\n", 1)
-    with pytest.raises((ValueError, emcm.EmcmWarning), match="index_col=False"):
+    with pytest.raises(ValueError, match="index_col=False"):
         plan(pd.read_csv(io.StringIO(header + "\n" + rows.replace("\n", ",\n"))))
 
 

@@ -1,0 +1,172 @@
+"""What a campaign's surrogates believe about any rows, in any context and group."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import gen_batches
+
+from emcm_plugin._typing import Mask, Positions
+from emcm_plugin._warnings import warn
+from emcm_plugin.batch.fitter import Fitter, varies
+from emcm_plugin.batch.problem import Problem
+from emcm_plugin.campaign.campaign import Campaign
+from emcm_plugin.campaign.orderable import across_space
+from emcm_plugin.evaluation.cross_validation import MIN_GROUPS, MIN_LABELS
+from emcm_plugin.surrogate.calibration import LEAST_AT_A_LEVEL
+from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.posterior import Posterior
+from emcm_plugin.surrogate.surrogate import Surrogate
+
+ROWS_AT_ONCE = 2048  # a round bound on memory
+_LIKELY = 0.5  # of the highest chance of success, which is well below 1 if failures are random
+
+
+class Predictor:
+    """Answers for rows that have the columns of the sheet's features.
+
+    Attributes
+    ----------
+    goal : Goal or None
+        The campaign's, with its bounds as results at a limit are taken to meet them.
+    level : float
+        How often an interval should hold.
+    """
+
+    def __init__(self, campaign: Campaign, problem: Problem, fitter: Fitter, level: float) -> None:
+        self.campaign = campaign
+        self.problem = problem
+        self.fitter = fitter
+        self.level = level
+        self.query = problem.query
+        sheet = campaign.sheet
+        self.goal = campaign.goal and campaign.goal.for_limits(sheet.labels, sheet.censored)
+        # The rows that are encoded already, by their index. X_target has an index of its own.
+        own = np.concatenate([problem.labelled, problem.pending, problem.candidates])
+        own = own[~problem.table.index[own].duplicated()]
+        self._index = problem.table.index[own]
+        self._encoded = replace(problem.rows[own], results=None)
+
+    @cached_property
+    def surrogates(self) -> dict[int, Surrogate]:
+        """The surrogate of each target that has labels enough."""
+        fitter = self.fitter
+        if not self.query.is_fitted or len(fitter.rows) < MIN_LABELS:
+            return {}
+        if not fitter.structure.regressors and fitter.rows.points.levels is None:
+            fitter.cross_validate()  # picks can do without it, but intervals would be flattered
+        labels = [column[~np.isnan(column)] for column in fitter.labels.T]
+        targets = [target for target, own in enumerate(labels) if len(own) >= MIN_LABELS]
+        constant = [target for target in targets if not varies(labels[target])]
+        if constant:
+            warn(
+                f"Every result for {self.campaign.sheet.targets[constant[0]]!r} is the same, so "
+                "they say nothing of the others, and its intervals are left blank."
+            )
+        if self.goal is not None:  # its targets each get a kernel of their own
+            for target in np.flatnonzero(self.goal.counts).tolist():
+                fitter.of_target(target)
+        return fitter.of_targets([target for target in targets if target not in constant])
+
+    @cached_property
+    def groups(self) -> Positions | None:
+        """The measured rows' groups, if there are enough to leave some out."""
+        if not self.campaign.roles.group:
+            return None
+        groups = self.campaign.groups_of(self.campaign.sheet.measured)[0]
+        return groups if groups.max() + 1 >= MIN_GROUPS else None
+
+    @cached_property
+    def for_new_groups(self) -> dict[int, Surrogate]:
+        """The surrogates, calibrated for rows whose group has no measured row."""
+        surrogates = self.surrogates.items()
+        if self.groups is None:  # a new group may be anything
+            return {target: replace(each, unseen_variance=1.0) for target, each in surrogates}
+        calibrated = self.fitter.calibrated
+        return {target: calibrated(each, target, self.groups) for target, each in surrogates}
+
+    def at_level(self, level: int = 0, in_new_groups: bool = False) -> dict[int, Surrogate]:
+        """Return the surrogates that know the scale of a context's level. The wanted one is 0."""
+        surrogates = self.for_new_groups if in_new_groups else self.surrogates
+        return {
+            target: each.at_level(level)
+            for target, each in surrogates.items()
+            if each.known.levels is None or (each.known.levels == level).sum() >= LEAST_AT_A_LEVEL
+        }
+
+    def in_new_groups(self, rows: pd.DataFrame) -> Mask:
+        """Mark the rows whose group has no measured row."""
+        if not self.campaign.roles.group:
+            return np.zeros(len(rows), dtype=bool)
+        measured, groups = self.campaign.groups_of(self.campaign.sheet.measured, rows)
+        return ~np.isin(groups, measured)
+
+    def mostly_in_new_groups(self, rows: pd.DataFrame, *, are_own: bool = True) -> bool:
+        """Tell whether most rows are in new groups. Those of another table may not say."""
+        if not self.campaign.roles.group or not len(rows):
+            return False
+        if not (are_own or self.campaign.group_is_input):
+            return True
+        return bool(self.in_new_groups(rows).mean() >= 0.5)
+
+    def likely_to_succeed(self, rows: Rows) -> Mask:
+        """Mark the rows that lie away from where measuring has failed."""
+        feasibility = self.problem.feasibility
+        if feasibility is None:
+            return np.ones(len(rows), dtype=bool)
+        return feasibility(rows.points) >= _LIKELY * feasibility(self.fitter.rows.points).max()
+
+    def reachable(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Return those rows of the sheet or the space in which measuring is likely to succeed."""
+        if self.problem.feasibility is None or not len(rows):
+            return rows
+        blocks = (rows.iloc[block] for block in gen_batches(len(rows), ROWS_AT_ONCE))
+        return rows[np.concatenate([self.likely_to_succeed(self.encode(each)) for each in blocks])]
+
+    @cached_property
+    def space_sample(self) -> pd.DataFrame:
+        """Rows that stand for the whole space."""
+        rows = across_space(self.campaign, self.query.rng)
+        self._index = self._index.append(rows.index)
+        self._encoded = self._encoded.followed_by(self.problem.reader(rows))
+        return rows
+
+    def encode(self, rows: pd.DataFrame) -> Rows:
+        """Encode rows of the sheet or the space, with any results that are known in advance."""
+        places = self._index.get_indexer(rows.index)
+        is_new = places < 0
+        encoded = self._encoded[places[~is_new]]
+        if is_new.any():
+            encoded = encoded.followed_by(self.problem.reader(rows[is_new]))
+            encoded = encoded[np.argsort(np.argsort(is_new, kind="stable"))]
+
+        predictions = encoded.predictions.copy()
+        is_skipped = np.isnan(predictions).any(axis=1)  # the problem skips the labelled rows
+        if is_skipped.any():
+            predictions[is_skipped] = self.query.predict(rows[is_skipped], "the measured rows")
+        return replace(encoded, predictions=predictions, results=self.campaign.sheet.known_of(rows))
+
+    def posteriors(
+        self, rows: Rows, in_new_groups: bool, targets: Iterable[int] | None = None
+    ) -> Iterator[tuple[int, Posterior]]:
+        """Yield the posterior of all targets or some, at rows that share a level of the context."""
+        if in_new_groups and self.groups is None:
+            rows = replace(rows, is_unseen=np.ones(len(rows), dtype=bool))
+        level = 0 if rows.points.levels is None else int(rows.points.levels[0])
+        surrogates = self.at_level(level, in_new_groups)
+        for target in surrogates if targets is None else targets:
+            yield target, surrogates[target].posterior(rows)
+
+    def likeness(self) -> dict[str, float]:
+        """Return how alike each other level of the context proved, by its name, or else NaN."""
+        headings = self.campaign.sheet.X.columns
+        other_levels = self.fitter.reader.factors.other_levels.astype(object)
+        likeness = {}
+        for level, (_, row) in enumerate(other_levels.iterrows(), start=1):
+            targets = self.at_level(level).keys() & self.at_level(0).keys()
+            values = [self.surrogates[target].likeness[level] for target in targets]
+            name = " and ".join(f"{headings[column]} = {value}" for column, value in row.items())
+            likeness[name] = float(np.mean(values)) if values else np.nan
+        return likeness
