@@ -77,9 +77,11 @@ def fit_adapted(
     """
     names = [name for name in X if name not in hidden]
     describers = {name: found for name, found in (describers or {}).items() if name in names}
-    failures, fit_params = [], _recorded_fit_params(model, names, len(X))
+    failures = []
+    fit_params = _recorded_fit_params(model, names, len(X))
     for changes, keeps_columns in _ways(model, X[names], others[names], is_polars, describers):
-        blank, params = unfitted_copy(model.estimator), fit_params if keeps_columns else {}
+        blank = unfitted_copy(model.estimator)
+        params = fit_params if keeps_columns else {}
         changes = [itemgetter(names), *changes] if hidden else changes
         if describers and getattr(Model(blank).final, "descriptors", False) is None:
             Model(
@@ -121,13 +123,16 @@ def _ways(
         yield changes, True
     elif len({isinstance(name, str) for name in X}) > 1:
         changes = [_with_text_headings]
-        X, others = _with_text_headings(X), _with_text_headings(others)
+        X = _with_text_headings(X)
+        others = _with_text_headings(others)
         yield changes, True
     texts = [name for name in X if holds_levels(X[name]) or holds_levels(others[name])]
     plain = partial(_with_plain_dtypes, texts)
     if not plain(X).equals(X):
         yield [*changes, plain], True
-    X, others, changes = plain(X), plain(others), [*changes, plain]
+    X = plain(X)
+    others = plain(others)
+    changes = [*changes, plain]
     levels = {name: _levels(X[name], others[name]) for name in texts}
     # The boosters take text only as categories. CatBoost takes no blank or float among them.
     for_boosters: list[Change] = [*changes, partial(_as_categories, levels)]
@@ -218,9 +223,11 @@ def _described(describers: Mapping[Any, Describer], X: pd.DataFrame) -> pd.DataF
 
 def _replaced(X: pd.DataFrame, blocks: Mapping[Any, Floats]) -> pd.DataFrame:
     """Put each block's first column in its place and the rest last, so that no position moves."""
-    X, rest = X.copy(deep=False), []
+    X = X.copy(deep=False)
+    rest = []
     for name, block in blocks.items():
-        X[name], headings = block[:, 0], [f"{name}_part_{at}" for at in range(1, block.shape[1])]
+        X[name] = block[:, 0]
+        headings = [f"{name}_part_{at}" for at in range(1, block.shape[1])]
         rest.append(pd.DataFrame(block[:, 1:], X.index, headings))
     return pd.concat([X, *rest], axis=1)
 

@@ -48,7 +48,8 @@ def with_descriptors(
     query: BatchQuery, context: Any, descriptors: Any, n_jobs: int | None
 ) -> BatchQuery:
     """Return the query with its context and descriptors read."""
-    find, pool = column_finder(query.probe), query.pool
+    find = column_finder(query.probe)
+    pool = query.pool
     knowledge = Knowledge(read_context(context, find), read_descriptors(descriptors, find, n_jobs))
     if knowledge.context:
         pool.in_context = pool.scan(Scan(_InContext(knowledge), np.concatenate))
@@ -66,7 +67,8 @@ def with_descriptors(
 
 def _with_fitted_model(query: BatchQuery) -> BatchQuery:
     """Describe a pool in memory at one go, and fit a copy of a model that could not be fitted."""
-    describers, pool = query.knowledge.describers, query.pool
+    describers = query.knowledge.describers
+    pool = query.pool
     for at, describer in describers.items():
         if describer.needs_fitting:
             labelled = [] if query.X is None else [column_at(query.X, at)]
@@ -81,11 +83,10 @@ def _with_fitted_model(query: BatchQuery) -> BatchQuery:
         or len(query.y) < 2
     ):
         return query
-    X, probe = to_pandas(query.X), to_pandas(query.probe)
-    seed, by_name = (
-        int(query.rng.integers(SEED_LIMIT)),
-        {X.columns[at]: d for at, d in describers.items()},
-    )
+    X = to_pandas(query.X)
+    probe = to_pandas(query.probe)
+    seed = int(query.rng.integers(SEED_LIMIT))
+    by_name = {X.columns[at]: d for at, d in describers.items()}
     fitted = fit_adapted(query.models[0], X, query.y, probe, seed, is_polars(query.X), by_name)
     schema = pool.source.schema = replace(query.schema, as_pandas=True)
     return replace(query, models=[Model(fitted)], X=X, probe=probe, schema=schema, is_fitted=True)
@@ -113,10 +114,12 @@ def naming_undescribed(query: BatchQuery) -> Iterator[None]:
         at = next(
             at for at, d in query.knowledge.describers.items() if d.name == cause.describer.name
         )
-        holds, name = _Holds(at, cause.values[0]), "X_training"
+        holds = _Holds(at, cause.values[0])
+        name = "X_training"
         marks = np.zeros(0, dtype=bool) if query.X is None else holds(query.X, 0)
         if not marks.any():
-            marks, name = query.pool.scan(Scan(holds, np.concatenate)), "X_pool"
+            marks = query.pool.scan(Scan(holds, np.concatenate))
+            name = "X_pool"
         where = f"At position {marks.argmax()} of {name}: " if marks.any() else ""
         raise ValueError(f"{where}{cause}") from error
 

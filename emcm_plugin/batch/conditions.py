@@ -124,7 +124,8 @@ def read_output_weights(
 
 
 def _in_order(weights: Any, targets: Sequence[Any] | None) -> list[Any]:
-    keys, values = list(weights.keys()), [value for _, value in weights.items()]
+    keys = list(weights.keys())
+    values = [value for _, value in weights.items()]
     if targets is None:
         return values
     places = [Names(keys).places(target) for target in targets]

@@ -15,7 +15,8 @@ from emcm_plugin.tables.row_keys import are_among
 NEW, LONE_OUTLIER, LABELLED, FAILED, COPY, BARRED = range(6)
 # The most of an order's money that goes outside the context: in a first design, and later.
 # The rest confirms the best guesses in it, and is all that is left if the cheap rows are useless.
-_FIRST_OUTSIDE, _MOST_OUTSIDE = 0.35, 0.5
+_FIRST_OUTSIDE = 0.35
+_MOST_OUTSIDE = 0.5
 
 
 class Quota(NamedTuple):
@@ -38,9 +39,14 @@ class Batch:
     """
 
     def __init__(self, problem: Problem, hot_spot: HotSpot | None) -> None:
-        conditions, pool, at = problem.conditions, problem.query.pool, problem.candidates
-        self.n, self.budget, self.spent = problem.n, conditions.budget, 0.0
-        self.keys, self.tiers = problem.rows.keys[at], _tiers(problem)
+        conditions = problem.conditions
+        pool = problem.query.pool
+        at = problem.candidates
+        self.n = problem.n
+        self.budget = conditions.budget
+        self.spent = 0.0
+        self.keys = problem.rows.keys[at]
+        self.tiers = _tiers(problem)
         self.quotas = _quotas(problem, hot_spot)
         costs = pool.costs
         self.costs = np.ones(len(at)) if costs is None else costs[problem.shortlist.positions]
@@ -52,7 +58,8 @@ class Batch:
         self.last_tier = COPY
         if self.may_fall_short:
             self.last_tier = NEW if (self.tiers == NEW).any() else FAILED
-        self.in_context, self.spent_outside = problem.in_context, 0.0
+        self.in_context = problem.in_context
+        self.spent_outside = 0.0
         # With no labels, nothing shows yet that the cheap rows are of any use.
         self.most_outside = _MOST_OUTSIDE if len(problem.labelled) > 1 else _FIRST_OUTSIDE
         self.picks: list[int] = []
@@ -68,7 +75,8 @@ class Batch:
             is_within = self.spent_outside + costs <= self.most_outside * self.spent
             is_open &= inside | (is_within & bool(self.picks))
         for members, least, most in self.quotas:
-            served, is_member = members[self.picks].sum(), members[among]
+            served = members[self.picks].sum()
+            is_member = members[among]
             if served >= most and (self.may_fall_short or (is_open & ~is_member).any()):
                 is_open &= ~is_member | is_member.all()
             elif served < least * (len(self.picks) + 1) // self.n and (is_open & is_member).any():
@@ -88,12 +96,16 @@ class Batch:
     def trial(self) -> "Batch":
         """Return a copy that may be added to."""
         trial = copy.copy(self)
-        trial.picks, trial.gains, trial.tiers = [*self.picks], [*self.gains], self.tiers.copy()
+        trial.picks = [*self.picks]
+        trial.gains = [*self.gains]
+        trial.tiers = self.tiers.copy()
         return trial
 
 
 def _tiers(problem: Problem) -> Positions:
-    keys, at, allowed = problem.rows.keys, problem.candidates, problem.query.pool.may_order
+    keys = problem.rows.keys
+    at = problem.candidates
+    allowed = problem.query.pool.may_order
     is_barred = False if allowed is None else ~allowed[problem.shortlist.positions]
     kinds = {
         BARRED: are_among(keys[at], keys[problem.pending]) | is_barred,
@@ -106,14 +118,17 @@ def _tiers(problem: Problem) -> Positions:
 
 def _quotas(problem: Problem, hot_spot: HotSpot | None) -> list[Quota]:
     """Give their share to rows whose gains cannot be trusted, and so would get none or all."""
-    n, at, outliers = problem.n, problem.candidates, problem.outliers
+    n = problem.n
+    at = problem.candidates
+    outliers = problem.outliers
     known = np.append(problem.labelled, problem.pending)
 
     def owed(members: Mask, share: float) -> int:
         behind = int(share * (len(known) + n) + 0.5) - members[known].sum()
         return int(np.clip(behind, 0, max(1, int(share * n + 0.5))))
 
-    quotas, is_far = [], outliers.is_outlier
+    quotas = []
+    is_far = outliers.is_outlier
     if problem.conditions.is_search:  # the best row may well be an outlier
         quotas.append(Quota(is_far[at], 0, max(1, round(n * problem.shares[is_far].sum()))))
     else:

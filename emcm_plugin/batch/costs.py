@@ -68,7 +68,8 @@ def read_budget(budget: Any, costs: Floats | None) -> float | None:
 
 def most_affordable(pool: Candidates, budget: float | None, n: int) -> int:
     """Return a bound on how many of the pool's rows the budget can buy, up to `n`."""
-    n, costs = min(n, pool.n_rows), pool.costs
+    n = min(n, pool.n_rows)
+    costs = pool.costs
     if budget is None:
         return n
     cheapest = np.ones(n) if costs is None else np.sort(np.partition(costs, n - 1)[:n])

@@ -100,9 +100,11 @@ class CrossFits(Refits):
 
     def held_out(self, folds: Positions) -> Floats:
         """Return each labelled row's predictions by a model that did not see its fold."""
-        trials, order = [], np.argsort(folds, kind="stable")
+        trials = []
+        order = np.argsort(folds, kind="stable")
         for fold in np.unique(folds):
-            rows, left_out = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+            rows = np.flatnonzero(folds != fold)
+            left_out = np.flatnonzero(folds == fold)
             asked = take_rows(self.X, left_out)
             trials.append(Trial(take_rows(self.X, rows), self.y[rows], rows, asked))
         return np.vstack(self.run(trials))[np.argsort(order)]

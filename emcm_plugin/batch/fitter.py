@@ -69,9 +69,15 @@ class Fitter:
         n_jobs: int | None = None,
         n_folds: int = STACKING_FOLDS,
     ) -> None:
-        self.query, self.structure, self.reader = query, structure, reader
-        self.rows, self.others, self.readings = rows, others, readings
-        self.fit_params, self.n_jobs, self.n_folds = fit_params, n_jobs, n_folds
+        self.query = query
+        self.structure = structure
+        self.reader = reader
+        self.rows = rows
+        self.others = others
+        self.readings = readings
+        self.fit_params = fit_params
+        self.n_jobs = n_jobs
+        self.n_folds = n_folds
         self.prior = prior_kernel(others.points, reader.factors.n_levels)
         self.weights: Floats = np.ones(len(rows))
         predictions = np.empty((0, 1)) if others.predictions is None else others.predictions
@@ -118,8 +124,10 @@ class Fitter:
         n_folds: int,
     ) -> "Fitter":
         """Return the fitter of a fitted model, for rows like these."""
-        X, structure = query.require_labels()[0], Structure.of(query)
-        both, n = stack_rows([X, rows]), X.shape[0]
+        X = query.require_labels()[0]
+        structure = Structure.of(query)
+        both = stack_rows([X, rows])
+        n = X.shape[0]
         reader, read = read_first_rows(query, inputs_of(query, both), both, structure)
         return cls(
             query, structure, reader, read[:n], read[n:], readings, fit_params, n_jobs, n_folds
@@ -143,7 +151,8 @@ class Fitter:
     def of_target(self, target: int) -> Surrogate | None:
         """Return one target's calibrated surrogate, or None if nothing tells rows apart."""
         if target not in self._of_target:
-            outputs, found = Outputs.single(self.labels, target), None
+            outputs = Outputs.single(self.labels, target)
+            found = None
             if varies(outputs.labels(self.labels)):
                 found = self.calibrated(self._averaged(outputs), target)
             elif varies(predictions := outputs.of(self.others.predictions)):
@@ -168,7 +177,8 @@ class Fitter:
         self, surrogate: Surrogate, target: int, groups: Positions | None = None
     ) -> Surrogate:
         """Calibrate a target's surrogate for new rows or, given the labels' groups, new ones."""
-        measured, guesses = surrogate.known.positions, None
+        measured = surrogate.known.positions
+        guesses = None
         folds, held_out = (None, None) if groups is None else self.cross_validate(groups)
         # The surrogate itself cannot be weighed against itself, and no other model gives each level
         # of a context a scale and a likeness of its own.
@@ -190,7 +200,9 @@ class Fitter:
         self.cross_validate()
         own = copy.copy(self)
         own.labels = np.where((self.rows.points.levels == 0)[:, None], self.labels, np.nan)
-        own._settings, own._fits, own._of_target = {}, {}, {}
+        own._settings = {}
+        own._fits = {}
+        own._of_target = {}
         return own
 
     def model_curve(self, outputs: Outputs) -> Curve | None:
@@ -202,7 +214,8 @@ class Fitter:
     @cached_property
     def refits(self) -> CrossFits:
         """Copies of the user's model, for the labelled rows."""
-        query, seed = self.query, int(self.query.rng.integers(SEED_LIMIT))
+        query = self.query
+        seed = int(self.query.rng.integers(SEED_LIMIT))
         return CrossFits(query.models, *query.require_labels(), self.fit_params, seed, self.n_jobs)
 
     @cached_property
@@ -228,7 +241,9 @@ class Fitter:
 
     def observations(self, outputs: Outputs) -> Observations:
         """Return what is known of some outputs."""
-        at, target, (censored, ranges, _) = outputs.measured, outputs.columns[0], self.readings
+        at = outputs.measured
+        target = outputs.columns[0]
+        censored, ranges, _ = self.readings
         sides = None if censored is None else censored[at, target]
         declared = (-np.inf, np.inf) if ranges is None else ranges[target]
         if self.structure.regressors and np.isinf(declared).all():
@@ -253,7 +268,8 @@ class Fitter:
         return self._fits[key]
 
     def _in_default_kernel(self, outputs: Outputs, known: Observations, rank: int) -> Surrogate:
-        regressors, key = self.structure.regressors, outputs.columns.tobytes()
+        regressors = self.structure.regressors
+        key = outputs.columns.tobytes()
         # The user's own fit serves, unless the sheet or the space knows more than it was told.
         if regressors and not (self.reader.inputs.place or self.query.knowledge.context):
             if fitted := regressors[outputs.columns[0]].for_query(known):

@@ -27,18 +27,22 @@ def design(fitter: Fitter, reason: str) -> Acquisition:
 
 def for_error(problem: Problem, fitter: Fitter, n_members: int, n_jobs: int | None) -> Acquisition:
     """Return the acquisition function that cuts the model's error in every output that counts."""
-    structure, rng = fitter.structure, problem.query.rng
+    structure = fitter.structure
+    rng = problem.query.rng
     is_smooth = (
         structure or fitter.prior.has_bits or problem.query.knowledge or _has_kernel(problem)
     )
 
     def for_outputs(outputs: Outputs) -> Acquisition:
-        has_committee, at = bool(problem.reader.members), outputs.measured
+        has_committee = bool(problem.reader.members)
+        at = outputs.measured
         if len(at) < 2:
             spread = Design(fitter.prior, fitter.rows[at], "there are under two labels")
             return replace(spread, guesser=LabelGuesser(outputs, None)) if has_committee else spread
-        rows, weights = fitter.rows[at], fitter.weights[at]
-        labels, trees = outputs.labels(fitter.labels), None
+        rows = fitter.rows[at]
+        weights = fitter.weights[at]
+        labels = outputs.labels(fitter.labels)
+        trees = None
         if not has_committee:
             only_screens = is_smooth and not structure.design
             n_trees = min(n_members, SCREENING_MEMBERS) if only_screens else n_members
@@ -53,7 +57,8 @@ def for_error(problem: Problem, fitter: Fitter, n_members: int, n_jobs: int | No
             return LocalError(fitter.in_model_kernel(outputs), guesser, trees)
         return ErrorReduction(fitter.in_model_kernel(outputs), guesser)
 
-    weights, apart = problem.conditions.output_weights, len(structure.kernels) > 1
+    weights = problem.conditions.output_weights
+    apart = len(structure.kernels) > 1
     if weights is None and (goal := problem.conditions.goal) is not None:
         weights = goal.counts * 1.0
     groups = group_outputs(fitter.labels, weights, apart=apart)
@@ -62,5 +67,6 @@ def for_error(problem: Problem, fitter: Fitter, n_members: int, n_jobs: int | No
 
 
 def _has_kernel(problem: Problem) -> bool:
-    models, kinds = problem.query.models, (*KERNEL_MODELS, SVR, NuSVR)
+    models = problem.query.models
+    kinds = (*KERNEL_MODELS, SVR, NuSVR)
     return bool(models) and any(isinstance(part, kinds) for part in parts_of(models[0].final))

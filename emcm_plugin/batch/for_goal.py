@@ -21,7 +21,8 @@ _INCUMBENT = 0.9  # the quantile to improve on: unlike the best label, it is no 
 
 def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
     """Return the acquisition function of a goal or a threshold."""
-    goal, conditions = goal.for_outputs(fitter.labels.shape[1]), problem.conditions
+    goal = goal.for_outputs(fitter.labels.shape[1])
+    conditions = problem.conditions
     targets = np.flatnonzero(goal.counts).tolist()
     fitted = {at: found for at in targets if (found := fitter.of_target(at))}
     if not fitted:
@@ -48,7 +49,9 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
         competes = in_context if competes is None else competes
         # Other contexts' labels may be on any scale, so what is expected here stands in for them.
         if not (in_context & ~np.isnan(labels[:, list(fitted)]).any(axis=1)).any():
-            labels, censored, competes = expected, None, None
+            labels = expected
+            censored = None
+            competes = None
         else:
             labels = np.where(in_context[:, None], labels, np.nan)
     utilities = goal.assured_utilities(labels, censored)
@@ -61,7 +64,8 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
     if competes is not None and is_inside:
         is_good &= competes
     # A space has endless near copies of a good row, so only the very best counts there.
-    wants_one, incumbent = problem.query.pool.is_described and bool(goal.sign.any()), np.nan
+    wants_one = problem.query.pool.is_described and bool(goal.sign.any())
+    incumbent = np.nan
     if (
         len(goal.objectives) == 1
         and wants_one
@@ -100,12 +104,16 @@ def _within_reach(goal: Goal, fitted: dict[int, Surrogate], expected: Floats) ->
 
     Far out, the likeliest rows would be the least known ones, in whatever direction.
     """
-    low, high, threshold = goal.low.copy(), goal.high.copy(), goal.threshold.copy()
+    low = goal.low.copy()
+    high = goal.high.copy()
+    threshold = goal.threshold.copy()
     for at in set(fitted) - set(goal.objectives):
         known = fitted[at].known
         labels = known.typical_labels[slice(None) if known.levels is None else known.levels == 0]
         reached = np.append(expected[:, at], labels)
-        least, most = reached.min(), reached.max()
-        low[at], high[at] = min(low[at], most), max(high[at], least)
+        least = reached.min()
+        most = reached.max()
+        low[at] = min(low[at], most)
+        high[at] = max(high[at], least)
         threshold[at] = np.clip(threshold[at], least, most)
     return replace(goal, low=low, high=high, threshold=threshold)

@@ -123,7 +123,8 @@ class Goal:
     def utilities(self, labels: ArrayLike) -> Floats:
         """Return a column for each objective, in which higher is better."""
         values = self._as_columns(labels)[:, self.objectives]
-        sign, match = self.sign[self.objectives], self.match[self.objectives]
+        sign = self.sign[self.objectives]
+        match = self.match[self.objectives]
         return np.where(sign != 0, np.where(sign < 0, -values, values), -np.abs(values - match))
 
     def within(self, labels: ArrayLike, censored: ArrayLike | None = None) -> NDArray[np.bool_]:
@@ -179,7 +180,8 @@ class Goal:
         has_ceiling = (
             ((sides > 0) & (most == 0)).any(axis=0) & (self.high >= 0) & (self.low > -np.inf)
         )
-        low, high = np.where(has_floor, -np.inf, self.low), np.where(has_ceiling, np.inf, self.high)
+        low = np.where(has_floor, -np.inf, self.low)
+        high = np.where(has_ceiling, np.inf, self.high)
         return replace(self, low=low, high=high)
 
     def _as_columns(self, labels: ArrayLike) -> Floats:

@@ -29,15 +29,18 @@ def best_groups(batch: Batch, scoring: Scoring, groups: Positions, n_groups: int
             break
         worth = scoring.gains.logs() + batch.log_chances - log_prices
         bounds = log_totals(worth[is_open], groups[is_open], size)
-        best, best_total = None, -np.inf
+        best = None
+        best_total = -np.inf
         for group, bound in bounds.nlargest(max(_LEAST_TRIALS, _TRIALS // n_groups)).items():
             if bound <= best_total:  # picks only discount each other
                 break
-            trial, start = batch.trial(), len(batch.picks)
+            trial = batch.trial()
+            start = len(batch.picks)
             extend(trial, scoring.among(np.flatnonzero(groups == group)), start + size)
             prices = log_prices[trial.picks[start:]]
             if len(prices) and (total := logsumexp(trial.gains[start:] - prices)) > best_total:
-                best, best_total = trial, total + 1e-7
+                best = trial
+                best_total = total + 1e-7
         if best is None:
             break
         for pick in best.picks[len(batch.picks) :]:

@@ -47,10 +47,13 @@ def find_hot_spot(labelled: Matrix, labels: Floats, reference: Matrix) -> HotSpo
     # Zero is the commonest value of a sparse column, so a small box leaves it out.
     points = to_dense(labelled[wildest])
     columns = np.flatnonzero(points[:2].all(axis=0))
-    points, cells = points[:, columns], to_dense(reference[:, columns])
-    best, best_chance = None, 1.0
+    points = points[:, columns]
+    cells = to_dense(reference[:, columns])
+    best = None
+    best_chance = 1.0
     for count in range(2, len(wildest) + 1):
-        low, high = points[:count].min(axis=0), points[:count].max(axis=0)
+        low = points[:count].min(axis=0)
+        high = points[:count].max(axis=0)
         shares = (((cells >= low) & (cells <= high)).sum(axis=0) + 1) / (len(cells) + 1)
         chances = count * shares ** (count - 1)
         tight = np.flatnonzero(chances < _FALSE_ALARMS / reference.shape[1])
@@ -58,5 +61,6 @@ def find_hot_spot(labelled: Matrix, labels: Floats, reference: Matrix) -> HotSpo
         margin = 0.75 * (high - low) / (count - 1)
         box = HotSpot(columns[tight], (low - margin)[tight], (high + margin)[tight])
         if chances[tight].prod() < best_chance and box.holds(reference).mean() < _SMALL:
-            best, best_chance = box, chances[tight].prod()
+            best = box
+            best_chance = chances[tight].prod()
     return best

@@ -42,13 +42,15 @@ def find_outliers(
 
     `overshoot` is how far each cell of the `smooth` points lay beyond its column's fences.
     """
-    is_outlier, is_lone = has_sentinel.copy(), np.zeros_like(has_sentinel)
+    is_outlier = has_sentinel.copy()
+    is_lone = np.zeros_like(has_sentinel)
     lengths = row_norms(overshoot)
     # Among many columns, one odd cell leaves a row no farther off than any two rows are.
     mean = np.asarray(smooth.mean(axis=0))
     typical = 2 * (row_norms(smooth, squared=True).mean() - (mean**2).sum())
     far = np.flatnonzero((lengths > 0) & ((FENCE + lengths) ** 2 > 2 * typical) & ~has_sentinel)
-    overshoot, radius = overshoot[far], 1 + lengths[far] / 2
+    overshoot = overshoot[far]
+    radius = 1 + lengths[far] / 2
     alone, is_new = np.ones((2, len(far)), dtype=bool)
     if len(far) >= _GROUP:
         neighbours = NearestNeighbors(n_neighbors=_GROUP, algorithm="brute").fit(overshoot)

@@ -47,7 +47,8 @@ def in_own_kernel(
     except np.linalg.LinAlgError:
         logger.info("The model's kernel is not used: it is not positive definite.")
         return None
-    process, gaussian = found.process, found.process.at(others)
+    process = found.process
+    gaussian = found.process.at(others)
     if (gaussian.prior - gaussian.variance).sum() <= _LEAST_EXPLAINED * gaussian.prior.sum():
         logger.info("The model's kernel is not used: it links no row to another.")
         return None
@@ -78,7 +79,8 @@ def target_curve(model: Model, labels: Floats, column: int) -> Curve | None:
     if not (np.ptp(own) and np.ptp(seen)) or abs(np.corrcoef(own, seen)[0, 1]) > 1 - 1e-9:
         return None
     sign = np.sign(seen[own.argmax()] - seen[own.argmin()])
-    outer, values = outer[:: int(sign)], sign * grid[:: int(sign), column]
+    outer = outer[:: int(sign)]
+    values = sign * grid[:: int(sign), column]
     # Only the stretch around the labels on which the map keeps rising, as a root's does.
     runs = np.cumsum(~(np.diff(outer, prepend=-np.inf) > 0) | ~np.isfinite(outer))
     kept = (runs == runs[np.searchsorted(values, np.median(sign * seen))]) & np.isfinite(outer)

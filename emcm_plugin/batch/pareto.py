@@ -64,7 +64,8 @@ def _sampled_volume(boxes: Floats) -> float:
     """
     volumes = boxes.prod(axis=1)
     order = np.argsort(-volumes, kind="stable")
-    boxes, volumes = boxes[order], volumes[order]
+    boxes = boxes[order]
+    volumes = volumes[order]
     unit = qmc.Sobol(boxes.shape[1], scramble=False).random(SOBOL_POINTS)
     total = 0.0
     for place, (box, volume) in enumerate(zip(boxes, volumes, strict=True)):

@@ -49,17 +49,20 @@ def prescreen(problem: Problem, screen: Screen | None, hot_spot: HotSpot | None)
 
 def _scanned(problem: Problem, scanner: "_Scanner", logs: Floats) -> tuple[Shortlist, Floats]:
     """Return the extended shortlist, and its rows' quick estimates."""
-    reader, shortlist = scanner.reader, problem.shortlist
+    reader = scanner.reader
+    shortlist = problem.shortlist
     models = [*reader.models, *reader.members]
     threaded = not (models or reader.inputs.featurisers or problem.query.knowledge.describers)
     width = max(2 * stored_width(problem.rows.points.joined), scanner.width)
     width = max(width, problem.query.feature_width) if models else width
     with limit_library_threads(threaded):
         found = problem.query.scan(Scan(scanner.visit, scanner.merge, width, threaded), models)
-    extended, drawn = shortlist, np.flatnonzero(~found.is_apart)
+    extended = shortlist
+    drawn = np.flatnonzero(~found.is_apart)
     if scanner.is_sampled and len(drawn):
         # The first row left out sets the threshold.
-        threshold, drawn = found.ranks[drawn[-1]], drawn[:-1]
+        threshold = found.ranks[drawn[-1]]
+        drawn = drawn[:-1]
         chances = (np.exp(np.minimum(part - threshold, 0)) for part in (found.logs[drawn], logs))
         extended = shortlist.merged(found.positions[drawn], *chances)
     extended = extended.extended(found.positions)
@@ -70,8 +73,11 @@ def _scanned(problem: Problem, scanner: "_Scanner", logs: Floats) -> tuple[Short
 
 def _with_whole_groups(problem: Problem, shortlist: Shortlist, logs: Floats) -> Shortlist:
     """Add the other rows of the groups that look best, which a sample holds only a part of."""
-    conditions, pool, rng = problem.conditions, problem.query.pool, problem.query.rng
-    groups, size = pool.groups, -(-problem.n // conditions.n_groups)
+    conditions = problem.conditions
+    pool = problem.query.pool
+    rng = problem.query.rng
+    groups = pool.groups
+    size = -(-problem.n // conditions.n_groups)
     assert groups is not None
     # A row that was not seen counts as a typical one, so that large groups are preferred.
     unseen = np.minimum(np.bincount(groups), size)
@@ -91,18 +97,24 @@ class _Scanner:
     """The two halves of a scan. It can be sent to a worker."""
 
     def __init__(self, problem: Problem, screen: Screen | None, hot_spot: HotSpot | None) -> None:
-        conditions, needs = problem.conditions, screen.needs if screen else frozenset[str]()
+        conditions = problem.conditions
+        needs = screen.needs if screen else frozenset[str]()
         pool = problem.query.pool
-        self.screen, self.hot_spot, self.seed = screen, hot_spot, problem.query.tie_seed
+        self.screen = screen
+        self.hot_spot = hot_spot
+        self.seed = problem.query.tie_seed
         self.is_sampled = screen is None or screen.is_sampled
         self.width = screen.width if screen else 1
         self.propensities = problem.feasibility, problem.deployment_propensity
         self.reader = problem.reader.only(
             needs if self.is_sampled else needs | {"keys", "overshoot"}
         )
-        self.results, self.may_order = pool.results, pool.may_order
+        self.results = pool.results
+        self.may_order = pool.may_order
         self.n_kept = KEPT + 1 if self.is_sampled else max(KEPT, 2 * problem.n)
-        self.known, self.groups, self.log_prices = problem.known_keys, None, None
+        self.known = problem.known_keys
+        self.groups = None
+        self.log_prices = None
         if not self.is_sampled:
             self.groups = pool.groups
         if not self.is_sampled and (costs := pool.costs) is not None:
@@ -116,10 +128,12 @@ class _Scanner:
         return np.round(logs + self.screen.logs(rows) if self.screen else logs, 7)
 
     def visit(self, block: Table, offset: int) -> _Finds:
-        rows, positions = self.reader(block), offset + np.arange(block.shape[0])
+        rows = self.reader(block)
+        positions = offset + np.arange(block.shape[0])
         if self.results is not None:
             rows = replace(rows, results=self.results[positions])
-        logs, keys = self.logs(rows), rows.keys
+        logs = self.logs(rows)
+        keys = rows.keys
         if self.may_order is not None:
             logs[~self.may_order[positions]] = -np.inf
         if self.is_sampled:

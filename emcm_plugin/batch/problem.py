@@ -70,7 +70,8 @@ class Problem:
         # With a goal, even a model that was fitted elsewhere says where to look.
         is_guide = conditions.goal is not None and query.is_fitted and query.X is None
         structure = Structure.of(query) if members or has_labels or is_guide else None
-        pool, budget = query.pool, conditions.budget
+        pool = query.pool
+        budget = conditions.budget
         shortlist = Shortlist.draw(
             pool, most_affordable(pool, budget, conditions.n), budget, query.rng
         )
@@ -108,7 +109,8 @@ class Problem:
 
     def on(self, shortlist: Shortlist) -> "Problem":
         """Return the problem on a longer shortlist. Only the new rows are encoded."""
-        query, new = self.query, shortlist.positions[len(self.candidates) :]
+        query = self.query
+        new = shortlist.positions[len(self.candidates) :]
         if not len(new):
             return replace(self, shortlist=shortlist)
         more = query.pool.take(new)
@@ -116,7 +118,8 @@ class Problem:
             rows = self.reader(more)
         if query.pool.results is not None:
             rows = replace(rows, results=query.pool.results[new])
-        table, used = stack_rows([self.table, more]), self.reader.inputs.experiments.columns
+        table = stack_rows([self.table, more])
+        used = self.reader.inputs.experiments.columns
         return replace(
             self,
             shortlist=shortlist,
@@ -132,7 +135,9 @@ class Problem:
         return self.on(self.shortlist.extended(new))
 
     def _with_propensities(self) -> "Problem":
-        points, rng, problem = self.rows.points, self.query.rng, self
+        points = self.rows.points
+        rng = self.query.rng
+        problem = self
         if self.conditions.failed is not None:
             failures = self.reader.only(frozenset(["keys"]))(self.conditions.failed)
             # With no successes yet, failures still show where they are commoner than in the pool.
@@ -153,13 +158,15 @@ class Problem:
     @cached_property
     def in_context(self) -> Mask:
         """A mask of the candidates that lie in any context."""
-        marks, positions = self.query.pool.in_context, self.shortlist.positions
+        marks = self.query.pool.in_context
+        positions = self.shortlist.positions
         return np.ones(len(positions), dtype=bool) if marks is None else marks[positions]
 
     @property
     def n_in_context(self) -> int:
         """A bound on how many of the batch's rows lie in any context."""
-        costs, budget = self.query.pool.costs, self.conditions.budget
+        costs = self.query.pool.costs
+        budget = self.conditions.budget
         if self.in_context.all() or costs is None or budget is None:
             return self.n
         cheapest = np.sort(costs[self.shortlist.positions[self.in_context]])[: self.n]

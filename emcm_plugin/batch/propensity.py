@@ -23,10 +23,12 @@ class Propensity:
     def __init__(self, first: Points, second: Points, rng: np.random.Generator) -> None:
         kinds = [kind[rng.permutation(len(kind))[:_MAX_ROWS]].joined for kind in (first, second)]
         counts = [kind.shape[0] for kind in kinds]
-        self.share, self.classifier = counts[0] / sum(counts), None
+        self.share = counts[0] / sum(counts)
+        self.classifier = None
         if min(counts) < 2:
             return
-        points, is_first = stack_points(kinds), np.repeat([1, 0], counts)
+        points = stack_points(kinds)
+        is_first = np.repeat([1, 0], counts)
         votes = _Votes(int(rng.integers(SEED_LIMIT)))
         classifier = CalibratedClassifierCV(votes, cv=min(_FOLDS, *counts), ensemble=False)
         # With no pattern, the calibration is as likely to turn the votes upside down.
@@ -47,7 +49,8 @@ class _Votes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.seed = seed
 
     def fit(self, points: Matrix, y: Floats) -> "_Votes":
-        self.classes_, rng = np.array([0, 1]), np.random.default_rng(self.seed)
+        self.classes_ = np.array([0, 1])
+        rng = np.random.default_rng(self.seed)
         self.trees_ = Trees(points, y[:, None].astype(float), np.ones(len(y)), _N_TREES, rng)
         return self
 

@@ -152,7 +152,8 @@ def read_first_rows(
 
     With no `structure`, the model is not asked.
     """
-    n_rows, n_labelled = reference.shape[0], 0 if query.X is None else query.X.shape[0]
+    n_rows = reference.shape[0]
+    n_labelled = 0 if query.X is None else query.X.shape[0]
     table = inputs(reference)
     check_size(n_rows, max(stored_width(table), query.feature_width), "columns")
     check_size(n_rows, query.n_targets * max(len(members), 1), "targets")

@@ -32,7 +32,8 @@ from emcm_plugin.tables.row_keys import are_among
 logger = logging.getLogger(__name__)
 
 
-_REFINEMENTS, _BEST_LABELS = 2, 3
+_REFINEMENTS = 2
+_BEST_LABELS = 3
 
 
 class Choice(NamedTuple):
@@ -69,7 +70,9 @@ class Rule:
     @classmethod
     def fit(cls, problem: Problem, fitter: Fitter, n_members: int = 40) -> "Rule":
         """Learn from the labels or from given members, and pre-screen the pool."""
-        query, goal, n_jobs = problem.query, problem.conditions.goal, fitter.n_jobs
+        query = problem.query
+        goal = problem.conditions.goal
+        n_jobs = fitter.n_jobs
         has_no_labels = problem.structure is None
         n_guesses = (len(problem.reader.members) or n_members) * min(query.n_targets, 8)
         check_size(len(problem.rows), n_guesses, "guesses")
@@ -102,8 +105,10 @@ class Rule:
 
     def _centres(self) -> Positions:
         """Return a trial batch and the best labels, as positions among the problem's rows."""
-        problem, conditions = self.problem, self.problem.conditions
-        picks, goal = problem.candidates[self.fill().picks], conditions.goal
+        problem = self.problem
+        conditions = self.problem.conditions
+        picks = problem.candidates[self.fill().picks]
+        goal = conditions.goal
         if goal is None or not len(goal.objectives):
             return picks
         best = goal.best(self.fitter.labels, conditions.readings.censored, conditions.competes)
@@ -111,7 +116,9 @@ class Rule:
 
     def fill(self) -> Batch:
         """Pick a batch among the problem's candidates."""
-        problem, conditions, pool = self.problem, self.problem.conditions, self.problem.query.pool
+        problem = self.problem
+        conditions = self.problem.conditions
+        pool = self.problem.query.pool
         batch = Batch(problem, self.hot_spot)
         among: Positions = np.arange(len(problem.candidates))
         if pool.groups is not None and conditions.n_groups < problem.n:
@@ -127,13 +134,17 @@ class Rule:
         """Pick the batch, and say if it is not what was asked for."""
         batch = self.fill()
         check_batch(self.problem, batch)
-        picks, gains = np.array(batch.picks), np.array(batch.gains)
+        picks = np.array(batch.picks)
+        gains = np.array(batch.gains)
         logs = gains - batch.log_prices[picks]
         if self.exploring:  # its picks would cap the scores of all after them
             order = np.argsort(-logs, kind="stable")
-            picks, gains, logs = picks[order], gains[order], logs[order]
+            picks = picks[order]
+            gains = gains[order]
+            logs = logs[order]
         shares = np.exp(gains - gains.max())
-        problem, keys = self.problem, self.problem.rows.keys
+        problem = self.problem
+        keys = self.problem.rows.keys
         return Choice(
             problem.shortlist.positions[picks],
             problem.candidates[picks],
@@ -143,7 +154,8 @@ class Rule:
         )
 
     def _score(self, batch: Batch, among: Positions) -> Scoring:
-        problem, goal = self.problem, self.problem.conditions.goal
+        problem = self.problem
+        goal = self.problem.conditions.goal
         pending = problem.rows[np.append(problem.pending, problem.candidates[batch.picks])]
         rows = problem.rows[problem.candidates[among]]
         gains = LessNearCopies(self.scorer(rows, pending), rows, pending)
@@ -166,7 +178,8 @@ def is_uninformative(problem: Problem) -> bool:
 
 def check_batch(problem: Problem, batch: Batch) -> None:
     """Refuse a batch that is empty or, with no reason, short. Warn of one that is doubtful."""
-    conditions, size = problem.conditions, len(batch.picks)
+    conditions = problem.conditions
+    size = len(batch.picks)
     if conditions.budget is not None and not size:
         raise ValueError(
             f"budget is {conditions.budget:g}, which buys nothing new: the rows that it covers are "

@@ -12,7 +12,9 @@ from emcm_plugin.tables.containers import is_frame, is_numeric, to_floats, to_pa
 _NINES = np.array([float("9" * n + end) for n in range(2, 11) for end in ("", ".9", ".99")])
 # Round numbers, not tuned. Any other number must repeat, in a column that is otherwise varied,
 # with few others as far out.
-_LEAST_COPIES, _LEAST_VALUES, _MOST_SENTINELS = 3, 20, 3
+_LEAST_COPIES = 3
+_LEAST_VALUES = 20
+_MOST_SENTINELS = 3
 
 
 class Sentinel(NamedTuple):
@@ -32,7 +34,8 @@ def find_sentinels(X: Table, used: Positions | None = None) -> list[Sentinel]:
     if not is_numeric(X):
         frame = to_pandas(X)
         places = [at for at, dtype in enumerate(frame.dtypes) if dtype.kind in "iuf"]
-        X, names = frame.iloc[:, places], [names[at] for at in places]
+        X = frame.iloc[:, places]
+        names = [names[at] for at in places]
     cells = sparse.csc_matrix(
         X if sparse.issparse(X) or isinstance(X, np.ndarray) and X.itemsize == 1 else to_floats(X)
     )
@@ -44,7 +47,8 @@ def find_sentinels(X: Table, used: Positions | None = None) -> list[Sentinel]:
         if used is not None and places[column] not in used:
             continue
         stored = slice(*cells.indptr[column : column + 2])
-        values, rows = cells.data[stored].astype(float), cells.indices[stored]
+        values = cells.data[stored].astype(float)
+        rows = cells.indices[stored]
         for sentinel in _sentinels_among(values[np.isfinite(values)], len(values) < X.shape[0]):
             sentinels.append(Sentinel(names[column], float(sentinel), rows[values == sentinel]))
     return sentinels
@@ -63,13 +67,15 @@ def _sentinels_among(values: Floats, has_zeros: bool) -> Floats:
     others = np.append(distinct[~is_sentinel], [0.0] if has_zeros else [])
     if not len(others):
         return others
-    low, high = others.min(), others.max()
+    low = others.min()
+    high = others.max()
     gaps = np.maximum(low - distinct, distinct - high)
     is_sentinel &= (gaps > np.maximum(high - low, abs(distinct) / 2)) | (distinct < 0) & (low >= 0)
     is_sentinel &= (counts > 1) | (abs(distinct) > 100)
     if len(distinct) >= _LEAST_VALUES:
         skipped = max(_MOST_SENTINELS, len(distinct) // 20)
-        low, high = distinct[skipped], distinct[-1 - skipped]
+        low = distinct[skipped]
+        high = distinct[-1 - skipped]
         reach = FENCE * (high - low)
         for is_beyond in (distinct < low - reach, distinct > high + reach):
             repeats = is_beyond & (counts >= max(_LEAST_COPIES, len(values) // 500))

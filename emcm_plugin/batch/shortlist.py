@@ -37,7 +37,8 @@ class Shortlist:
         cls, pool: Candidates, n: int, budget: float | None, rng: np.random.Generator
     ) -> "Shortlist":
         """Draw uniformly, and add affordable rows, of which such a sample may hold none."""
-        allowed, costs = pool.may_order, pool.costs
+        allowed = pool.may_order
+        costs = pool.costs
         n_rows = pool.n_rows if allowed is None else int(allowed.sum())
         size = min(n_rows, max(SHORTLIST_ROWS, 2 * n))
         positions = rng.choice(n_rows, size, replace=False)

@@ -65,13 +65,20 @@ class SpacePool(Candidates):
         rng: np.random.Generator,
     ) -> None:
         super().__init__(MemoryPool(listed))
-        self.supply, self.start, self.rng, self.n_listed = supply, start, rng, len(listed)
-        self.names, self.form = list(like), Schema.from_rows(like) if len(like) else None
-        self.batch_size, self.costs = 1, None if supply.price is None else np.empty(0)
+        self.supply = supply
+        self.start = start
+        self.rng = rng
+        self.n_listed = len(listed)
+        self.names = list(like)
+        self.form = Schema.from_rows(like) if len(like) else None
+        self.batch_size = 1
+        self.costs = None if supply.price is None else np.empty(0)
 
     def spread(self, batch_size: int) -> None:
         """Add rows all over the space, or in groups that are, enough for a batch of this size."""
-        region, group, n_groups = self.supply.region, self.supply.group, self.supply.n_groups
+        region = self.supply.region
+        group = self.supply.group
+        n_groups = self.supply.n_groups
         self.batch_size = batch_size
         rows = draw(region, max(SPREAD_ROWS, 2 * batch_size), self.rng)
         if not group:
@@ -83,7 +90,9 @@ class SpacePool(Candidates):
 
     def refine(self, centres: pd.DataFrame) -> Positions:
         """Add rows around some centres: in their groups, and in a few groups nearby."""
-        region, group, n_groups = self.supply.region, self.supply.group, self.supply.n_groups
+        region = self.supply.region
+        group = self.supply.group
+        n_groups = self.supply.n_groups
         parts = [around(region, centres, max(SPREAD_ROWS, self.batch_size), self.rng)]
         if group and len(parts[0]):
             own = nearest_rows(region, centres, self.rng)[group].drop_duplicates()[:n_groups]
@@ -95,7 +104,8 @@ class SpacePool(Candidates):
         return self._add(parts)
 
     def _add(self, parts: list[pd.DataFrame]) -> Positions:
-        rows, barred = pd.concat([part for part in parts if len(part)] or parts), self.supply.barred
+        rows = pd.concat([part for part in parts if len(part)] or parts)
+        barred = self.supply.barred
         if self.supply.elsewhere is not None and len(rows):
             rows = pd.concat(
                 [rows, redrawn(self.supply.elsewhere, self.supply.region, rows, self.rng)]

@@ -87,7 +87,8 @@ class Structure:
             own = [part.estimator for part in parts] if is_split else [model.final]
             if all(isinstance(part, SurrogateRegressor) for part in own):
                 return cls(regressors=tuple(fit for part in own for fit in target_fits(part)))
-            phi, rows = find_super_features(model, probe), probe if training is None else training
+            phi = find_super_features(model, probe)
+            rows = probe if training is None else training
             if phi is not None:
                 return cls._of_super_features(model, phi, probe, rows)
             kernels = [built_in_kernel(part.final) for part in parts]

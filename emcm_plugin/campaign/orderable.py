@@ -121,7 +121,8 @@ def _costs_by_function(campaign: Campaign, rows: pd.DataFrame) -> Floats:
 
 
 def _costs_in_column(campaign: Campaign, rows: pd.DataFrame) -> Floats:
-    columns, name = campaign.sheet.columns, campaign.roles.cost[0]
+    columns = campaign.sheet.columns
+    name = campaign.roles.cost[0]
     if campaign.region is None:
         column = columns.read(name, rows.index.to_numpy())
     else:

@@ -126,7 +126,8 @@ def compare_strategies(
     if getattr(y, "name", None) is not None and not is_frame(y):
         targets = [y.name]
     wanted = read_goal(goal, threshold, explore, targets)
-    measures, rng = Measures(scoring, targets, wanted), as_generator(random_state)
+    measures = Measures(scoring, targets, wanted)
+    rng = as_generator(random_state)
     repeats = range(check_count(n_repeats, "n_repeats"))
     splits = [draw_split(repeat, n_rows, sizes, codes, rng) for repeat in repeats]
     replay = Replay(
@@ -138,7 +139,8 @@ def compare_strategies(
         delayed(replay.run)(name, strategies[name], split) for name, split in plan
     )
     bar = tqdm(runs, total=len(plan), desc="Replaying", unit="run", disable=not progress)
-    records, refusals = [], {}
+    records = []
+    refusals = {}
     for run, (name, split) in zip(bar, plan, strict=True):
         for index, figures in enumerate(run.figures):
             keys = name, split.repeat, index, sizes.initial + index * sizes.batch

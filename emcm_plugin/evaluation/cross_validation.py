@@ -40,8 +40,10 @@ class CrossValidation:
 
     def __init__(self, fitter: Fitter, groups: Positions | None = None) -> None:
         assert fitter.reader.seen is not None
-        self.fitter, self.seen = fitter, fitter.reader.seen
-        self.groups, labels = fitter.experiments if groups is None else groups, fitter.labels
+        self.fitter = fitter
+        self.seen = fitter.reader.seen
+        self.groups = fitter.experiments if groups is None else groups
+        labels = fitter.labels
         folds, self.held_out = fitter.cross_validate(groups)
         if frozen := [
             name for m in fitter.query.models for name in thaw(unfitted_copy(m.estimator))

@@ -43,13 +43,17 @@ def _fantasised_fall(
     validation: CrossValidation, unlabelled: Unlabelled, n_new: int, power: int
 ) -> Floats:
     """Draw labels for some unlabelled rows, teach the model a part, and test it on the others."""
-    refits, rng = validation.fitter.refits, validation.fitter.query.rng
-    some, outputs = rng.permutation(len(unlabelled.rows))[:_FANTASY_ROWS], validation.outputs
+    refits = validation.fitter.refits
+    rng = validation.fitter.query.rng
+    some = rng.permutation(len(unlabelled.rows))[:_FANTASY_ROWS]
+    outputs = validation.outputs
     worlds = [
         outputs[at].fantasise(unlabelled.krigings[at], some, _FANTASIES, rng)
         for at in sorted(outputs)
     ]
-    trials, truths, before = [], [], []
+    trials = []
+    truths = []
+    before = []
     for world in np.stack(worlds, axis=-1):
         new, rest = np.split(rng.permutation(len(some)), [n_new])
         X = stack_rows([refits.X, take_rows(unlabelled.table, some[new])])
@@ -61,15 +65,18 @@ def _fantasised_fall(
         trials.append(Trial(X, y, like, take_rows(unlabelled.table, some[rest])))
         truths.append(world[rest])
         before.append(unlabelled.rows.predictions[some[rest]])
-    truth, after = np.vstack(truths), np.vstack(refits.run(trials))
+    truth = np.vstack(truths)
+    after = np.vstack(refits.run(trials))
     return _log_ratio(truth - np.vstack(before), truth - after, power)
 
 
 def _last_fall(validation: CrossValidation, power: int) -> Floats:
     """Return the fall since half the labels, less the share that the model cannot even fit."""
-    refits, query = validation.fitter.refits, validation.fitter.query
+    refits = validation.fitter.refits
+    query = validation.fitter.query
     halved = refits.held_out(deal_folds(validation.groups, 2, query.rng))
-    fitted, falls = query.predict(refits.X), []
+    fitted = query.predict(refits.X)
+    falls = []
     for at, errors in sorted(validation.outputs.items()):
         then, fit = (errors.labels - values[errors.known, at] for values in (halved, fitted))
         room = 1 - np.exp(min(float(_log_ratio(fit, errors.residuals, power)), 0))

@@ -13,8 +13,10 @@ class Progress:
     """One split's good rows: the top 2% within any bounds, the front, or all within the bounds."""
 
     def __init__(self, goal: Goal, labels: Floats, reachable: Positions) -> None:
-        self.goal, self.labels = goal, labels.reshape(len(labels), -1)
-        self.utilities, self.is_within = goal.utilities(self.labels), goal.within(self.labels)
+        self.goal = goal
+        self.labels = labels.reshape(len(labels), -1)
+        self.utilities = goal.utilities(self.labels)
+        self.is_within = goal.within(self.labels)
         self.within = reachable[self.is_within[reachable]]
         self.good = reachable[goal.best(self.labels[reachable])]
         if len(goal.objectives) == 1 and len(self.within):
@@ -27,7 +29,8 @@ class Progress:
 
     def __call__(self, labelled: Positions) -> dict[str, float]:
         """Return the share of good rows found, and the best label or the share of hypervolume."""
-        objectives, within = self.goal.objectives, labelled[self.is_within[labelled]]
+        objectives = self.goal.objectives
+        within = labelled[self.is_within[labelled]]
         figures = {"found": np.isin(self.good, labelled).mean() if len(self.good) else np.nan}
         if len(objectives) == 1:
             best = within[np.argsort(-self.utilities[within, 0])[:1]]

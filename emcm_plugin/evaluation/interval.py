@@ -111,7 +111,8 @@ def _extrapolation(validation: CrossValidation, rows: Rows, unseen: float) -> fl
 
 def far_rows(labelled: Points, asked: Points, groups: Positions) -> Mask:
     """Mark the asked rows that lie far from every label."""
-    known, rows = labelled.joined, asked.joined
+    known = labelled.joined
+    rows = asked.joined
     low, high = column_extremes(known, 0)
     # By the labels' ranges, so that far rows stay far however many they are.
     scales = sparse.diags(1 / np.where(high > low, high - low, 1))

@@ -24,7 +24,8 @@ class Measures:
     """The figures that each round records, by name, with `rmse` first."""
 
     def __init__(self, scoring: Any, targets: Sequence[Any], goal: Goal | None) -> None:
-        self.each, self.goal = dict(enumerate(targets)) if len(targets) > 1 else {}, goal
+        self.each = dict(enumerate(targets)) if len(targets) > 1 else {}
+        self.goal = goal
         self.own = ["rmse", *(f"rmse_{target}" for target in self.each.values())]
         self.scorers: list[tuple[str, Callable[..., Any], int | None]] = []
         for name, scorer in _named(scoring).items():
@@ -118,7 +119,8 @@ class _Predictor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """A committee, or one target of a model, as a regressor that a scorer accepts."""
 
     def __init__(self, function: Callable[[Table], Floats], target: int | None) -> None:
-        self.function, self.target = function, target
+        self.function = function
+        self.target = target
 
     def predict(self, X: Table) -> Floats:
         values = self.function(X)

@@ -19,7 +19,8 @@ def new_figure(width: float, height: float) -> Any:
 
 def wrapped(name: Any, width: int = 40, n_lines: int = 2) -> str:
     """Return a name in a few lines. One that is still too long loses its middle."""
-    text, most = str(name), width * n_lines
+    text = str(name)
+    most = width * n_lines
     if len(text) > most:
         text = f"{text[: most // 2 - 1]}\N{HORIZONTAL ELLIPSIS}{text[-(most // 2) :]}"
     return text if len(text) <= width else "\n".join(textwrap.wrap(text, width))

@@ -50,12 +50,16 @@ class Replay:
         fit_params: FitParams,
         aim: dict[str, Any],
     ) -> None:
-        models, self.aim = models_of(estimator), aim
+        models = models_of(estimator)
+        self.aim = aim
         refuse_precomputed(models[0])
         core = None if models[0].steps else models[0].final
-        self.X, self.y = with_safe_dtypes(core, X), y
+        self.X = with_safe_dtypes(core, X)
+        self.y = y
         self.test = None if test is None else (with_safe_dtypes(core, test[0]), test[1])
-        self.batch_size, self.n_rounds, self.measures = sizes.batch, sizes.n_rounds, measures
+        self.batch_size = sizes.batch
+        self.n_rounds = sizes.n_rounds
+        self.measures = measures
         self.fit_params = member_fit_params(models[0], fit_params, len(y))
         # Steps fitted to fewer rows could move the columns that a model picks out by position.
         self.blanks = [
@@ -85,9 +89,12 @@ class Replay:
     def _rounds(self, caller: "_Caller", split: Split) -> Iterator[dict[str, float]]:
         rng = np.random.default_rng(split.seed)
         learner = self._learner(caller, rng)
-        labelled, new, pool = split.initial[:0], split.initial, split.pool
+        labelled = split.initial[:0]
+        new = split.initial
+        pool = split.pool
         X_test, y_test = self.test or (take_rows(self.X, split.test), self.y[split.test])
-        goal, reachable = self.measures.goal, np.append(split.initial, split.pool)
+        goal = self.measures.goal
+        reachable = np.append(split.initial, split.pool)
         progress = None if not goal or goal.is_threshold else Progress(goal, self.y, reachable)
         for round_index in range(self.n_rounds + 1):
             labelled = np.concatenate([labelled, new])
@@ -98,7 +105,8 @@ class Replay:
                 learner.teach(take_rows(self.X, new), self.y[new], **fit_params)
             figures = self.measures(models_of(learner), X_test, y_test) if len(new) else {}
             yield figures | (progress(labelled) if progress else {})
-            caller.has_labels, new = bool(len(labelled)), pool[:0]
+            caller.has_labels = bool(len(labelled))
+            new = pool[:0]
             # A strategy that has no n_instances is asked until the batch is full.
             while round_index < self.n_rounds and len(new) < self.batch_size:
                 picks, _ = learner.query(
@@ -108,7 +116,8 @@ class Replay:
                     fit_params=fit_params or None,
                     **self.aim,
                 )
-                new, pool = np.concatenate([new, pool[picks]]), np.delete(pool, picks)
+                new = np.concatenate([new, pool[picks]])
+                pool = np.delete(pool, picks)
 
     def _learner(self, strategy: "_Caller", rng: np.random.Generator) -> Any:
         learners = []

@@ -49,11 +49,16 @@ class TargetErrors:
         held_out: Floats,
         groups: Positions,
     ) -> None:
-        self.smoother, self.transform, self.known = smoother, surrogate.transform, smoother.known
+        self.smoother = smoother
+        self.transform = surrogate.transform
+        self.known = smoother.known
         self.all_residuals = (labels - held_out)[~np.isnan(labels)]
-        self.labels, held_out = labels[self.known], held_out[self.known]
-        self.groups, self.n_groups = groups[self.known], len(np.unique(groups[self.known]))
-        self.residuals, self.values = self.labels - held_out, surrogate.sites.values[:, 0]
+        self.labels = labels[self.known]
+        held_out = held_out[self.known]
+        self.groups = groups[self.known]
+        self.n_groups = len(np.unique(groups[self.known]))
+        self.residuals = self.labels - held_out
+        self.values = surrogate.sites.values[:, 0]
         left_out = Marginals(self.values - smoother.leave_out @ self.values, smoother.variances)
         likely = expected_values(*left_out, self.transform(self.labels), surrogate.known.sides)
         deviations: Floats = np.sqrt(smoother.variances)
@@ -72,10 +77,8 @@ class TargetErrors:
             kriging.weights @ self.values, deviations, predictions
         )
         # By unlabelled and labelled row, two readings of the error if both fare alike.
-        foreseen, rest = (
-            abs((1 - self.stacking_weight) * gaps)[:, None],
-            np.outer(deviations, self.unforeseen),
-        )
+        foreseen = abs((1 - self.stacking_weight) * gaps)[:, None]
+        rest = np.outer(deviations, self.unforeseen)
         # These are the means of |foreseen + rest| and |foreseen - rest|, or of their squares.
         summed = np.maximum(foreseen, rest) if power == 1 else foreseen**2 + rest**2
         losses = (summed + np.outer(np.hypot(gaps, deviations), self.ratios) ** power) / 2

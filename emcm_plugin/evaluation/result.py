@@ -71,7 +71,8 @@ class Comparison:
         """
         errors, has_ratio = self._errors(metric)
         baseline = _baseline(errors, baseline)
-        base, rows = errors[baseline], []
+        base = errors[baseline]
+        rows = []
         # Equal curves or an error of zero give NaN, as documented.
         with np.errstate(divide="ignore", invalid="ignore"):
             for name, table in errors.items():

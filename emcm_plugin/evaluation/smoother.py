@@ -46,8 +46,10 @@ class Smoother:
 
     def __init__(self, surrogate: Surrogate, folds: Positions) -> None:
         self.surrogate = surrogate = surrogate.exact
-        self.known, self.rows = surrogate.known.positions, surrogate.known.rows
-        self.process, self.kernel_scale = surrogate.process, surrogate.kernel_scale
+        self.known = surrogate.known.positions
+        self.rows = surrogate.known.rows
+        self.process = surrogate.process
+        self.kernel_scale = surrogate.kernel_scale
         self.leave_out = self.process.leaving_out(folds[self.known])[0]
         self.variances = surrogate.left_out(self.process, folds[self.known]).variance[:, 0]
 
@@ -72,7 +74,8 @@ class Smoother:
         """Mix squared kriging weights with nearest neighbours, which keep a smooth fit local."""
         shares = weights**2 + 1e-30
         shares /= shares.sum(axis=1, keepdims=True)
-        points, kernel = rows.points, self.process.kernel
+        points = rows.points
+        kernel = self.process.kernel
         if points.bits is not None or points.described or sparse.issparse(points.smooth):
             return shares  # among many columns, a few rows are everyone's neighbours
         stretch = kernel.stretch if isinstance(kernel, DefaultKernel) else 1

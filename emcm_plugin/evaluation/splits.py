@@ -46,10 +46,12 @@ def draw_split(
     repeat: int, n_rows: int, sizes: Sizes, groups: Positions | None, rng: np.random.Generator
 ) -> Split:
     """Draw one split, or say why the table is too small for it."""
-    order, n_test = rng.permutation(n_rows), sizes.test
+    order = rng.permutation(n_rows)
+    n_test = sizes.test
     if groups is not None:
         is_test = _whole_groups(groups, n_test, rng)[order]
-        order, n_test = np.append(order[~is_test], order[is_test]), int(is_test.sum())
+        order = np.append(order[~is_test], order[is_test])
+        n_test = int(is_test.sum())
     n_left = max(n_rows - sizes.initial - n_test, 0)
     n_pool = n_left if sizes.pool is None else sizes.pool
     why = "" if groups is None else f" Whole groups put {n_test} rows in the test set."
@@ -72,7 +74,9 @@ def _whole_groups(groups: Positions, n_test: int, rng: np.random.Generator) -> A
     counts = np.bincount(groups)
     if len(counts) < 2:
         raise ValueError("groups names only one group, so none can be held out for the test set.")
-    order, chosen, missing = rng.permutation(len(counts)), [], n_test
+    order = rng.permutation(len(counts))
+    chosen = []
+    missing = n_test
     for group in order:
         if counts[group] < 2 * missing:
             chosen.append(group)

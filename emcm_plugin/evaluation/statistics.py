@@ -9,7 +9,8 @@ from emcm_plugin._warnings import quietly
 
 def mean_and_band(values: Floats) -> tuple[Floats, Floats, Floats]:
     """Return the mean over repeats and its 95% confidence limits, which one repeat leaves NaN."""
-    mean, n = values.mean(axis=0), len(values)
+    mean = values.mean(axis=0)
+    n = len(values)
     if n < 2:
         return mean, mean * np.nan, mean * np.nan
     half = stats.t.ppf(0.975, n - 1) * values.std(axis=0, ddof=1) / np.sqrt(n)

@@ -46,7 +46,10 @@ def linear_change(X: Any, weights: Any, intercepts: Any, bias_feature: float, su
         total = square = own = 0.0
         for k in range(1, len(weights), 4):
             square, own, (a, b, c, d) = _dots(X, i, weights, intercepts, uint64(k))
-            a, b, c, d = abs(own - a), abs(own - b), abs(own - c), abs(own - d)
+            a = abs(own - a)
+            b = abs(own - b)
+            c = abs(own - c)
+            d = abs(own - d)
             total += a + b + c + d
             widest = max(widest, max(max(a, b), max(c, d)))
         low = min(low, own)
@@ -58,7 +61,9 @@ def linear_change(X: Any, weights: Any, intercepts: Any, bias_feature: float, su
 @njit(inline="always")
 def _dots(X: Any, i: int, weights: Any, intercepts: Any, k: int) -> Any:
     """Return a row's squared norm, the first model's prediction, and those of four from `k` on."""
-    k1, k2, k3 = k + uint64(1), k + uint64(2), k + uint64(3)
+    k1 = k + uint64(1)
+    k2 = k + uint64(2)
+    k3 = k + uint64(3)
     square = own = a = b = c = d = 0.0
     for j in range(uint64(X.shape[1])):
         x = X[i, j]
@@ -307,7 +312,8 @@ def _descend(work: Any, steps: Any, first: int, last: int) -> None:
                 work[out + i] = other if work[test + i] <= cut else right_leaf
         else:
             for i in range(uint64(TILE)):
-                one, other = work[left_at + i], work[right_at + i]
+                one = work[left_at + i]
+                other = work[right_at + i]
                 work[out + i] = one if work[test + i] <= cut else other
 
 

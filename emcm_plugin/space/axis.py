@@ -130,8 +130,12 @@ class Grid(Ordered):
     """Evenly spaced numbers, which are never listed."""
 
     def __init__(self, start: Fraction, step: Fraction, size: int, dtype: Any) -> None:
-        self.start, self.step, self.size, self.dtype = start, step, size, dtype
-        self.low, self.high = float(start), float(start + (size - 1) * step)
+        self.start = start
+        self.step = step
+        self.size = size
+        self.dtype = dtype
+        self.low = float(start)
+        self.high = float(start + (size - 1) * step)
         self.span = self.high - self.low
 
     def _narrowed(self, tolerance: Floats, values: Floats, nearest: Floats) -> Floats:
@@ -150,8 +154,10 @@ class Levels(Ordered):
     def __init__(self, levels: Any) -> None:
         self.levels = np.unique(levels)
         self.values = self.levels.astype(float)
-        self.size, self.dtype = len(self.levels), self.levels.dtype
-        self.low, self.high = float(self.values[0]), float(self.values[-1])
+        self.size = len(self.levels)
+        self.dtype = self.levels.dtype
+        self.low = float(self.values[0])
+        self.high = float(self.values[-1])
         gaps = np.pad(np.diff(self.values) if self.size > 1 else abs(self.values), 1, "edge")
         self.gaps = np.minimum(gaps[:-1], gaps[1:])
         self.span = self.high - self.low or _LONE_LEVEL_SPAN * abs(self.low)

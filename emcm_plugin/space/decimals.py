@@ -39,7 +39,8 @@ def common_unit(numbers: Iterable[Fraction]) -> Fraction:
 def on_grid(start: Fraction, step: Fraction, index: Any) -> Floats:
     """Return the float nearest to `start + index * step`, for each whole number in `index`."""
     scale = math.lcm(start.denominator, step.denominator)
-    first, stride = int(start * scale), int(step * scale)
+    first = int(start * scale)
+    stride = int(step * scale)
     largest = abs(first) + stride * max(1, int(np.abs(index).max(initial=0)))
     # One division of exact operands is correctly rounded.
     if largest <= EXACT_INTEGERS and scale < 1e300 and float(scale) == scale:

@@ -51,7 +51,9 @@ class Distributed(Axis):
     """A distribution's support or, with a step, the multiples of it that lie there."""
 
     def __init__(self, distribution: Any, step: Fraction | None, dtype: Any) -> None:
-        self.distribution, self.step, self.dtype = distribution, step, dtype
+        self.distribution = distribution
+        self.step = step
+        self.dtype = dtype
         self.low, self.high = map(float, distribution.support())
         self.is_open = np.isinf([self.low, self.high])
         if step is not None:

@@ -136,7 +136,8 @@ def _under_names(where: Callable[[pd.DataFrame], Any], names: list[Any], rows: p
 
 
 def _ask(where: Callable[[pd.DataFrame], Any], rows: pd.DataFrame) -> NDArray[np.bool_]:
-    index, names = rows.index, list(rows.columns)
+    index = rows.index
+    names = list(rows.columns)
     try:
         answer = where(rows)
     except Exception as error:

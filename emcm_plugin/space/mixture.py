@@ -42,7 +42,9 @@ class Mixture:
     def __init__(
         self, parts: Mapping[Hashable, Part], total: Fraction, max_parts: int | None
     ) -> None:
-        self.parts, self.total, self.max_parts = dict(parts), total, max_parts
+        self.parts = dict(parts)
+        self.total = total
+        self.max_parts = max_parts
         self.unit = unit_for(list(parts.values()), total)
         self.whole = int(total / self.unit)
         if self.whole * len(parts) >= 2**62:
@@ -81,7 +83,8 @@ class Mixture:
         amounts = np.empty(chosen.shape, dtype=np.int64)
         for part, runs in enumerate(self.lattice.runs):
             low, high, step = self.pieces[part][:, chosen[:, part]]
-            count, length = (high - low) // step + 1, np.asarray(runs.length)[chosen[:, part]]
+            count = (high - low) // step + 1
+            length = np.asarray(runs.length)[chosen[:, part]]
             inside = np.minimum((places[:, part] + spare[:, part]) * (count / length), count - 1)
             amounts[:, part] = low + step * np.where(count == length, places[:, part], inside // 1)
         if self.size == math.inf:
@@ -104,7 +107,8 @@ class Mixture:
             rows = np.flatnonzero(rng.random(len(wanted)) < _SWAP_CHANCE)
             lots = rng.random((len(rows), len(steps))) * self.is_optional
             is_used = wanted[rows] > 0
-            old, new = (lots * is_used).argmax(axis=1), (lots * ~is_used).argmax(axis=1)
+            old = (lots * is_used).argmax(axis=1)
+            new = (lots * ~is_used).argmax(axis=1)
             wanted[rows, old], wanted[rows, new] = wanted[rows, new], wanted[rows, old]
             # The largest parts stay, and any places left go to unused ones at random.
             claims = np.where(self.is_optional, wanted + rng.random(wanted.shape) / 2, np.inf)
@@ -180,8 +184,10 @@ def _pieces(part: Amounts, is_optional: bool) -> list[Amounts]:
 
 
 def _run(piece: Amounts, origin: int, cell: Fraction, is_optional: bool) -> Run:
-    first, slots = round((piece.low - origin) / cell), int(is_optional and piece.low > 0)
-    count, stride = (piece.high - piece.low) // piece.step + 1, piece.step / cell
+    first = round((piece.low - origin) / cell)
+    slots = int(is_optional and piece.low > 0)
+    count = (piece.high - piece.low) // piece.step + 1
+    stride = piece.step / cell
     if count == 1 or stride.denominator == 1:
         return Run(first, int(stride) if count > 1 else 1, count, 1.0, slots)
     length = math.ceil((piece.high - piece.low) / cell) + 1

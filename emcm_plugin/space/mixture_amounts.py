@@ -62,11 +62,13 @@ def unit_for(parts: Sequence[Part], total: Fraction) -> Fraction:
 def amounts_of(part: Part, total: Fraction, unit: Fraction) -> Amounts:
     """Return what a part may be, in units."""
     if isinstance(part, Grid):
-        low, step = int(part.start / unit), int(part.step / unit)
+        low = int(part.start / unit)
+        step = int(part.step / unit)
         return Amounts(low, low + (int(part.size) - 1) * step, step)
     if isinstance(part, Interval):
         # Rounded outwards, so that three thirds still make a whole.
-        low, high = math.floor(as_meant(part.low) / unit), math.ceil(as_meant(part.high) / unit)
+        low = math.floor(as_meant(part.low) / unit)
+        high = math.ceil(as_meant(part.high) / unit)
         return Amounts(low, high, 1)
     amounts = _listing(sorted({int(level / unit) for level in _levels_of(part, total)}))
     assert amounts is not None
@@ -78,7 +80,8 @@ def tightened(parts: list[Amounts], total: int) -> list[Amounts] | None:
     parts = list(parts)
     for place, part in enumerate(parts):
         others = parts[:place] + parts[place + 1 :]
-        least, most = sum(other.low for other in others), sum(other.high for other in others)
+        least = sum(other.low for other in others)
+        most = sum(other.high for other in others)
         spacing = math.gcd(*(other.spacing for other in others))
         # A balance such as water, beside parts in steps, can only move in those steps.
         if not part.listed and spacing > part.step and spacing % part.step == 0:
@@ -104,7 +107,8 @@ def balanced(wanted: Floats, parts: Sequence[Amounts], total: int, usable: Any) 
     # Parts on a bound stay there if they can, so that edges and corners are reached.
     for spares_bounds in (True, False):
         short = total - amounts.sum(axis=1, keepdims=True)
-        below, above = amounts - low, high - amounts
+        below = amounts - low
+        above = high - amounts
         room = np.where(short > 0, above, below) * (not spares_bounds or (below > 0) & (above > 0))
         amounts += room * np.clip(short / np.maximum(room.sum(axis=1, keepdims=True), 1), -1, 1)
     whole = np.asfortranarray(np.rint(amounts), dtype=np.int64)
@@ -113,7 +117,8 @@ def balanced(wanted: Floats, parts: Sequence[Amounts], total: int, usable: Any) 
     short = total - whole.sum(axis=1)
     for spares_bounds in (True, False):
         for place in sorted(range(len(parts)), key=lambda place: -parts[place].step):
-            part, rows = parts[place], np.flatnonzero(short)
+            part = parts[place]
+            rows = np.flatnonzero(short)
             now = whole[rows, place]
             is_inside = (now > part.low) & (now < part.high)
             may_move = usable[rows, place] & (is_inside | (not spares_bounds))
@@ -128,7 +133,8 @@ def _last_digit(total: Fraction) -> Fraction:
 
 def _levels_of(part: Levels, total: Fraction) -> list[Fraction]:
     """Read levels as they were meant, without the noise of the arithmetic that made them."""
-    digit, levels = _last_digit(total), [as_meant(level) for level in part.levels]
+    digit = _last_digit(total)
+    levels = [as_meant(level) for level in part.levels]
     return [n if (n / total).denominator <= 1000 else round(n / digit) * digit for n in levels]
 
 

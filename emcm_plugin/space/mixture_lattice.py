@@ -34,7 +34,8 @@ class Lattice:
     """
 
     def __init__(self, parts: Sequence[Sequence[Run]], total: int, slots: int) -> None:
-        self.total, self.slots = total, slots
+        self.total = total
+        self.slots = slots
         self.runs = [Run(*map(np.array, zip(*runs, strict=True))) for runs in parts]
         self.strides = [max(run.stride for run in runs) for runs in parts]
         tops = [max(run.first + (run.length - 1) * run.stride for run in runs) for runs in parts]
@@ -51,7 +52,8 @@ class Lattice:
             # Remainders that cannot occur would swamp the sums of those that can.
             ways[:, : max(0, total - sum(tops[:part]))] = 0
             shift = math.frexp(ways.max())[1]
-            ways, exponent = np.ldexp(ways, -shift), exponent + shift
+            ways = np.ldexp(ways, -shift)
+            exponent = exponent + shift
         count = float(ways[slots, total])
         self.size = math.ldexp(count, min(exponent, 1000))
 
@@ -60,10 +62,13 @@ class Lattice:
 
         With one column, each part uses what the last left over, which numbers the points in order.
         """
-        n_rows, shape = len(shares), (len(shares), len(self.runs))
-        chosen, places = np.zeros(shape, dtype=np.int64), np.zeros(shape, dtype=np.int64)
+        n_rows = len(shares)
+        shape = (len(shares), len(self.runs))
+        chosen = np.zeros(shape, dtype=np.int64)
+        places = np.zeros(shape, dtype=np.int64)
         spare = np.zeros(shape)
-        free, remainder = np.full(n_rows, self.slots), np.full(n_rows, self.total)
+        free = np.full(n_rows, self.slots)
+        remainder = np.full(n_rows, self.total)
         for part, runs in enumerate(self.runs):
             share = shares[:, part] if part < shares.shape[1] else spare[:, part - 1]
             if len(runs.first) > 1:
@@ -83,7 +88,8 @@ class Lattice:
 
     def _ends(self, part: int, run: Run, free: Any, remainder: Any) -> tuple[Floats, Floats]:
         """Return the running sum at a run's start, and the ways that the whole run leaves."""
-        free, start = free - run.slots, remainder - run.first
+        free = free - run.slots
+        start = remainder - run.first
         top = self._sums(part, free, start)
         return top, top - self._sums(part, free, start - run.length * self.strides[part])
 
@@ -93,8 +99,11 @@ class Lattice:
         """Bisect a run for the value at which its ways pass `share` of their sum."""
         top, mass = self._ends(part, run, free, remainder)
         wanted = np.maximum(top - share * mass, np.nextafter(top - mass, np.inf))
-        free, start, stride = free - run.slots, remainder - run.first, self.strides[part]
-        row, table = np.maximum(free + 1, 0) * self.tables[part].shape[1], self.tables[part]
+        free = free - run.slots
+        start = remainder - run.first
+        stride = self.strides[part]
+        row = np.maximum(free + 1, 0) * self.tables[part].shape[1]
+        table = self.tables[part]
         column = start + 1
         for power in reversed(range((int(np.max(run.length, initial=1)) - 1).bit_length())):
             further = table.take(row + np.maximum(column - (stride << power), 0)) >= wanted

@@ -25,14 +25,16 @@ class ListedLevels:
     """
 
     def __init__(self, region: Region) -> None:
-        self.region, found = region, []
+        self.region = region
+        found = []
         for place, axis in enumerate(region.axes.values()):
             is_named = isinstance(axis, Categories | Levels)
             if 1 < axis.size <= (_MOST_LEVELS if is_named else FEW_VALUES):
                 values = axis.at(np.arange(int(axis.size)))
                 found += [(place, value, axis.size, is_named) for value in values]
         places, self.values, self.sizes, named = np.reshape(found, (-1, 4)).T
-        self.places, self.is_named = places.astype(np.intp), named.astype(bool)
+        self.places = places.astype(np.intp)
+        self.is_named = named.astype(bool)
 
     def held_by(self, cells: Floats) -> Mask:
         """Tell, by row and level, whether the row has the level."""
@@ -40,10 +42,12 @@ class ListedLevels:
 
     def are_rare(self) -> Mask:
         """Mark the levels that the rule leaves a tiny part of their share."""
-        is_rare, rng = np.ones(len(self.places), dtype=bool), np.random.default_rng(0)
+        is_rare = np.ones(len(self.places), dtype=bool)
+        rng = np.random.default_rng(0)
         for n in _TRIAL_SIZES if len(is_rare) else ():
             cells = self.region.quantile(rng.random((n, len(self.region.axes))))
-            is_allowed, held = self.region.allows(cells), self.held_by(cells)
+            is_allowed = self.region.allows(cells)
+            held = self.held_by(cells)
             # What is expected allows for a mixture, whose parts' levels are not equally likely.
             expected = held.sum(axis=0) * is_allowed.mean()
             is_rare = held[is_allowed].sum(axis=0) <= _RARE * expected
@@ -55,7 +59,8 @@ class ListedLevels:
 
     def describe(self, is_marked: Mask) -> str:
         """Name the first few of the marked levels."""
-        axes, marked = list(self.region.axes.items()), np.flatnonzero(is_marked)[:10]
+        axes = list(self.region.axes.items())
+        marked = np.flatnonzero(is_marked)[:10]
         return ", ".join(
             f"{axes[place][0]} = {axes[place][1].write(np.array([value])).tolist()[0]!r}"
             for place, value in zip(self.places[marked], self.values[marked], strict=True)

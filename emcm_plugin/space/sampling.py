@@ -20,7 +20,9 @@ _BLOCK = 2**15  # rows at a time, which bounds the memory
 _PATIENCE = 2**17  # draws without a new row after which there are taken to be no more
 _LISTABLE = 2**21  # rows that can be gone through in about a second
 _RARE_PASS = 1 / 64  # below this share, and past _LISTABLE draws, walking is quicker than drawing
-_CHAINS, _ROWS_FOR_A_CHAIN, _MOST_CHAINS = 256, 8, 4096
+_CHAINS = 256
+_ROWS_FOR_A_CHAIN = 8
+_MOST_CHAINS = 4096
 _BLOCKS_FOR_A_LEVEL = 10  # about _PATIENCE draws
 _SOBOL_BITS = 30
 
@@ -56,12 +58,14 @@ def sample_by_chance(region: Region, n: int, rng: np.random.Generator) -> tuple[
 
 
 def _evenly_spread(region: Region, n: int, rng: np.random.Generator) -> Floats:
-    found, size = _Found(region), region.size
+    found = _Found(region)
+    size = region.size
     tried = in_vain = 0
     if size > n:
         for shares in _sobol_blocks(len(region.axes), n, rng):
             is_new = found.add(region.quantile(shares))
-            tried, in_vain = tried + len(shares), 0 if is_new else in_vain + len(shares)
+            tried = tried + len(shares)
+            in_vain = 0 if is_new else in_vain + len(shares)
             if found.count >= n or tried >= size or in_vain >= _PATIENCE:
                 break
             is_slow = (found.count + 0.1) / tried < min(_RARE_PASS, n / _LISTABLE)
@@ -130,8 +134,10 @@ def distinct_rows(region: Region, cells: Floats) -> Floats:
 
 def check_rule(region: Region) -> None:
     """Refuse a region from which no row can be drawn, and warn of levels that none has."""
-    levels, rng = ListedLevels(region), np.random.default_rng(0)
-    is_missing, has_rows = levels.is_named & (region.where is not None), False
+    levels = ListedLevels(region)
+    rng = np.random.default_rng(0)
+    is_missing = levels.is_named & (region.where is not None)
+    has_rows = False
     blocks = _all_blocks(region)
     if region.size > _PATIENCE:
         found = walking.starts(region, _LISTABLE // 2, rng)

@@ -13,7 +13,8 @@ from emcm_plugin.space.axis import Categories
 from emcm_plugin.space.feasible_region import Region
 
 FEW_VALUES = 16  # a column of numbers with no more is a choice among levels
-_FIRST_BLOCK, _LARGEST_BLOCK = 256, 2**15
+_FIRST_BLOCK = 256
+_LARGEST_BLOCK = 2**15
 _RELEASES, _BURN_IN, _THINNING = 3, 300, 10  # twelve parts of a sum settle in about 200 steps
 
 
@@ -25,7 +26,8 @@ def starts(region: Region, most: int, rng: np.random.Generator) -> Iterator[Floa
         n = min(max(tried, _FIRST_BLOCK), _LARGEST_BLOCK)
         shares, lots, sides = rng.random((3, n, len(is_ordered)))
         # Each row has chances of its own, which are 0 or 1 for many, so that corners come up.
-        at_end, at_top = rng.uniform(-0.3, 1.2, (n, 1)), rng.uniform(-1, 2, (n, 1))
+        at_end = rng.uniform(-0.3, 1.2, (n, 1))
+        at_top = rng.uniform(-1, 2, (n, 1))
         shares = np.where(is_ordered & (lots < at_end), sides < at_top, shares)
         tried += n
         yield shares[_passes(region, shares)]
@@ -52,7 +54,8 @@ def _leave_ends(
 ) -> None:
     """Move one cell of each row off its end, in place, except where the rule needs it there."""
     rows = np.flatnonzero(_is_at_end(shares[np.arange(len(shares)), columns]))
-    moved, cells = shares[rows], (np.arange(len(rows)), columns[rows])
+    moved = shares[rows]
+    cells = (np.arange(len(rows)), columns[rows])
     moved[cells] = abs(moved[cells] - rng.uniform(0, 1e-3, len(rows)))
     is_allowed = _passes(region, moved)
     shares[rows[is_allowed]] = moved[is_allowed]
@@ -64,7 +67,8 @@ def _step(region: Region, shares: Floats, is_held: Mask, rng: np.random.Generato
     Half the chains move one column. The others move by the gap between two chains, which follows
     the shape of what the rule allows (ter Braak, 2006).
     """
-    (n, width), is_at_end = shares.shape, _is_at_end(shares)
+    n, width = shares.shape
+    is_at_end = _is_at_end(shares)
     sizes = 10 ** rng.uniform(-2, 0, (n, 1))
     is_chosen = np.arange(width) == rng.integers(width, size=(n, 1))
     alone = is_chosen * sizes * rng.normal(size=(n, 1))

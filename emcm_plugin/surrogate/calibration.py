@@ -87,7 +87,8 @@ def normal_misfits(left_out: Marginals, values: Floats, sides: Sides) -> Floats:
 
 def stacking_weight(left_out: Marginals, values: Floats, guesses: Floats) -> tuple[float, float]:
     """Return the weight of held-out guesses in the blend that best fits, and its standard error."""
-    gaps, errors = guesses - left_out.mean, values - left_out.mean
+    gaps = guesses - left_out.mean
+    errors = values - left_out.mean
     precision = float(np.sum(gaps**2 / left_out.variance)) or 1.0
     weight = float(np.sum(gaps * errors / left_out.variance)) / precision
     scatter = np.mean((errors - weight * gaps) ** 2 / left_out.variance)
@@ -107,7 +108,8 @@ def calibrate(
     Other contexts may be easier to foretell, or pure noise, so only the labels `in_context` count
     once there are enough.
     """
-    weight, likely = 0.0, expected_values(*left_out, values, sides)
+    weight = 0.0
+    likely = expected_values(*left_out, values, sides)
     if guesses is not None:
         weight, error = stacking_weight(left_out, likely, guesses)
         weight = float(np.clip(round(weight - error, 6), 0, 1))  # luck alone earns no say
@@ -119,7 +121,8 @@ def calibrate(
     if in_context is None or len(in_context) >= _LEAST_FOR_A_SLOPE:
         slope = _slope(Marginals(left_out.mean[judged], left_out.variance[judged]), likely[judged])
     left_out = left_out._replace(mean=slope * left_out.mean)
-    deviations, some = np.sqrt(left_out.variance), judged[sample_of(len(judged), _JUDGED_LABELS)]
+    deviations = np.sqrt(left_out.variance)
+    some = judged[sample_of(len(judged), _JUDGED_LABELS)]
     misses = abs(likely - left_out.mean) / deviations
     typical = misses[sides == 0].mean() if misses[sides == 0].any() else 1.0
     # A limit that was foreseen says nothing of how rough its surroundings are.
@@ -145,7 +148,8 @@ def _slope(left_out: Marginals, values: Floats) -> float:
 
 def _scale_and_tails(errors: Floats, sides: Sides) -> tuple[float, int]:
     """Fit a t distribution to standardised errors."""
-    scaled, is_exact = errors / np.exp(_LOG_SCALES)[:, None], sides == 0
+    scaled = errors / np.exp(_LOG_SCALES)[:, None]
+    is_exact = sides == 0
     prior = -((_LOG_SCALES / _SCALE_SPREAD) ** 2) / 2 - is_exact.sum() * _LOG_SCALES
     # A scale that few labels set is itself in doubt, which fattens the tails.
     choices = [d for d in _DEGREES if d < max(is_exact.sum(), _DEGREES[0] + 1)]

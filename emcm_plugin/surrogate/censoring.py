@@ -76,18 +76,22 @@ def sites_for(
         guess = fitted.at(rows[at])
         cavity = guess.mean[:, 0], guess.variance + noises[at]
         values[at, 0], variances[at] = _matched(*cavity, values[at, 0], sides[at])
-    values[some], variances[some] = found.values, found.variances
+    values[some] = found.values
+    variances[some] = found.variances
     return Sites(values, variances, found.surprise)
 
 
 def _propagated(
     process: Process, rows: Rows, limits: Floats, sides: Sides, noises: Floats
 ) -> tuple[Sites, Process]:
-    at, last = np.flatnonzero(sides), np.inf
-    values, variances = limits.copy(), 1.0 * abs(sides)
+    at = np.flatnonzero(sides)
+    last = np.inf
+    values = limits.copy()
+    variances = 1.0 * abs(sides)
     for _ in range(_SWEEPS):
         fitted = process.fit(rows, values[:, None], noises + variances)
-        mean, variance = values[at] - fitted.residuals[at, 0], fitted.variances[at] - variances[at]
+        mean = values[at] - fitted.residuals[at, 0]
+        variance = fitted.variances[at] - variances[at]
         variance = np.maximum(variance, fitted.noise)
         if not len(at) or (abs(mean - last) < _SETTLED * np.sqrt(variance)).all():
             break
@@ -95,7 +99,8 @@ def _propagated(
         # Halfway, since all sites move at once.
         precisions = (1 / variances[at] + 1 / new_variances) / 2
         values[at] = (values[at] / variances[at] + new_values / new_variances) / 2 / precisions
-        variances[at], last = 1 / precisions, mean
+        variances[at] = 1 / precisions
+        last = mean
     spread = variance + variances[at]
     stand_ins = ((values[at] - mean) ** 2 / spread + np.log(spread)) / 2
     truths = -special.log_ndtr(sides[at] * (mean - limits[at]) / np.sqrt(variance))

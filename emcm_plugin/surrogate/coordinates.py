@@ -30,7 +30,8 @@ class Coordinates:
         low, high = column_extremes(cells, 0)
         varies = np.flatnonzero(low < high)
         is_bit = _are_bits(_columns(cells, varies), high[varies])
-        self.bits, self.others = varies[is_bit], varies[~is_bit]
+        self.bits = varies[is_bit]
+        self.others = varies[~is_bit]
         others = self._others(cells)
         self.scaler = Scaler(others if typical is None else others[np.flatnonzero(typical)])
         self.order = _canonical_order(self.scaler(others).clipped)

@@ -24,7 +24,8 @@ from emcm_plugin.tables.matching import LevelMatcher
 from emcm_plugin.tables.names import Names, plain
 from emcm_plugin.tables.values import distinct
 
-_BLOCK, _SECONDS_BEFORE_BAR = 1024, 3
+_BLOCK = 1024
+_SECONDS_BEFORE_BAR = 3
 LEAST_BITS, MOST_SET = 32, 0.5  # round numbers that admit MACCS keys and Morgan counts
 
 
@@ -54,7 +55,8 @@ class Undescribed(ValueError):
 
     def __init__(self, describer: "Describer", values: list[Any]) -> None:
         super().__init__(f"Column {describer.name!r} holds {values[0]!r}. {describer.remedy}")
-        self.describer, self.values = describer, values
+        self.describer = describer
+        self.values = values
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Undescribed, (self.describer, self.values)

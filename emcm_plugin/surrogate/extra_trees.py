@@ -28,7 +28,8 @@ class Trees:
         rng: np.random.Generator,
         n_jobs: int | None = None,
     ) -> None:
-        self.centre, spread = np.average(labels, axis=0, weights=weights), labels.std(axis=0)
+        self.centre = np.average(labels, axis=0, weights=weights)
+        spread = labels.std(axis=0)
         self.scale = np.where(spread > 0, spread, 1)
         targets = _snapped((labels - self.centre) / self.scale)
         self.columns = _telling_columns(points, targets)

@@ -71,7 +71,8 @@ class Factors:
             points = replace(points, levels=codes, settings=_settings(points))
         gaps = []
         for at, width in self.conditions.items():
-            column, value = column_at(rows, at), self.knowledge.context[at]
+            column = column_at(rows, at)
+            value = self.knowledge.context[at]
             gap = np.nan_to_num(to_floats(column) - float(value)) / width
             gaps.append(np.where(holds_value(column, value), 0, gap)[:, None])
         return replace(points, smooth=side_by_side([points.smooth, *gaps])) if gaps else points

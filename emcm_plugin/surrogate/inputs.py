@@ -42,7 +42,8 @@ class Inputs:
     ) -> None:
         known = np.array([*knowledge.context, *knowledge.describers], dtype=np.intp)
         every = np.arange(reference.shape[1] if len(reference.shape) > 1 else 1)
-        self.place, self.columns = place, used
+        self.place = place
+        self.columns = used
         if knowledge:
             used = None if used is None else np.union1d(used, known)
             self.columns = np.setdiff1d(every if used is None else used, known)

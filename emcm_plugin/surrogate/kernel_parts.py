@@ -55,7 +55,8 @@ class DescribedPart:
         """Return all that does not depend on the steps, for each pair or else each row of `A`."""
         if B is None:
             return np.ones(len(A)), np.zeros(len(A))
-        a, b = A.described[self.block], B.described[self.block]
+        a = A.described[self.block]
+        b = B.described[self.block]
         shared = tanimoto(a.counts, b.counts) if a.counts.shape[1] else a.names[:, None] == b.names
         return shared, squared_distances(a.scores, b.scores) if a.scores.shape[1] else None
 
@@ -65,10 +66,12 @@ class DescribedPart:
 
     def terms(self, pairs: Any) -> Terms:
         """Return the factor and the addend."""
-        (shared, squares), (weight, balance, length, effect) = pairs, self.steps
+        shared, squares = pairs
+        weight, balance, length, effect = self.steps
         likeness = shared
         if squares is not None:
-            share, scale = special.expit(1.5 * balance), 2 * np.exp(0.7 * length)
+            share = special.expit(1.5 * balance)
+            scale = 2 * np.exp(0.7 * length)
             likeness = share * shared + (1 - share) * matern(squares / scale**2)
         # How far it changes what other columns do, and the variance of its own effect.
         weight = special.expit(1.5 * weight)
@@ -141,7 +144,10 @@ class ContextPart:
 
 # The priors' centres and spreads. Before any label, two levels correlate by about 0.75. The
 # spread lets a level be all noise, or else its scatter is blamed on the wanted one too.
-_LOADING, _NOISE, _SCALE, _NUGGET = (1.3, 1.2), (-3.0, 4.0), 0.4, 0.1
+_LOADING = (1.3, 1.2)
+_NOISE = (-3.0, 4.0)
+_SCALE = 0.4
+_NUGGET = 0.1
 
 
 # A variance. Other levels guide the wanted one's rows, so its labels' mean is far from typical.

@@ -75,7 +75,8 @@ def built_in_kernel(estimator: Estimator) -> ModelKernel | None:
     """Return the kernel of one of scikit-learn's fitted kernel models."""
     name = type(estimator).__name__
     if isinstance(estimator, GaussianProcessRegressor) and hasattr(estimator, "kernel_"):
-        kernel, row = estimator.kernel_, take_rows(np.asarray(estimator.X_train_), slice(1))
+        kernel = estimator.kernel_
+        row = take_rows(np.asarray(estimator.X_train_), slice(1))
         # A WhiteKernel shows only on the diagonal, and only when there is no second argument.
         white = float(kernel(row)[0, 0] - kernel(row, row)[0, 0])
         return ModelKernel(name, kernel, _as_array, white + np.asarray(estimator.alpha, float))
@@ -99,8 +100,11 @@ def linear_kernel(design: Callable[[Table], Matrix], reference: Table) -> ModelK
 def _cosines(centre: Floats, typical: float, A: Matrix, B: Matrix) -> Floats:
     """Compare rows as seen from the centre, with an intercept that is a typical column."""
     if not sparse.issparse(A):
-        A, B, centre = A - centre, B - centre, 0 * centre
-    (a, a_squares), (b, b_squares) = _centred(A, centre), _centred(B, centre)
+        A = A - centre
+        B = B - centre
+        centre = 0 * centre
+    a, a_squares = _centred(A, centre)
+    b, b_squares = _centred(B, centre)
     products = dot_products(A, B) - a[:, None] - b + typical
     return np.asarray(1 + products / np.sqrt(np.outer(a_squares + typical, b_squares + typical)))
 

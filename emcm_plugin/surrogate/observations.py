@@ -83,10 +83,12 @@ class Observations:
         """Return up to `n`, of which up to half are kept for the wanted level of a context."""
         if self.levels is None:
             return self[sample_of(len(self), n)]
-        wanted, others = np.flatnonzero(self.levels == 0), np.flatnonzero(self.levels != 0)
+        wanted = np.flatnonzero(self.levels == 0)
+        others = np.flatnonzero(self.levels != 0)
         wanted = wanted[sample_of(len(wanted), max(n // 2, n - len(others)))]
         # The same settings in another context say most of how alike the two are.
-        settings, shuffled = self.rows.points.settings, np.random.default_rng(0).permutation(others)
+        settings = self.rows.points.settings
+        shuffled = np.random.default_rng(0).permutation(others)
         is_apart = ~are_among(settings[shuffled], settings[wanted])
         others = shuffled[np.argsort(is_apart, kind="stable")[: n - len(wanted)]]
         return self[np.union1d(wanted, others)]

@@ -49,7 +49,8 @@ class Outputs:
 
 def group_outputs(labels: Floats, weights: Floats | None, *, apart: bool) -> list[Outputs]:
     """Group the outputs that count by the rows on which they were measured, or keep them apart."""
-    is_measured, n_outputs = ~np.isnan(labels), labels.shape[1]
+    is_measured = ~np.isnan(labels)
+    n_outputs = labels.shape[1]
     weights = np.broadcast_to(1.0 if weights is None else weights, n_outputs)
     weights, columns = weights / weights.sum(), np.flatnonzero(weights)
     kinds = columns

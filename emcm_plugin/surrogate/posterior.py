@@ -86,7 +86,8 @@ class Posterior:
     def log_between(self, low: Floats | float, high: Floats | float) -> Floats:
         """Return, by row and pair of bounds, the log chance of a label within them or on one."""
         low, high = np.broadcast_arrays(np.atleast_1d(low), np.atleast_1d(high))
-        transform, spread = self.transform, self.spread[:, None]
+        transform = self.transform
+        spread = self.spread[:, None]
         # A label at the end of its range stands for every value beyond.
         start = np.where(low <= transform.low, -np.inf, transform(low))
         end = np.where(high >= transform.high, np.inf, transform(high))

@@ -38,7 +38,9 @@ class Gaussian:
     """
 
     def __init__(self, kernel: Kernel, noise: float, rows: Rows, n_outputs: int) -> None:
-        self.kernel, self.noise, self.embedded = kernel, noise, kernel.embed(rows)
+        self.kernel = kernel
+        self.noise = noise
+        self.embedded = kernel.embed(rows)
         self.prior = self.given_labels = self.variance = kernel.diagonal(self.embedded, len(rows))
         self.mean: Floats = np.zeros((len(rows), n_outputs))
         self.factor: Floats = np.empty((0, len(rows)))
@@ -46,10 +48,13 @@ class Gaussian:
 
     def __getitem__(self, rows: Positions | slice) -> "Gaussian":
         part = copy.copy(self)
-        part.embedded, part.mean = take_rows(self.embedded, rows), self.mean[rows]
-        part.prior, part.variance = self.prior[rows], self.variance[rows]
+        part.embedded = take_rows(self.embedded, rows)
+        part.mean = self.mean[rows]
+        part.prior = self.prior[rows]
+        part.variance = self.variance[rows]
         part.given_labels = self.given_labels[rows]
-        part.factor, part.updates = self.factor[:, rows], self.updates[:, rows].copy()
+        part.factor = self.factor[:, rows]
+        part.updates = self.updates[:, rows].copy()
         return part
 
     def covariance(self, others: "Gaussian") -> Floats:
@@ -75,7 +80,8 @@ class Gaussian:
 
 def appended(rows: Floats, row: Floats) -> Floats:
     """Return the rows and one more, in a store that is only now and then copied."""
-    store, count = rows.base, len(rows)
+    store = rows.base
+    count = len(rows)
     if store is None or len(store) <= count or store.shape[1:] != row.shape or not count:
         store = np.concatenate([rows, np.empty((count // 2 + 8, len(row)))])
     store[count] = row
@@ -99,7 +105,9 @@ class Process:
     """
 
     def __init__(self, kernel: Kernel, noise: float, n_outputs: int = 1) -> None:
-        self.kernel, self.noise, self.n_outputs = kernel, noise, n_outputs
+        self.kernel = kernel
+        self.noise = noise
+        self.n_outputs = n_outputs
         self.observed: list[_Observed] = []
         self.noises: Floats = np.empty(0)
         self.basis: Positions = np.arange(0)
@@ -131,7 +139,8 @@ class Process:
     def nearby_left_out(self, labels: Positions, values: Floats) -> Floats:
         """Return the same for some labels of the basis, each with its own value left out."""
         whitener = self.observed[0].whitener
-        precision, own = whitener.T @ whitener[:, labels], (labels, np.arange(len(labels)))
+        precision = whitener.T @ whitener[:, labels]
+        own = (labels, np.arange(len(labels)))
         weights = precision / np.maximum(precision[own], 1e-300)
         weights[own] = 0
         return _by_squares(weights, values)
@@ -142,7 +151,8 @@ class Process:
         Raises LinAlgError if the kernel is not positive definite.
         """
         fitted = copy.copy(self)
-        fitted.basis, fitted.noises = sample_of(len(rows), rank), noises
+        fitted.basis = sample_of(len(rows), rank)
+        fitted.noises = noises
         observed, fitted.residuals, fitted.variances = self._observe(rows, labels, noises, rank)
         fitted.observed = [observed]
         fitted.noise = max(self.noise, LEAST_NOISE * float(np.median(observed.basis.prior)))
@@ -153,23 +163,24 @@ class Process:
 
         All the labels must be in the basis.
         """
-        leave_out, variances = (
-            self.observed[0].whitener.T @ self.observed[0].whitener,
-            np.empty(len(folds)),
-        )
+        leave_out = self.observed[0].whitener.T @ self.observed[0].whitener
+        variances = np.empty(len(folds))
         for fold in np.unique(folds):
             rows = np.flatnonzero(folds == fold)
             # By its diagonal, since a limit's precision can be tiny beside a label's.
             sizes = np.sqrt(np.outer(*[leave_out[rows, rows]] * 2))
             covariance = linalg.pinvh(leave_out[np.ix_(rows, rows)] / sizes, rtol=1e-14) / sizes
-            leave_out[rows], variances[rows] = covariance @ leave_out[rows], covariance.diagonal()
+            leave_out[rows] = covariance @ leave_out[rows]
+            variances[rows] = covariance.diagonal()
         return leave_out, variances
 
     def relabelled(self, labels: Floats) -> "Process":
         """Return the process with other labels on the same rows, which must all be in the basis."""
-        other, observed = copy.copy(self), self.observed[0]
+        other = copy.copy(self)
+        observed = self.observed[0]
         dual = observed.whitener.T @ (observed.whitener @ labels)
-        other.observed, other.n_outputs = [observed._replace(dual=dual)], labels.shape[1]
+        other.observed = [observed._replace(dual=dual)]
+        other.n_outputs = labels.shape[1]
         other.residuals = dual * self.variances[:, None]
         return other
 
@@ -194,7 +205,8 @@ class Process:
         """Return the process with these rows measured, each at its expected label."""
         if rows is None or not len(rows):
             return self
-        conditioned, noises = copy.copy(self), np.full(len(rows), self.noise)
+        conditioned = copy.copy(self)
+        noises = np.full(len(rows), self.noise)
         surprises = np.zeros((len(rows), self.n_outputs))
         conditioned.observed = [*self.observed, self._observe(rows, surprises, noises, RANK)[0]]
         return conditioned
@@ -214,7 +226,8 @@ class Process:
             variances = 1 / np.einsum("ij,ij->j", whitener, whitener)
             return _Observed(basis, whitener, dual), dual * variances[:, None], variances
         to_features = _inverse_root(covariance, 1e3 * least)
-        precision, pull = np.eye(len(chosen)), np.zeros((len(chosen), self.n_outputs))
+        precision = np.eye(len(chosen))
+        pull = np.zeros((len(chosen), self.n_outputs))
         for start in range(0, len(rows), RANK):
             at = slice(start, start + RANK)
             part = self.at(rows[at])
@@ -225,7 +238,8 @@ class Process:
             precision += features @ features.T
             pull += features @ (labels[at] / np.sqrt(noises[at, None]))
         values, axes = linalg.eigh(precision, overwrite_a=True, driver="evd")
-        values, axes = np.maximum(values[::-1], 1), axes[:, ::-1]
+        values = np.maximum(values[::-1], 1)
+        axes = axes[:, ::-1]
         turned = axes.T @ to_features
         dual = turned.T @ (axes.T @ pull / values[:, None])
         # As in any linear smoother, a label's own pull on its fit gives its left-out residual.

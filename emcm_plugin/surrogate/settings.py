@@ -27,7 +27,8 @@ class Settings(NamedTuple):
 
 def tuned(known: Observations, prior: DefaultKernel, curve: Curve | None = None) -> Settings:
     """Return the most probable settings, on the scale of any given curve."""
-    some, fits = known.sample(TUNING_ROWS), []
+    some = known.sample(TUNING_ROWS)
+    fits = []
     curves = [(curve, 0.0)] if curve else candidate_curves(known.typical_labels, known.sides)
     for candidate, penalty in curves:
         posterior, steps, misfit = _most_probable(some, prior, known.transform(candidate))
@@ -46,9 +47,11 @@ def _most_probable(
     # Rounded, so that the labels' unit cannot steer the optimiser through their last bits.
     transform = transform.at(known.levels)
     values = np.round(transform(known.labels) * 2**24) / 2**24
-    kernel, steps = prior, None
+    kernel = prior
+    steps = None
     for _ in range(_CENSORED_ROUNDS if known.sides.any() else 1):
-        process, noises = Process(kernel, kernel.noise), kernel.noise / known.weights
+        process = Process(kernel, kernel.noise)
+        noises = kernel.noise / known.weights
         sites = sites_for(process, known.rows, values, known.sides, noises)
         posterior = Hyperparameters(prior, known.rows.points, sites, known.weights)
         steps, misfit = posterior.most_probable(steps)

@@ -9,7 +9,8 @@ from emcm_plugin._typing import Floats
 
 # SciPy's own functions are too slow for every row of a pool, so they are tabulated. Against
 # arcsinh(z), both tails' logs are straight lines.
-_REACH, _KNOTS = 16, 2**15 + 1
+_REACH = 16
+_KNOTS = 2**15 + 1
 
 
 def log_between(low: Floats, high: Floats, degrees: int) -> Floats:

@@ -70,7 +70,8 @@ class Surrogate:
         rank: int = RANK,
     ) -> "Surrogate":
         """Observe the labels. Raises LinAlgError if the kernel is not positive definite."""
-        process, noises = Process(kernel, noise, known.labels.shape[1]), noise / known.weights
+        process = Process(kernel, noise, known.labels.shape[1])
+        noises = noise / known.weights
         values = transform.at(known.levels)(known.labels)
         sites = sites_for(process, known.rows, values, known.sides, noises, rank)
         fitted = process.fit(known.rows, sites.values, noises + sites.variances, rank)
@@ -91,7 +92,8 @@ class Surrogate:
 
     def averaged(self, kernels: Sequence[DefaultKernel]) -> "Surrogate":
         """Return the surrogate with a member for each of these kernels."""
-        known, sites = self.known, self.sites
+        known = self.known
+        sites = self.sites
         members = (
             Process(kernel, kernel.noise).fit(
                 known.rows, sites.values, kernel.noise / known.weights + sites.variances
@@ -125,8 +127,10 @@ class Surrogate:
 
     def left_out(self, process: Process, folds: Positions | None = None) -> Marginals:
         """Return, by label in the basis and output, what the others or the other folds say."""
-        values, extra = self.sites.values[process.basis], self.sites.variances[process.basis]
-        residuals, variances = process.residuals, process.variances
+        values = self.sites.values[process.basis]
+        extra = self.sites.variances[process.basis]
+        residuals = process.residuals
+        variances = process.variances
         if folds is not None:
             leave_out, variances = process.leaving_out(folds)
             residuals = leave_out @ values
@@ -137,7 +141,8 @@ class Surrogate:
     def left_out_misfit(self) -> float:
         """The mean negative log density of each label, in its own unit, given the others."""
         known = self.known[self.process.basis]
-        transform, sides = self.transform.at(known.levels), known.sides[:, None]
+        transform = self.transform.at(known.levels)
+        sides = known.sides[:, None]
         misfits = normal_misfits(self.left_out(self.process), transform(known.labels), sides)
         return float(np.mean(misfits - np.log(transform.slope(known.labels)) * (sides == 0)))
 
@@ -147,10 +152,8 @@ class Surrogate:
         basis = self.process.basis
         if len(basis) == len(self.known):
             return self
-        sites, known = (
-            Sites(self.sites.values[basis], self.sites.variances[basis]),
-            self.known[basis],
-        )
+        sites = Sites(self.sites.values[basis], self.sites.variances[basis])
+        known = self.known[basis]
         noises = self.process.noises[basis]
         process = self.process.unfitted.fit(known.rows, sites.values, noises, len(basis))
         return replace(self, known=known, sites=sites, process=process)
@@ -184,7 +187,8 @@ class Surrogate:
     @property
     def log_skill(self) -> float:
         """How much likelier the left-out labels are under its means than under a constant."""
-        left_out, known = self.calibration.left_out, self.known[self.process.basis]
+        left_out = self.calibration.left_out
+        known = self.known[self.process.basis]
         assert left_out is not None
         values = self.transform.at(known.levels)(known.labels)[:, 0]
         left = np.mean((values - left_out.mean) ** 2) + 1e-300
@@ -213,7 +217,8 @@ class Surrogate:
 
     def posterior(self, rows: Rows, pending: Rows | None = None) -> Posterior:
         """Return the belief about any rows. Pending rows only lower its `remaining` variance."""
-        gaussian, calibration = self.process.condition(pending).at(rows), self.calibration
+        gaussian = self.process.condition(pending).at(rows)
+        calibration = self.calibration
         found = Marginals(gaussian.mean[:, 0], self.kernel_scale * gaussian.given_labels)
         if self.members:
             parts = chain([gaussian], (member.at(rows) for member in self.members))
@@ -233,7 +238,9 @@ class Surrogate:
         offsets: Floats = np.zeros(len(rows))
         if self.unseen_variance:
             offsets = self.unseen_variance * rows.is_unseen
-        transform, degrees, noise = self.transform, calibration.degrees, scale * self._noise
+        transform = self.transform
+        degrees = calibration.degrees
+        noise = scale * self._noise
         if self.scatter:
             labels = self.known.labels
             slopes = transform.slope(transform.inverse(found.mean).clip(labels.min(), labels.max()))
@@ -253,7 +260,8 @@ class Surrogate:
 
         `labelled` has each row's position among all the labelled rows, or -1.
         """
-        left_out, basis = self.calibration.left_out, self.known.positions[self.process.basis]
+        left_out = self.calibration.left_out
+        basis = self.known.positions[self.process.basis]
         assert left_out is not None
         at = basis.searchsorted(labelled).clip(max=len(basis) - 1)
         variance = self.calibration.variance_scale * np.maximum(left_out.variance - self._noise, 0)
@@ -268,8 +276,11 @@ class Surrogate:
         return self.kernel_scale * float(np.mean([p.noise for p in (self.process, *self.members)]))
 
     def __str__(self) -> str:
-        n_rows, rank, curve = len(self.known), len(self.process.basis), self.transform.curve
-        n_limits, weight = np.count_nonzero(self.known.sides), self.calibration.stacking_weight
+        n_rows = len(self.known)
+        rank = len(self.process.basis)
+        curve = self.transform.curve
+        n_limits = np.count_nonzero(self.known.sides)
+        weight = self.calibration.stacking_weight
         notes = [f"a Gaussian process of {n_rows} labels", f"kernel: {self.process.kernel.name}"]
         if rank < n_rows:
             notes.append(f"of rank {rank}, since there are more labels")

@@ -15,7 +15,8 @@ _LEAST_SPAN = 100  # of the highest label over the lowest, for a logarithm
 _KNEES = np.geomspace(1e-3, 1, 13)  # as shares of the labels' range
 _RANK_KNOTS = np.array([0, 0.1, 0.3, 0.5, 0.7, 0.9, 1])
 _SMOOTH_KNOTS = 4096
-_PRIOR_LABELS, _OTHER_UNIT = 4, np.log(4)
+_PRIOR_LABELS = 4
+_OTHER_UNIT = np.log(4)
 _FARTHEST_GUESS = 6  # standard deviations
 
 
@@ -79,7 +80,8 @@ class OutputTransform:
     ) -> "OutputTransform":
         """Fit the standardisation to labels of shape (n_rows, n_outputs)."""
         curved = curve(labels) if curve else labels
-        centre, spread = curved.mean(axis=0), curved.std(axis=0)
+        centre = curved.mean(axis=0)
+        spread = curved.std(axis=0)
         # Equal labels still differ by rounding, and leave only their size to go by.
         is_flat = spread <= 1e-12 * abs(centre)
         scale = np.where(is_flat, np.where(centre, abs(centre), 1), spread)
@@ -89,7 +91,8 @@ class OutputTransform:
         """Return the transform with a standardisation for each level, and one for any other."""
         curved = pd.DataFrame(self.curve(labels) if self.curve else labels).groupby(levels)
         codes = np.arange(levels.max() + 2)
-        means, spreads = curved.mean().reindex(codes), curved.std().reindex(codes)
+        means = curved.mean().reindex(codes)
+        spreads = curved.std().reindex(codes)
         logs = np.log(spreads.where(spreads > 1e-12 * abs(means)))
         degrees = (curved.count().reindex(codes) - 1).where(logs.notna(), 0)
         pooled = ((logs * degrees).sum() / degrees.sum()).fillna(pd.Series(np.log(self.scale)))
@@ -99,7 +102,8 @@ class OutputTransform:
             * _PRIOR_LABELS
             / (degrees + _PRIOR_LABELS)
         )
-        centres, scales = means.fillna(means.mean()), np.exp((logs + prior).fillna(pooled))
+        centres = means.fillna(means.mean())
+        scales = np.exp((logs + prior).fillna(pooled))
         return replace(self, level_centres=centres.to_numpy(), level_scales=scales.to_numpy()).at(0)
 
     def at(self, levels: Positions | int | None) -> "OutputTransform":
@@ -151,7 +155,8 @@ def spans_decades(labels: Floats) -> bool:
 
 def _logarithm(labels: Floats) -> Curve | None:
     """The logarithm of labels that keep one sign, and span decades."""
-    sign, sizes = int(np.sign(labels[0])), np.sign(labels[0]) * labels
+    sign = int(np.sign(labels[0]))
+    sizes = np.sign(labels[0]) * labels
     if sizes.min() <= 0 or sizes.max() < _LEAST_SPAN * sizes.min():
         return None
     # It goes on for decades towards 0. Past the largest label it is straight, so cannot explode.

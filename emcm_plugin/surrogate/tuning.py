@@ -18,13 +18,17 @@ from emcm_plugin.tables.encoder import column_extremes
 
 TUNING_ROWS = 200  # bounds the time: each step costs the cube of this
 _MOST_LENGTHS = 256  # so does this. Of more columns, the labels say which get their own.
-_STEPS, _THINNING, _NUDGE, _LEAST_ANGLE = 40, 4, 1e-6, 1e-9
+_STEPS = 40
+_THINNING = 4
+_NUDGE = 1e-6
+_LEAST_ANGLE = 1e-9
 # The logs of the signal, the noise, the offsets, the shared stretch and each column's own are these
 # multiples of standard normals. Some go through sinh first, so that a few may lie far out.
 _SPREADS = 1, 2, 2, 0.7
 _NUMBER_SPREAD, _LEVEL_SPREAD = 0.7, 0.4  # a factor's many levels would soon be overfitted
 _IS_HEAVY = True, False, False, False
-_BOUNDS, _OWN_BOUNDS = [(-2.5, 2.8), (-6.5, 2), (-4, 4), (-5, 4)], (-3.5, 3.5)
+_BOUNDS = [(-2.5, 2.8), (-6.5, 2), (-4, 4), (-5, 4)]
+_OWN_BOUNDS = (-3.5, 3.5)
 _LEVEL_STRETCH = 1 / 3  # two levels are a whole range apart, and two typical numbers this much
 _NOISE, _NOISE_WITH_BITS = 0.15, 0.2  # the share of the labels' variance that noise is taken to be
 _OFFSETS = 0.1  # the share of the labels' variance that levels' offsets are first taken to have
@@ -32,8 +36,10 @@ _OFFSETS = 0.1  # the share of the labels' variance that levels' offsets are fir
 
 def prior_kernel(points: Points, n_levels: int = 0) -> DefaultKernel:
     """Return the kernel that is likeliest before any label, given a context's count of levels."""
-    has_bits, length = points.bits is not None, 0.5 * np.sqrt(points.smooth.shape[1])
-    noise, parts = _NOISE_WITH_BITS if has_bits else _NOISE, prior_parts(points, n_levels)
+    has_bits = points.bits is not None
+    length = 0.5 * np.sqrt(points.smooth.shape[1])
+    noise = _NOISE_WITH_BITS if has_bits else _NOISE
+    parts = prior_parts(points, n_levels)
     return DefaultKernel(1.0, noise, 1 / length, has_bits, parts=parts)
 
 
@@ -41,7 +47,9 @@ class Hyperparameters:
     """Their posterior given standardised labels, in coordinates whose prior is standard normal."""
 
     def __init__(self, prior: DefaultKernel, points: Points, sites: Sites, weights: Floats) -> None:
-        self.prior, self.sites, self.weights = prior, sites, weights
+        self.prior = prior
+        self.sites = sites
+        self.weights = weights
         self.pairs = [part.pairs(points, points) for part in prior.parts]
         stretched = prior.embed(Rows(points)).stretched
         self.n_columns = stretched.shape[1]
@@ -66,7 +74,8 @@ class Hyperparameters:
         self.products = (levels - self.origins) @ (levels - self.origins).T
         self.prior_offset = _OFFSETS / (levels.var(axis=0).sum() or np.inf)
         n_own = len(self.columns)
-        self.n_plain, n_of_parts = len(_BOUNDS) + n_own, sum(len(p.steps) for p in prior.parts)
+        self.n_plain = len(_BOUNDS) + n_own
+        n_of_parts = sum(len(p.steps) for p in prior.parts)
         self.bounds = np.array([*_BOUNDS, *[_OWN_BOUNDS] * (n_own + n_of_parts)])
         self.spreads = np.append(_SPREADS, np.where(self.is_level, _LEVEL_SPREAD, _NUMBER_SPREAD))
         self.is_heavy = np.array([*_IS_HEAVY, *[True] * n_own])
@@ -90,10 +99,12 @@ class Hyperparameters:
         The gradient leads neither from unrelated levels to ones that only shift the labels, nor
         from unrelated contexts to reversed ones.
         """
-        starts, parts = [], self._parts(steps)
+        starts = []
+        parts = self._parts(steps)
         if self.is_level.any():
             starts.append(steps.copy())
-            starts[-1][2], starts[-1][len(_BOUNDS) + np.flatnonzero(self.is_level)] = 1, -2
+            starts[-1][2] = 1
+            starts[-1][len(_BOUNDS) + np.flatnonzero(self.is_level)] = -2
         if parts and isinstance(parts[-1], ContextPart):
             starts.append(np.append(steps[: -len(parts[-1].steps)], parts[-1].steps_if_reversed))
         found = [steps, *(self.most_probable(start)[0] for start in starts)]
@@ -101,7 +112,8 @@ class Hyperparameters:
 
     def drawn(self, start: Floats, n: int, rng: np.random.Generator) -> list[DefaultKernel]:
         """Draw `n` kernels, by elliptical slice sampling (Murray, Adams and MacKay, 2010)."""
-        chain, misfit = [start], self._misfit(start)
+        chain = [start]
+        misfit = self._misfit(start)
         for _ in range(n * _THINNING):
             steps, misfit = self._moved(chain[-1], misfit, rng)
             chain.append(steps)
@@ -111,7 +123,8 @@ class Hyperparameters:
         self, steps: Floats, misfit: float, rng: np.random.Generator
     ) -> tuple[Floats, float]:
         """Return the chain's next coordinates and their misfit. If none will do, it stays."""
-        other, limit = rng.standard_normal(len(steps)), misfit + rng.exponential()
+        other = rng.standard_normal(len(steps))
+        limit = misfit + rng.exponential()
         angle = rng.uniform(0, 2 * np.pi)
         bracket = [angle - 2 * np.pi, angle]
         while bracket[1] - bracket[0] > _LEAST_ANGLE:
@@ -194,7 +207,8 @@ class Hyperparameters:
     def _loss(self, steps: Floats) -> tuple[float, Floats]:
         """Return the negative log posterior, and its gradient."""
         signal, noise, offset, shared, own = self._settings(steps)
-        (stretched, squares), terms = self._squares(shared, own), self._terms(steps)
+        stretched, squares = self._squares(shared, own)
+        terms = self._terms(steps)
         try:
             smooth, falling, root = self._covariance(signal, noise, offset, squares, terms)
         except np.linalg.LinAlgError:
@@ -223,7 +237,8 @@ class Hyperparameters:
         self, steps: Floats, terms: list[Terms], plain: Floats, slack: Floats
     ) -> tuple[Floats, list[float]]:
         """Carry a gradient back to the `plain` covariance, and find the parts' own on the way."""
-        befores, gradient = [plain], list[float]()
+        befores = [plain]
+        gradient = list[float]()
         for factor, addend in terms[:-1]:
             befores.append(befores[-1] * factor + addend)
         stages = zip(self._parts(steps), self.pairs, terms, befores, strict=True)
@@ -234,9 +249,11 @@ class Hyperparameters:
 
     def _slack(self, root: Floats) -> tuple[float, Floats]:
         """Return the negative log likelihood, and its gradient in the labels' covariance."""
-        values, inverse = self.sites.values, linalg.lapack.dtrtri(root, lower=True)[0]
+        values = self.sites.values
+        inverse = linalg.lapack.dtrtri(root, lower=True)[0]
         inverse = inverse.T @ inverse
-        dual, n_outputs = inverse @ values, values.shape[1]
+        dual = inverse @ values
+        n_outputs = values.shape[1]
         misfit = np.vdot(values, dual) / n_outputs / 2 + np.log(root.diagonal()).sum()
         return float(misfit), (inverse - dual @ dual.T / n_outputs) / 2
 
@@ -250,7 +267,8 @@ class Hyperparameters:
 
 def _by_differences(part: Part, pairs: Any, of_factor: Floats, of_addend: Floats) -> list[float]:
     """Return the gradient in a part's steps, given those in its factor and its addend."""
-    (factor, addend), nudges = part.terms(pairs), _NUDGE * np.eye(len(part.steps))
+    factor, addend = part.terms(pairs)
+    nudges = _NUDGE * np.eye(len(part.steps))
     moved = (replace(part, steps=part.steps + nudge).terms(pairs) for nudge in nudges)
     return [
         float(np.vdot(of_factor, f - factor) + np.vdot(of_addend, a - addend)) / _NUDGE

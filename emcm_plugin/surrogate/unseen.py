@@ -24,7 +24,8 @@ class LabelledLevels:
         self.columns = np.flatnonzero(
             (low == high) | (n_low + n_high == len(points)) | ~np.bool_(is_dense)
         )
-        self.low, self.high = low[self.columns], high[self.columns]
+        self.low = low[self.columns]
+        self.high = high[self.columns]
         self.has_level = sparse.csr_matrix(is_high[:, self.columns])
 
     def novelty(self, groups: Positions) -> float:

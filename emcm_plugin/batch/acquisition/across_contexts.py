@@ -48,7 +48,8 @@ class AcrossContexts:
         )
 
     def _gains(self, scorer: Scorer, rows: Rows, pending: Rows) -> Gains:
-        is_inside, moved = self.factors.in_context(rows.points), _moved_in(self.factors, rows)
+        is_inside = self.factors.in_context(rows.points)
+        moved = _moved_in(self.factors, rows)
         # Picks outside the context do not lower gains inside it.
         inside = scorer(moved, pending[np.flatnonzero(self.factors.in_context(pending.points))])
         if is_inside.all():
@@ -85,12 +86,14 @@ def _screened(inner: Screen, processes: Sequence[Process], factors: Factors, row
 
 def _log_squared_correlations(processes: Sequence[Process], factors: Factors, rows: Rows) -> Floats:
     """Return that of each row's label with its settings' label in the context, over the targets."""
-    squares, outside = np.ones(len(rows)), np.flatnonzero(~factors.in_context(rows.points))
+    squares = np.ones(len(rows))
+    outside = np.flatnonzero(~factors.in_context(rows.points))
     squares[outside] = 0
     for start in range(0, len(outside), _ROWS_AT_ONCE):
         at = outside[start : start + _ROWS_AT_ONCE]
         for process in processes:
-            own, wanted = process.at(rows[at]), process.at(_moved_in(factors, rows[at]))
+            own = process.at(rows[at])
+            wanted = process.at(_moved_in(factors, rows[at]))
             variances = (own.variance + process.noise) * (wanted.variance + process.noise)
             squares[at] += own.covariance(wanted).diagonal() ** 2 / variances / len(processes)
     return np.log(squares + 1e-12)

@@ -46,7 +46,8 @@ def _levels(parts: list[Matrix]) -> list[Matrix]:
     if sparse.issparse(parts[0]):  # wide, and so one-hot already where it has factors
         is_factor = _is_binary(parts[-1].tocsc())
         return [sparse.csr_matrix(part[:, is_factor] != 0, dtype=float) for part in parts]
-    columns, values = [], []
+    columns = []
+    values = []
     for column, cells in enumerate(np.sort(parts[-1], axis=0).T):
         found = cells[np.append(True, np.diff(cells) > 1e-6)]
         if len(found) <= min(_MOST_LEVELS, len(cells) / 2):
@@ -82,5 +83,6 @@ class _Gains:
 
     def among(self, candidates: Positions) -> Gains:
         part = copy.copy(self)
-        part.gains, part.levels = self.gains.among(candidates), self.levels[candidates]
+        part.gains = self.gains.among(candidates)
+        part.levels = self.levels[candidates]
         return part

@@ -132,7 +132,8 @@ class Sum:
     def screen(self, population: Population) -> Screen | None:
         """Return the sum of the parts' quick estimates."""
         found = [part.screen(population) for part in self.parts]
-        screens, weights = list(filter(None, found)), self.weights[[bool(s) for s in found]]
+        screens = list(filter(None, found))
+        weights = self.weights[[bool(s) for s in found]]
         if len(screens) < 2:
             return screens[0] if screens else None
         needs = frozenset[str]().union(*(screen.needs for screen in screens))

@@ -27,7 +27,8 @@ def log_better(goal: Goal, target: int, posterior: Posterior, utilities: Floats)
     if goal.sign[target] < 0:
         return posterior.log_between(-np.inf, -higher)
     reach = np.maximum(-utilities, 0)
-    low, high = goal.match[target] - reach, goal.match[target] + reach
+    low = goal.match[target] - reach
+    high = goal.match[target] + reach
     # Inwards, so that labels piled up at either end do not count as closer.
     return posterior.log_between(
         np.nextafter(low, high), np.maximum(np.nextafter(high, low), np.nextafter(low, high))
@@ -38,7 +39,8 @@ def for_screening(
     surrogates: Mapping[int, Surrogate],
 ) -> tuple[dict[int, Surrogate], frozenset[str], int]:
     """Return quicker surrogates, what they read of `Rows`, and the values they hold for each."""
-    parts, needs = surrogates.values(), set()
+    parts = surrogates.values()
+    needs = set()
     if any(part.calibration.stacking_weight for part in parts):
         needs.add("predictions")
     if not all(isinstance(part.process.kernel, DefaultKernel) for part in parts):

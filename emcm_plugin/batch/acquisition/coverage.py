@@ -37,14 +37,18 @@ class Covering:
         integration: IntegrationPoints,
         own_errors: Callable[[Rows], Floats] | None = None,
     ) -> None:
-        self.place, self.labelled = place, labelled
-        self.integration, self.own_errors = integration, own_errors
+        self.place = place
+        self.labelled = labelled
+        self.integration = integration
+        self.own_errors = own_errors
         self.points = place(integration.population.rows[integration.positions])
 
     def __call__(self, rows: Rows, pending: Rows) -> Gains:
-        integration, candidates = self.integration, self.place(rows)
+        integration = self.integration
+        candidates = self.place(rows)
         known = stack_points([self.labelled, *([self.place(pending)] if len(pending) else [])])
-        gaps, point_gaps = gaps_to(known, candidates), gaps_to(known, self.points)
+        gaps = gaps_to(known, candidates)
+        point_gaps = gaps_to(known, self.points)
         # An outlier's distance says nothing of what its label is worth, so it counts as typical.
         is_outlier = integration.population.is_outlier(rows)
         gaps[is_outlier] = np.minimum(gaps[is_outlier], integration.weights @ point_gaps)
@@ -66,8 +70,11 @@ class Coverage:
         weights: Floats,
         errors: Floats | None = None,
     ) -> None:
-        self.candidates, self.norms = candidates, row_norms(candidates, squared=True)
-        self.own_weights, self.weights, self.errors = own_weights, weights, errors
+        self.candidates = candidates
+        self.norms = row_norms(candidates, squared=True)
+        self.own_weights = own_weights
+        self.weights = weights
+        self.errors = errors
         self.squares = squared_distances(points, candidates)
         # With nothing known, every row is as far off as any can be.
         self.gaps, self.point_gaps = (
@@ -98,7 +105,8 @@ class Coverage:
         for name in ("candidates", "norms", "own_weights", "gaps", "falls"):
             setattr(part, name, getattr(self, name)[candidates])
         part.errors = None if self.errors is None else self.errors[candidates]
-        part.squares, part.point_gaps = self.squares[:, candidates], self.point_gaps.copy()
+        part.squares = self.squares[:, candidates]
+        part.point_gaps = self.point_gaps.copy()
         return part
 
     def _falls(self, points: Positions) -> Floats:

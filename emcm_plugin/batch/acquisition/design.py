@@ -29,7 +29,8 @@ class Design:
 
     def over(self, population: Population) -> Scorer:
         """Return the gains of any rows, given any pending ones."""
-        kernel, errors = self.prior, None
+        kernel = self.prior
+        errors = None
         if self.guesser:
             errors = self.guesser.squared_errors(population.rows).sum(axis=1)
         if not kernel.has_fingerprints:

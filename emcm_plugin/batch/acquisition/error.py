@@ -45,8 +45,10 @@ class LabelGuesser:
         One factor is a few members' spread. They blur a region's edges, so the other is the square
         of the error, as two trees learn it from the population.
         """
-        rows, mass = population.rows, population.mass
-        spread, errors = self.guess(rows, SCREENING_MEMBERS).var(axis=1), self.squared_errors(rows)
+        rows = population.rows
+        mass = population.mass
+        spread = self.guess(rows, SCREENING_MEMBERS).var(axis=1)
+        errors = self.squared_errors(rows)
         scales, error_scales = (self.scales(mass @ part) for part in (spread, errors))
         at = np.flatnonzero(mass)
         logs = np.log(errors[at] @ error_scales + 1e-3)[:, None]
@@ -91,7 +93,8 @@ class ErrorReduction:
         """Return the model's squared gap to the surrogate's mean, plus that mean's variance."""
         if self.guesser.trees is None:
             return self.guesser.squared_errors(rows)
-        transform, mean = self.surrogate.transform, gaussian.mean
+        transform = self.surrogate.transform
+        mean = gaussian.mean
         local = local_variance_scale(self.surrogate, gaussian)
         deviation = np.sqrt(local * gaussian.variance[:, None])
         low, expected, high = (transform.inverse(mean + at * deviation) for at in (-1, 0, 1))

@@ -18,16 +18,19 @@ from emcm_plugin.batch.goal import Goal
 from emcm_plugin.batch.pareto import non_dominated, reference_point
 from emcm_plugin.surrogate.posterior import Posterior
 
-_POINTS, _SCREENING_POINTS = 512, 32
+_POINTS = 512
+_SCREENING_POINTS = 32
 
 
 class Front:
     """Points beyond the measured front, each with the log of the volume that it stands for."""
 
     def __init__(self, goal: Goal, utilities: Floats, is_quick: bool) -> None:
-        self.goal, n_objectives = goal, utilities.shape[1]
+        self.goal = goal
+        n_objectives = utilities.shape[1]
         front = utilities[non_dominated(utilities)]
-        best, reference = front.max(axis=0), reference_point(utilities)
+        best = front.max(axis=0)
+        reference = reference_point(utilities)
         reach = np.where(best > reference, best - reference, np.maximum(abs(best), 1e-100))
         n_points = _SCREENING_POINTS if is_quick else _POINTS
         unit = qmc.Sobol(n_objectives + 1, scramble=False).random(n_points) + 0.5 / n_points

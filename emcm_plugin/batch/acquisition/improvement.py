@@ -77,7 +77,8 @@ class Improvement:
         if not self._n_objectives:
             return _Chances(feasible, [posteriors[at] for at in goal.bounded])
         target = int(goal.objectives[0])
-        posterior, sign = posteriors[target], goal.sign[target]
+        posterior = posteriors[target]
+        sign = goal.sign[target]
         if not sign:
             closer = log_better(goal, target, posterior, np.array([self.incumbent]))[:, 0]
             return _Chances(feasible + closer, [posterior])
@@ -146,7 +147,8 @@ class _ExpectedImprovement:
     power: float  # of the deviation: at 0, rows rank by their mean
 
     def logs(self) -> Floats:
-        posterior, remaining = self.posterior, self.posterior.remaining
+        posterior = self.posterior
+        remaining = self.posterior.remaining
         deviation = np.sqrt(posterior.variance * remaining) ** self.power
         lead = (self.sign * posterior.mean - self.level) / deviation
         logs = self.log_feasible + np.log(deviation) + log_improvement(lead, posterior.degrees)
@@ -159,5 +161,6 @@ class _ExpectedImprovement:
             self.level = _raised(self.level, value, self.log_feasible[[candidate]])
 
     def among(self, candidates: Positions) -> Gains:
-        posterior, log_feasible = self.posterior[candidates], self.log_feasible[candidates]
+        posterior = self.posterior[candidates]
+        log_feasible = self.log_feasible[candidates]
         return replace(self, posterior=posterior, log_feasible=log_feasible)

@@ -21,7 +21,8 @@ class IntegrationPoints:
     """
 
     def __init__(self, population: Population, errors: Floats, limit: int | None = None) -> None:
-        self.population, errors = population, errors / (population.mass @ errors or 1)
+        self.population = population
+        errors = errors / (population.mass @ errors or 1)
         self.positions, self.weights = drawn_by_weight(
             population.mass * errors, limit or INTEGRATION_POINTS
         )

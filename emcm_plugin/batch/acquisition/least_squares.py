@@ -39,8 +39,10 @@ class _Basis:
     def of(cls, design: SuperFeatures, parts: list[Rows], mass: Floats) -> "_Basis | None":
         cells = [design(rows.features) for rows in parts]
         lows, highs = zip(*(column_extremes(part, 0) for part in cells), strict=True)
-        low, high = np.min(lows, axis=0), np.max(highs, axis=0)
-        varies, has_intercept = np.flatnonzero(low < high), ((low == high) & (low != 0)).any()
+        low = np.min(lows, axis=0)
+        high = np.max(highs, axis=0)
+        varies = np.flatnonzero(low < high)
+        has_intercept = ((low == high) & (low != 0)).any()
         if not 0 < len(varies) <= min(_MOST_COEFFICIENTS, len(parts[0])):
             return None
         origin = np.asarray(cells[0].mean(axis=0)).ravel()[varies] if has_intercept else None
@@ -82,7 +84,8 @@ class LeastSquares:
         population: Population,
     ) -> "LeastSquares | None":
         """Return it, unless the model has a link, or too few labels for its coefficients."""
-        parts, mass = [labelled, population.rows], _mass(len(labels), population)
+        parts = [labelled, population.rows]
+        mass = _mass(len(labels), population)
         basis = _Basis.of(design, parts, mass)
         if basis is None:
             return None
@@ -102,7 +105,8 @@ class LeastSquares:
 
     def _gains(self, population: Population, rows: Rows, pending: Rows) -> Gains:
         mass, own = np.split(_mass(len(self.labels), population), [len(self.labels)])[::-1]
-        errors, labelled = self._errors(population.rows), self.basis(self.labelled)
+        errors = self._errors(population.rows)
+        labelled = self.basis(self.labelled)
         typical = population.mass @ (errors**2).mean(axis=1)
         scales = np.sqrt(self.guesser.scales(typical))
         missed = self._less_model(self.labels[:, None], self.labelled)[:, 0] * scales
@@ -117,10 +121,12 @@ class LeastSquares:
             gram += waiting.T @ waiting
             pull = np.linalg.solve(gram, waiting.T)
             moved = np.tensordot(pull, self._errors(pending) * scales, 1)
-        noise, at = population.mass @ errors.var(axis=1).sum(axis=1), population.find(rows)
+        noise = population.mass @ errors.var(axis=1).sum(axis=1)
+        at = population.find(rows)
         errors = errors[at] if (at >= 0).all() else self._errors(rows) * scales
         # A few trees estimate a row's variance poorly, so it is averaged with the pool's.
-        noises, basis = (errors.var(axis=1).sum(axis=1) + noise) / 2, self.basis(rows)
+        noises = (errors.var(axis=1).sum(axis=1) + noise) / 2
+        basis = self.basis(rows)
         residuals = errors - np.tensordot(basis, moved, 1)
         return _Updates(basis, np.linalg.inv(gram), residuals, to_go - moved, noises)
 
@@ -158,11 +164,15 @@ class _Updates:
     def __init__(
         self, rows: Floats, inverse: Floats, residuals: Floats, to_go: Floats, noise: Floats
     ) -> None:
-        self.rows, self.h_rows, self.noise = rows, rows @ inverse, noise
-        self.n_members, self.bias = residuals.shape[1], residuals.mean(axis=1)
+        self.rows = rows
+        self.h_rows = rows @ inverse
+        self.noise = noise
+        self.n_members = residuals.shape[1]
+        self.bias = residuals.mean(axis=1)
         self.residuals, self.to_go = (part.reshape(len(part), -1) for part in (residuals, to_go))
         # Residuals are many, so only the later moves, and their products with `to_go`, are updated.
-        self.moved, self.pull = np.zeros_like(self.to_go), self.residuals @ self.to_go.T
+        self.moved = np.zeros_like(self.to_go)
+        self.pull = self.residuals @ self.to_go.T
 
     def logs(self) -> Floats:
         inflation = 1 + np.einsum("ij,ij->i", self.h_rows, self.rows)
@@ -178,7 +188,8 @@ class _Updates:
     def add(self, candidate: int) -> None:
         row = self.rows[candidate]
         move = self.h_rows[candidate] / (1 + self.h_rows[candidate] @ row)
-        along, residual = self.rows @ move, self.residuals[candidate] - row @ self.moved
+        along = self.rows @ move
+        residual = self.residuals[candidate] - row @ self.moved
         overlap = self.residuals @ residual - self.rows @ (self.moved @ residual)
         self.moved = self.moved + np.outer(move, residual)
         self.to_go = self.to_go - np.outer(move, residual)

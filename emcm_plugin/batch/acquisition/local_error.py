@@ -16,7 +16,8 @@ from emcm_plugin.surrogate.surrogate import Surrogate
 
 # The trees are believed in full where the signal is the second share of the labels' variance or
 # more, as it is on most real tables, and not at all at the first.
-_NOISY, _CLEAN = 0.4, 0.7
+_NOISY = 0.4
+_CLEAN = 0.7
 _POINTS = 1024  # of integration: more than a kernel needs, since each has only a local effect
 
 
@@ -30,7 +31,8 @@ class LocalError:
 
     def over(self, population: Population) -> Scorer:
         """Return the gains of any rows, given any pending ones."""
-        guesser, signal = self.guesser, signal_share(self.surrogate)
+        guesser = self.guesser
+        signal = signal_share(self.surrogate)
         squares = guesser.squared_errors(population.rows)
         typical = population.mass @ squares
         squares[population.mass == 0] = typical  # the trees' guesses say nothing of an outlier
@@ -52,7 +54,8 @@ class LocalError:
 
         integration = IntegrationPoints(population, weighed(squares), _POINTS)
         labels = np.repeat(self.surrogate.known.labels[:, None], len(self.trees.trees), axis=1)
-        known, some = views(self.surrogate.known.rows, labels), sample_of(len(labels), RANK)
+        known = views(self.surrogate.known.rows, labels)
+        some = sample_of(len(labels), RANK)
         # Each view is measured in the typical row's distance from its nearest label.
         pairs = zip(known, views(population.rows[integration.positions]), strict=True)
         gaps = np.array([integration.weights @ gaps_to(own[some], rest) for own, rest in pairs])

@@ -19,8 +19,10 @@ class LessNearCopies:
     """The gains of `rows`, less those discounts."""
 
     def __init__(self, gains: Gains, rows: Rows, pending: Rows) -> None:
-        self.gains, self.points = gains, rows.points.joined
-        self.norms, self.log_factors = row_norms(self.points, squared=True), np.zeros(len(rows))
+        self.gains = gains
+        self.points = rows.points.joined
+        self.norms = row_norms(self.points, squared=True)
+        self.log_factors = np.zeros(len(rows))
         waiting = pending.points.joined
         for start in range(0, len(pending), _ROWS_AT_ONCE):
             some = waiting[start : start + _ROWS_AT_ONCE]
@@ -38,8 +40,10 @@ class LessNearCopies:
     def among(self, candidates: Positions) -> Gains:
         """Return an independent copy for some of the candidates."""
         part = copy.copy(self)
-        part.gains, part.points = self.gains.among(candidates), self.points[candidates]
-        part.norms, part.log_factors = self.norms[candidates], self.log_factors[candidates]
+        part.gains = self.gains.among(candidates)
+        part.points = self.points[candidates]
+        part.norms = self.norms[candidates]
+        part.log_factors = self.log_factors[candidates]
         return part
 
     def _discount(self, others: Matrix, norms: Floats) -> None:

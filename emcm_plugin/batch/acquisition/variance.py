@@ -34,12 +34,15 @@ class VarianceReduction:
         pending: Rows,
     ) -> None:
         population = integration.population
-        points, at = integration.positions, population.find(rows)
+        points = integration.positions
+        at = population.find(rows)
         known = before.variance + 1e-12 * before.prior + 1e-300
-        self.noise, self.weights = process.noise, integration.weights / known[points]
+        self.noise = process.noise
+        self.weights = integration.weights / known[points]
         self.own_weights = integration.own_weights(rows) / known[at]
         if (at >= 0).all() and not len(pending):
-            self.candidates, at_points = before[at], before[points]
+            self.candidates = before[at]
+            at_points = before[points]
         else:
             process = process.condition(pending)
             self.candidates = process.at(rows)
@@ -70,8 +73,10 @@ class VarianceReduction:
     def among(self, candidates: Positions) -> "VarianceReduction":
         """Return an independent copy for some of the candidates."""
         part = copy.copy(self)
-        part.candidates, part.cross = self.candidates[candidates], self.cross[:, candidates]
-        part.own_weights, part.squares = self.own_weights[candidates], self.squares[candidates]
+        part.candidates = self.candidates[candidates]
+        part.cross = self.cross[:, candidates]
+        part.own_weights = self.own_weights[candidates]
+        part.squares = self.squares[candidates]
         part.left = self.left.copy()
         return part
 

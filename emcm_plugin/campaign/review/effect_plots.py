@@ -52,7 +52,8 @@ def plot_effects(importance: pd.DataFrame, effects: list[dict[str, Any]], level:
 
 
 def _plot_bars(ax: Any, importance: pd.DataFrame) -> None:
-    shown, n_more = importance[:_MOST_BARS], len(importance) - _MOST_BARS
+    shown = importance[:_MOST_BARS]
+    n_more = len(importance) - _MOST_BARS
     places = -np.arange(len(shown))
     ax.barh(places, shown["importance"], 0.7, color=POINT, alpha=0.6)
     ax.hlines(places, shown["low"], shown["high"], color="black")
@@ -65,7 +66,9 @@ def _plot_bars(ax: Any, importance: pd.DataFrame) -> None:
 
 
 def _plot_curve(ax: Any, curve: dict[str, Any], own: dict[str, Any]) -> None:
-    grid, x, label = curve["grid"], curve["measured"], "mean over the other inputs"
+    grid = curve["grid"]
+    x = curve["measured"]
+    label = "mean over the other inputs"
     if curve["names"]:
         x = x + 0.25 * (np.arange(len(x)) * 0.618 % 1) + 0.1  # beside the interval, and apart
         ax.plot(grid, curve["mean"], "o", color=POINT, label=label)

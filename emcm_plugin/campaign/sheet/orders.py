@@ -102,7 +102,8 @@ def with_columns(
     `pointers` hold positions in `table`, or None for blanks. In pandas they become index labels.
     `marks` are words that fill a column.
     """
-    blank, pointers = [None] * len(rows), pointers or {}
+    blank = [None] * len(rows)
+    pointers = pointers or {}
     if not is_polars(table):
         labels = {
             name: blank if at is None else table.index[at].to_flat_index().array

@@ -77,7 +77,9 @@ def read_sheet(
     # From here on, only the rows that describe an experiment count.
     skipped = np.flatnonzero(words == "skip")
     rows = _described_rows(columns, features, targets, live)
-    words, states, results = words[rows], states[rows], results.at(rows)
+    words = words[rows]
+    states = states[rows]
+    results = results.at(rows)
     X = columns.features(features.names, rows, unread=features.ignored)
     if region is not None:
         X = on_settings(region, X)
