@@ -187,12 +187,12 @@ class Problem:
 
     @property
     def known_keys(self) -> Hashes:
-        """Those of the finished, pending and failed rows."""
+        """Hashes of the rows already tried."""
         return np.append(self.rows.keys[np.append(self.finished, self.pending)], self.failed)
 
     @property
     def fresh_keys(self) -> Hashes:
-        """Those of the candidates that are new experiments."""
+        """Hashes of the candidates that are new experiments."""
         return np.setdiff1d(self.rows.keys[self.candidates], self.known_keys)
 
     @cached_property

@@ -112,7 +112,8 @@ def calibrate(
     likely = expected_values(*left_out, values, sides)
     if guesses is not None:
         weight, error = stacking_weight(left_out, likely, guesses)
-        weight = float(np.clip(round(weight - error, 6), 0, 1))  # luck alone earns no say
+        # Subtract one standard error from the weight.
+        weight = float(np.clip(round(weight - error, 6), 0, 1))
         left_out = left_out.blended(guesses, weight)
     judged: Positions = np.arange(len(values))
     if in_context is not None and len(in_context) >= LEAST_AT_A_LEVEL:

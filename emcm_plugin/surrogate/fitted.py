@@ -123,7 +123,7 @@ class TargetFit:
 
 
 def _kernel_as_arrays(kernel: Any) -> dict[str, Any]:
-    return vars(kernel) | {"parts": [part.steps for part in kernel.parts]}
+    return vars(kernel) | {"parts": [part.theta for part in kernel.parts]}
 
 
 def _kernel_from_arrays(saved: dict[str, Any]) -> DefaultKernel:

@@ -1,6 +1,6 @@
 """What the default kernel is made of: two formulas, and parts for descriptors and a context.
 
-A part turns the covariance so far, `K`, into `K * factor + addend`. Its settings are `steps`, whose
+A part turns the covariance so far, `K`, into `K * factor + addend`. Its settings are `theta`, whose
 prior is standard normal, and their gradients are found by differences, so a part needs none.
 """
 
@@ -48,11 +48,11 @@ class DescribedPart:
     """
 
     block: int
-    steps: Floats
-    N_STEPS: ClassVar[int] = 4
+    theta: Floats
+    N_HYPERPARAMETERS: ClassVar[int] = 4
 
     def pairs(self, A: Points, B: Points | None) -> Any:
-        """Return all that does not depend on the steps, for each pair or else each row of `A`."""
+        """Return all that does not depend on the theta, for each pair or else each row of `A`."""
         if B is None:
             return np.ones(len(A)), np.zeros(len(A))
         a = A.described[self.block]
@@ -67,7 +67,7 @@ class DescribedPart:
     def terms(self, pairs: Any) -> Terms:
         """Return the factor and the addend."""
         shared, squares = pairs
-        weight, balance, length, effect = self.steps
+        weight, balance, length, effect = self.theta
         likeness = shared
         if squares is not None:
             share = special.expit(1.5 * balance)
@@ -86,17 +86,17 @@ class ContextPart:
     its own. What the other columns leave unexplained at a setting is shared in the same way.
     """
 
-    steps: Floats
+    theta: Floats
 
     @staticmethod
-    def n_steps(n_levels: int) -> int:
+    def n_hyperparameters(n_levels: int) -> int:
         """Return how many settings so many levels need."""
         return 1 + 3 * n_levels
 
     @property
     def n_levels(self) -> int:
         """How many levels its settings are for."""
-        return (len(self.steps) - 1) // 3
+        return (len(self.theta) - 1) // 3
 
     @property
     def likeness(self) -> Floats:
@@ -105,11 +105,11 @@ class ContextPart:
         return np.asarray(loadings[0] * loadings * np.sqrt(1 - noises))
 
     @property
-    def steps_if_reversed(self) -> Floats:
+    def theta_if_reversed(self) -> Floats:
         """The prior's centre, but with the wanted level running against all the others."""
-        steps = np.zeros(len(self.steps))
-        steps[1] = -2 * _LOADING[0] / _LOADING[1]
-        return steps
+        theta = np.zeros(len(self.theta))
+        theta[1] = -2 * _LOADING[0] / _LOADING[1]
+        return theta
 
     def pairs(self, A: Points, B: Points | None) -> Any:
         """Code each pair, or else each row of `A`, by its levels and whether settings match."""
@@ -131,12 +131,12 @@ class ContextPart:
         np.fill_diagonal(shared, 1)
         shared *= np.outer(*[scales * np.sqrt(1 - noises)] * 2)
         offsets = np.diag([_WANTED_OFFSET, *np.ones(len(shared) - 1)])
-        at_a_setting = _NUGGET * np.exp(2 * self.steps[0]) * shared + np.diag(noises)
+        at_a_setting = _NUGGET * np.exp(2 * self.theta[0]) * shared + np.diag(noises)
         factors, addends = np.array([[shared, shared], [offsets, offsets + at_a_setting]])
         return factors.take(pairs), addends.take(pairs)
 
     def _by_level(self) -> tuple[Floats, Floats, Floats]:
-        loadings, scales, noises = self.steps[1:].reshape(3, -1)
+        loadings, scales, noises = self.theta[1:].reshape(3, -1)
         noises = special.expit(_NOISE[0] + _NOISE[1] * noises)
         noises[0] = 0  # the wanted level's is the process's own
         return np.tanh(_LOADING[0] + _LOADING[1] * loadings), np.exp(_SCALE * scales), noises
@@ -160,9 +160,9 @@ Part: TypeAlias = DescribedPart | ContextPart
 def prior_parts(points: Points, n_levels: int) -> tuple[Part, ...]:
     """Return the likeliest parts for points like these, whose context has so many levels."""
     parts: list[Part] = [
-        DescribedPart(block, np.zeros(DescribedPart.N_STEPS))
+        DescribedPart(block, np.zeros(DescribedPart.N_HYPERPARAMETERS))
         for block in range(len(points.described))
     ]
     if points.levels is not None:
-        parts.append(ContextPart(np.zeros(ContextPart.n_steps(n_levels))))
+        parts.append(ContextPart(np.zeros(ContextPart.n_hyperparameters(n_levels))))
     return tuple(parts)

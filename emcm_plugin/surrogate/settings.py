@@ -31,31 +31,31 @@ def tuned(known: Observations, prior: DefaultKernel, curve: Curve | None = None)
     fits = []
     curves = [(curve, 0.0)] if curve else candidate_curves(known.typical_labels, known.sides)
     for candidate, penalty in curves:
-        posterior, steps, misfit = _most_probable(some, prior, known.transform(candidate))
-        fits.append((misfit + penalty, candidate, posterior, steps))
-    _, curve, posterior, steps = min(fits, key=lambda fit: fit[0])
-    steps = posterior.restarted(steps)
+        posterior, theta, loss = _most_probable(some, prior, known.transform(candidate))
+        fits.append((loss + penalty, candidate, posterior, theta))
+    _, curve, posterior, theta = min(fits, key=lambda fit: fit[0])
+    theta = posterior.restarted(theta)
     # With more labels than were tuned on, the kernel is no longer flattered by its own.
     n_draws = min(_DRAWS, _DRAWN_LABELS // len(known)) * (len(known) <= TUNING_ROWS)
-    return Settings(curve, posterior.kernel(steps), partial(posterior.drawn, steps, n_draws))
+    return Settings(curve, posterior.kernel(theta), partial(posterior.drawn, theta, n_draws))
 
 
 def _most_probable(
     known: Observations, prior: DefaultKernel, transform: OutputTransform
 ) -> tuple[Hyperparameters, np.ndarray, float]:
-    """Tune the kernel on one scale. The misfit is in the labels' unit, so scales compare."""
+    """Tune the kernel on one scale. The loss is in the labels' unit, so scales compare."""
     # Rounded, so that the labels' unit cannot steer the optimiser through their last bits.
     transform = transform.at(known.levels)
     values = np.round(transform(known.labels) * 2**24) / 2**24
     kernel = prior
-    steps = None
+    theta = None
     for _ in range(_CENSORED_ROUNDS if known.sides.any() else 1):
         process = Process(kernel, kernel.noise)
         noises = kernel.noise / known.weights
         sites = sites_for(process, known.rows, values, known.sides, noises)
         posterior = Hyperparameters(prior, known.rows.points, sites, known.weights)
-        steps, misfit = posterior.most_probable(steps)
-        kernel = posterior.kernel(steps)
-    assert steps is not None
+        theta, loss = posterior.most_probable(theta)
+        kernel = posterior.kernel(theta)
+    assert theta is not None
     slopes = transform.slope(known.labels)[known.sides == 0]
-    return posterior, steps, misfit - np.log(slopes).mean(axis=1).sum()
+    return posterior, theta, loss - np.log(slopes).mean(axis=1).sum()

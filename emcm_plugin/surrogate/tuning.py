@@ -18,7 +18,7 @@ from emcm_plugin.tables.encoder import column_extremes
 
 TUNING_ROWS = 200  # bounds the time: each step costs the cube of this
 _MOST_LENGTHS = 256  # so does this. Of more columns, the labels say which get their own.
-_STEPS = 40
+_MOST_ITERATIONS = 40
 _THINNING = 4
 _NUDGE = 1e-6
 _LEAST_ANGLE = 1e-9
@@ -75,7 +75,7 @@ class Hyperparameters:
         self.prior_offset = _OFFSETS / (levels.var(axis=0).sum() or np.inf)
         n_own = len(self.columns)
         self.n_plain = len(_BOUNDS) + n_own
-        n_of_parts = sum(len(p.steps) for p in prior.parts)
+        n_of_parts = sum(len(p.theta) for p in prior.parts)
         self.bounds = np.array([*_BOUNDS, *[_OWN_BOUNDS] * (n_own + n_of_parts)])
         self.spreads = np.append(_SPREADS, np.where(self.is_level, _LEVEL_SPREAD, _NUMBER_SPREAD))
         self.is_heavy = np.array([*_IS_HEAVY, *[True] * n_own])
@@ -83,82 +83,82 @@ class Hyperparameters:
     def most_probable(self, start: Floats | None = None) -> tuple[Floats, float]:
         """Return the most probable coordinates, and their negative log posterior."""
         found = optimize.minimize(
-            self._loss,
+            self._negative_log_posterior,
             np.zeros(len(self.bounds)) if start is None else start,
             jac=True,
             method="L-BFGS-B",
             bounds=self.bounds,
-            options={"maxiter": _STEPS, "maxfun": 2 * _STEPS, "ftol": 1e-4},
+            options={"maxiter": _MOST_ITERATIONS, "maxfun": 2 * _MOST_ITERATIONS, "ftol": 1e-4},
         )
         # Rounded, so that the last bits of the rows cannot move a pick.
         return np.round(found.x, 2), found.fun + self.sites.surprise
 
-    def restarted(self, steps: Floats) -> Floats:
+    def restarted(self, theta: Floats) -> Floats:
         """Search again from other starts, and return the best optimum.
 
         The gradient leads neither from unrelated levels to ones that only shift the labels, nor
         from unrelated contexts to reversed ones.
         """
         starts = []
-        parts = self._parts(steps)
+        parts = self._parts(theta)
         if self.is_level.any():
-            starts.append(steps.copy())
+            starts.append(theta.copy())
             starts[-1][2] = 1
             starts[-1][len(_BOUNDS) + np.flatnonzero(self.is_level)] = -2
         if parts and isinstance(parts[-1], ContextPart):
-            starts.append(np.append(steps[: -len(parts[-1].steps)], parts[-1].steps_if_reversed))
-        found = [steps, *(self.most_probable(start)[0] for start in starts)]
-        return min(found, key=lambda some: self._loss(some)[0]) if starts else steps
+            starts.append(np.append(theta[: -len(parts[-1].theta)], parts[-1].theta_if_reversed))
+        found = [theta, *(self.most_probable(start)[0] for start in starts)]
+        return (
+            min(found, key=lambda some: self._negative_log_posterior(some)[0]) if starts else theta
+        )
 
     def drawn(self, start: Floats, n: int, rng: np.random.Generator) -> list[DefaultKernel]:
         """Draw `n` kernels, by elliptical slice sampling (Murray, Adams and MacKay, 2010)."""
         chain = [start]
-        misfit = self._misfit(start)
+        loss = self._negative_log_likelihood(start)
         for _ in range(n * _THINNING):
-            steps, misfit = self._moved(chain[-1], misfit, rng)
-            chain.append(steps)
-        return [self.kernel(steps) for steps in chain[_THINNING::_THINNING]]
+            theta, loss = self._moved(chain[-1], loss, rng)
+            chain.append(theta)
+        return [self.kernel(theta) for theta in chain[_THINNING::_THINNING]]
 
-    def _moved(
-        self, steps: Floats, misfit: float, rng: np.random.Generator
-    ) -> tuple[Floats, float]:
-        """Return the chain's next coordinates and their misfit. If none will do, it stays."""
-        other = rng.standard_normal(len(steps))
-        limit = misfit + rng.exponential()
+    def _moved(self, theta: Floats, loss: float, rng: np.random.Generator) -> tuple[Floats, float]:
+        """Return the chain's next coordinates and their loss. If none will do, it stays."""
+        other = rng.standard_normal(len(theta))
+        limit = loss + rng.exponential()
         angle = rng.uniform(0, 2 * np.pi)
         bracket = [angle - 2 * np.pi, angle]
         while bracket[1] - bracket[0] > _LEAST_ANGLE:
-            moved = steps * np.cos(angle) + other * np.sin(angle)
-            if (moved_misfit := self._misfit(moved)) <= limit:
-                return moved, moved_misfit
+            moved = theta * np.cos(angle) + other * np.sin(angle)
+            if (proposed_loss := self._negative_log_likelihood(moved)) <= limit:
+                return moved, proposed_loss
             bracket[int(angle > 0)] = angle
             angle = rng.uniform(bracket[0], bracket[1])
-        return steps, misfit
+        return theta, loss
 
-    def kernel(self, steps: Floats) -> DefaultKernel:
+    def kernel(self, theta: Floats) -> DefaultKernel:
         """Return the kernel at some coordinates."""
-        signal, noise, offset, shared, own = self._settings(steps)
+        signal, noise, offset, shared, own = self._settings(theta)
         stretch = np.full(self.n_columns, self.prior.stretch * shared)
         stretch[self.columns] *= own
         # A smooth fit has a huge signal, which says nothing of a column that no label varies.
         stretch[~self.varies] /= np.sqrt(max(signal, 1))
         offsets = self.columns[self.is_level], self.origins, offset
         return DefaultKernel(
-            signal, noise, stretch, self.prior.has_bits, *offsets, self._parts(steps)
+            signal, noise, stretch, self.prior.has_bits, *offsets, self._parts(theta)
         )
 
-    def _parts(self, steps: Floats) -> tuple[Part, ...]:
-        ends = self.n_plain + np.cumsum([0, *(len(part.steps) for part in self.prior.parts)])
-        own = np.split(np.clip(steps, self.bounds[:, 0], self.bounds[:, 1]), ends)[1:-1]
-        return tuple(replace(p, steps=some) for p, some in zip(self.prior.parts, own, strict=True))
+    def _parts(self, theta: Floats) -> tuple[Part, ...]:
+        ends = self.n_plain + np.cumsum([0, *(len(part.theta) for part in self.prior.parts)])
+        own = np.split(np.clip(theta, self.bounds[:, 0], self.bounds[:, 1]), ends)[1:-1]
+        return tuple(replace(p, theta=some) for p, some in zip(self.prior.parts, own, strict=True))
 
-    def _terms(self, steps: Floats) -> list[Terms]:
-        parts = self._parts(steps) if self.pairs else ()
+    def _terms(self, theta: Floats) -> list[Terms]:
+        parts = self._parts(theta) if self.pairs else ()
         return [part.terms(pairs) for part, pairs in zip(parts, self.pairs, strict=True)]
 
-    def _settings(self, steps: Floats) -> tuple[float, float, float, float, Floats]:
-        steps = np.clip(steps, self.bounds[:, 0], self.bounds[:, 1])[: self.n_plain]
-        factors = np.exp(self.spreads * np.where(self.is_heavy, np.sinh(steps), steps))
+    def _settings(self, theta: Floats) -> tuple[float, float, float, float, Floats]:
+        theta = np.clip(theta, self.bounds[:, 0], self.bounds[:, 1])[: self.n_plain]
+        factors = np.exp(self.spreads * np.where(self.is_heavy, np.sinh(theta), theta))
         signal, noise, offset = factors[:3] * [
             self.prior.signal,
             self.prior.noise,
@@ -192,84 +192,92 @@ class Hyperparameters:
             raise np.linalg.LinAlgError
         return smooth, 5 / 6 * falling, root
 
-    def _misfit(self, steps: Floats) -> float:
+    def _negative_log_likelihood(self, theta: Floats) -> float:
         """Return the negative log likelihood, for each output."""
-        signal, noise, offset, shared, own = self._settings(steps)
+        signal, noise, offset, shared, own = self._settings(theta)
         try:
             root = self._covariance(
-                signal, noise, offset, self._squares(shared, own)[1], self._terms(steps)
+                signal, noise, offset, self._squares(shared, own)[1], self._terms(theta)
             )[2]
         except np.linalg.LinAlgError:
             return np.inf
         whitened = linalg.lapack.dtrtrs(root, self.sites.values, lower=True)[0]
         return float((whitened**2).mean(axis=1).sum() / 2 + np.log(root.diagonal()).sum())
 
-    def _loss(self, steps: Floats) -> tuple[float, Floats]:
+    def _negative_log_posterior(self, theta: Floats) -> tuple[float, Floats]:
         """Return the negative log posterior, and its gradient."""
-        signal, noise, offset, shared, own = self._settings(steps)
+        signal, noise, offset, shared, own = self._settings(theta)
         stretched, squares = self._squares(shared, own)
-        terms = self._terms(steps)
+        terms = self._terms(theta)
         try:
             smooth, falling, root = self._covariance(signal, noise, offset, squares, terms)
         except np.linalg.LinAlgError:
-            return 1e12, np.zeros(len(steps))
-        misfit, slack = self._slack(root)
-        of_noise = noise * (slack.diagonal() / self.weights).sum()
+            return 1e12, np.zeros(len(theta))
+        loss, gradient_in_covariance = self._likelihood_and_gradient(root)
+        of_noise = noise * (gradient_in_covariance.diagonal() / self.weights).sum()
         of_parts: list[float] = []
         if terms:
-            slack, of_parts = self._through_parts(
-                steps, terms, smooth + offset * self.products, slack
+            gradient_in_covariance, of_parts = self._through_parts(
+                theta, terms, smooth + offset * self.products, gradient_in_covariance
             )
-        pull = -2 * slack * falling
+        gradient_in_squares = -2 * gradient_in_covariance * falling
         gradient = np.append(
             [
-                np.vdot(slack, smooth),
+                np.vdot(gradient_in_covariance, smooth),
                 of_noise,
-                offset * np.vdot(slack, self.products),
-                np.vdot(pull, squares),
+                offset * np.vdot(gradient_in_covariance, self.products),
+                np.vdot(gradient_in_squares, squares),
             ],
-            _by_column(pull, stretched),
+            _by_column(gradient_in_squares, stretched),
         )
-        slopes = self.spreads * np.where(self.is_heavy, np.cosh(steps[: self.n_plain]), 1)
-        return misfit + float(steps @ steps) / 2, np.append(gradient * slopes, of_parts) + steps
+        slopes = self.spreads * np.where(self.is_heavy, np.cosh(theta[: self.n_plain]), 1)
+        return loss + float(theta @ theta) / 2, np.append(gradient * slopes, of_parts) + theta
 
     def _through_parts(
-        self, steps: Floats, terms: list[Terms], plain: Floats, slack: Floats
+        self, theta: Floats, terms: list[Terms], plain: Floats, gradient_in_covariance: Floats
     ) -> tuple[Floats, list[float]]:
         """Carry a gradient back to the `plain` covariance, and find the parts' own on the way."""
         befores = [plain]
         gradient = list[float]()
         for factor, addend in terms[:-1]:
             befores.append(befores[-1] * factor + addend)
-        stages = zip(self._parts(steps), self.pairs, terms, befores, strict=True)
+        stages = zip(self._parts(theta), self.pairs, terms, befores, strict=True)
         for part, pairs, (factor, _), before in reversed(list(stages)):
-            gradient = _by_differences(part, *part.merged(pairs, slack * before, slack)) + gradient
-            slack = slack * factor
-        return slack, gradient
+            gradient = (
+                _by_differences(
+                    part,
+                    *part.merged(pairs, gradient_in_covariance * before, gradient_in_covariance),
+                )
+                + gradient
+            )
+            gradient_in_covariance = gradient_in_covariance * factor
+        return gradient_in_covariance, gradient
 
-    def _slack(self, root: Floats) -> tuple[float, Floats]:
+    def _likelihood_and_gradient(self, root: Floats) -> tuple[float, Floats]:
         """Return the negative log likelihood, and its gradient in the labels' covariance."""
         values = self.sites.values
         inverse = linalg.lapack.dtrtri(root, lower=True)[0]
         inverse = inverse.T @ inverse
         dual = inverse @ values
         n_outputs = values.shape[1]
-        misfit = np.vdot(values, dual) / n_outputs / 2 + np.log(root.diagonal()).sum()
-        return float(misfit), (inverse - dual @ dual.T / n_outputs) / 2
+        loss = np.vdot(values, dual) / n_outputs / 2 + np.log(root.diagonal()).sum()
+        return float(loss), (inverse - dual @ dual.T / n_outputs) / 2
 
     def _most_telling(self, stretched: Matrix) -> Positions:
         """Return the columns whose length the likelihood most wants to shorten."""
         squares = squared_distances(stretched, stretched)
         _, falling, root = self._covariance(self.prior.signal, self.prior.noise, 0.0, squares, [])
-        gradient = np.round(_by_column(-self._slack(root)[1] * falling, stretched), 9)
+        gradient = np.round(
+            _by_column(-self._likelihood_and_gradient(root)[1] * falling, stretched), 9
+        )
         return np.sort(np.argsort(gradient, kind="stable")[:_MOST_LENGTHS])
 
 
 def _by_differences(part: Part, pairs: Any, of_factor: Floats, of_addend: Floats) -> list[float]:
-    """Return the gradient in a part's steps, given those in its factor and its addend."""
+    """Return the gradient in a part's theta, given those in its factor and its addend."""
     factor, addend = part.terms(pairs)
-    nudges = _NUDGE * np.eye(len(part.steps))
-    moved = (replace(part, steps=part.steps + nudge).terms(pairs) for nudge in nudges)
+    nudges = _NUDGE * np.eye(len(part.theta))
+    moved = (replace(part, theta=part.theta + nudge).terms(pairs) for nudge in nudges)
     return [
         float(np.vdot(of_factor, f - factor) + np.vdot(of_addend, a - addend)) / _NUDGE
         for f, a in moved

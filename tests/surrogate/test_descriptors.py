@@ -226,8 +226,10 @@ def test_the_parts_gradients_and_their_kernel_agree_with_the_likelihood():
     sites = Sites(rng.normal(size=(20, 1)), np.zeros(20))
     posterior = Hyperparameters(prior_kernel(points, 4), points, sites, np.ones(20))
     steps = rng.normal(0, 0.5, len(posterior.bounds))
-    loss, gradient = posterior._loss(steps)
-    nudged = [posterior._loss(steps + 1e-6 * unit)[0] for unit in np.eye(len(steps))]
+    loss, gradient = posterior._negative_log_posterior(steps)
+    nudged = [
+        posterior._negative_log_posterior(steps + 1e-6 * unit)[0] for unit in np.eye(len(steps))
+    ]
     np.testing.assert_allclose(gradient, (np.array(nudged) - loss) / 1e-6, atol=1e-3)
     kernel = posterior.kernel(steps)
     covariance = kernel.between(*[embedded := kernel.embed(Rows(points))] * 2)

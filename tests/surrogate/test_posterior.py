@@ -127,9 +127,11 @@ def test_the_tuned_likelihood_is_the_kernels_and_its_gradient_is_right(convert, 
     embedded = kernel.embed(Rows(Points(convert(cells))))
     covariance = kernel.between(embedded, embedded) + kernel.noise * np.eye(30)
     expected = -stats.multivariate_normal(cov=covariance).logpdf(y) - 15 * np.log(2 * np.pi)
-    loss, gradient = posterior._loss(steps)
+    loss, gradient = posterior._negative_log_posterior(steps)
     assert loss == pytest.approx(expected + steps @ steps / 2) and kernel.offset > 0
-    slopes = optimize.approx_fprime(steps, lambda at: posterior._loss(at)[0], 1e-6)
+    slopes = optimize.approx_fprime(
+        steps, lambda at: posterior._negative_log_posterior(at)[0], 1e-6
+    )
     np.testing.assert_allclose(gradient, slopes, atol=1e-3)
 
 
@@ -146,7 +148,7 @@ def test_drawn_kernels_follow_their_posterior():
     posterior = hyperparameters(cells, np.sin(6 * cells[:, 0]) + rng.normal(0, 0.5, 12))
     drawn = np.log([kernel.noise for kernel in posterior.drawn(np.zeros(5), 300, rng)])
     prior = rng.normal(size=(3000, 5))
-    weights = np.exp([-posterior._misfit(steps) for steps in prior])
+    weights = np.exp([-posterior._negative_log_likelihood(steps) for steps in prior])
     logs = np.log([posterior.kernel(steps).noise for steps in prior])
     mean = np.average(logs, weights=weights)
     assert drawn.mean() == pytest.approx(mean, abs=0.2)
