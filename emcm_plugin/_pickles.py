@@ -94,7 +94,10 @@ def _regressor_from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     for name, source in descriptors.items():
         if isinstance(source, str):
             descriptors[name] = FLAT_SMILES
-    target = {name: state[name] for name in ("y", "range", "curve", "kernels")}
+    target = {name: state[name] for name in ("y", "range", "curve")}
+    target["kernels"] = [{"parts": [], "log_scales": None} | each for each in state["kernels"]]
+    for kernel in target["kernels"]:
+        kernel["inverse_length_scale"] = kernel.pop("stretch")
     return state | {"descriptors": descriptors, "targets": [target]}
 
 

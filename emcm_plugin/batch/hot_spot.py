@@ -11,7 +11,7 @@ from emcm_plugin._typing import Floats, Mask, Matrix, Positions
 from emcm_plugin.tables.containers import to_dense
 
 # Round numbers, not tuned.
-SHARE = 0.1  # of the labels, which a hot spot is brought up to
+HOT_SHARE = 0.1  # of the labels, which a hot spot is brought up to
 _WILD = 8  # median absolute deviations from the median label
 _MOST_LABELS = 32  # that a box is drawn around
 _FALSE_ALARMS = 0.1  # the chance that some column gathers them by accident

@@ -12,18 +12,21 @@ from emcm_plugin.batch.acquisition.base import Population
 from emcm_plugin.batch.batch_query import BatchQuery
 from emcm_plugin.batch.conditions import Conditions
 from emcm_plugin.batch.costs import fits, most_affordable
-from emcm_plugin.batch.outliers import Outliers, find_outliers, sentinel_rows, unexpected_sentinels
+from emcm_plugin.batch.hot_spot import HotSpot, find_hot_spot
 from emcm_plugin.batch.propensity import Propensity
-from emcm_plugin.batch.reader import Reader, inputs_of, read_first_rows
-from emcm_plugin.batch.sentinels import Sentinel
+from emcm_plugin.batch.reader import Reader, inputs_of
+from emcm_plugin.batch.sentinels import Sentinel, sentinel_rows, unexpected_sentinels
 from emcm_plugin.batch.shortlist import Shortlist
 from emcm_plugin.batch.structure import Structure
 from emcm_plugin.models.model import Model
 from emcm_plugin.surrogate.points import Points, Rows
+from emcm_plugin.surrogate.unseen import cells_beyond
 from emcm_plugin.tables.containers import take_rows
+from emcm_plugin.tables.encoder import column_extremes
 from emcm_plugin.tables.row_keys import Hashes
 from emcm_plugin.tables.stacking import stack_rows
 
+_TARGET_MARGIN = 0.1  # of a column's bulk
 _LEAST_STAND_INS = 16  # a round number: pool rows that stand in for successes
 
 
@@ -41,6 +44,8 @@ class Problem:
         Positions in both. The candidates are the shortlist's rows.
     failed : array
         The keys of the failed rows.
+    hot_spot : HotSpot or None
+        A tiny region whose labels are wild, if the aim is an accurate model.
     feasibility, deployment_propensity : Propensity or None
         The chance that a row gives a label, and that it is a deployment row and no candidate.
     """
@@ -60,6 +65,7 @@ class Problem:
     failed: Hashes
     feasibility: Propensity | None = None
     deployment_propensity: Propensity | None = None
+    hot_spot: HotSpot | None = None
 
     @classmethod
     def read(
@@ -83,7 +89,7 @@ class Problem:
             inputs = inputs_of(query, table, conditions.place)
             sentinels = unexpected_sentinels(table, inputs.experiments.columns, query.models)
             typical = ~sentinel_rows(sentinels, table)
-            reader, rows = read_first_rows(query, inputs, table, structure, members, typical)
+            reader, rows = Reader.fit(query, inputs, table, structure, members, typical)
         if pool.results is not None:
             rows = replace(rows, results=np.full((len(rows), pool.results.shape[1]), np.nan))
             rows.results[candidates] = pool.results[shortlist.positions]
@@ -102,6 +108,11 @@ class Problem:
             rows.keys[:0],
         )
         problem = problem._with_propensities()
+        is_for_whole_pool = not (conditions.goal or len(deployment) or query.knowledge.context)
+        if is_for_whole_pool and query.y is not None and len(labelled) > 1:
+            smooth = rows.points.smooth
+            hot_spot = find_hot_spot(smooth[labelled], query.y, smooth[candidates])
+            problem = replace(problem, hot_spot=hot_spot)
         if shortlist.is_whole_pool or len(problem.fresh_keys) >= problem.n:
             return problem
         limit = problem.n + len(problem.known_keys)
@@ -119,7 +130,7 @@ class Problem:
         if query.pool.results is not None:
             rows = replace(rows, results=query.pool.results[new])
         table = stack_rows([self.table, more])
-        used = self.reader.inputs.experiments.columns
+        used = self.reader.encoder.inputs.experiments.columns
         return replace(
             self,
             shortlist=shortlist,
@@ -179,11 +190,22 @@ class Problem:
         return self.labelled if is_finished is None else self.labelled[is_finished]
 
     @cached_property
-    def outliers(self) -> Outliers:
-        """The rows that lie far from all that have a label or are known to matter."""
-        has_sentinel = sentinel_rows(self.sentinels, self.table)
+    def is_far(self) -> Mask:
+        """A mask of the rows that hold a code, or lie past a fence that no label lies past.
+
+        The encoder has moved such cells in, so a far row's distance is capped already.
+        """
         evidence = np.append(self.labelled, self.deployment)
-        return find_outliers(self.rows.points.smooth, self.rows.overshoot, has_sentinel, evidence)
+        is_far = sentinel_rows(self.sentinels, self.table)
+        for is_past in (self.rows.overshoot < 0, self.rows.overshoot > 0):
+            is_unexplored = is_past[evidence].getnnz(axis=0) == 0
+            is_far |= is_past @ is_unexplored
+        if len(self.deployment):  # those rows say where the model is wanted, so fences close in
+            smooth = self.rows.points.smooth
+            low, high = column_extremes(smooth[evidence], 0)
+            is_past = cells_beyond(smooth, low - _TARGET_MARGIN, high + _TARGET_MARGIN)
+            is_far |= np.asarray(is_past.sum(axis=1)).ravel() > 0
+        return is_far
 
     @property
     def known_keys(self) -> Hashes:
@@ -202,7 +224,7 @@ class Problem:
 
     @cached_property
     def shares(self) -> Floats:
-        """For every row, how much of the error counts there, outliers included."""
+        """For every row, how much of the error counts there."""
         feasibility, propensity = self.chances
         shares = np.zeros(len(self.rows))
         shares[self.candidates] = self.shortlist.weights * self.in_context
@@ -213,16 +235,17 @@ class Problem:
 
     @cached_property
     def population(self) -> Population:
-        """The context's candidates, and deployment rows. Outliers have no mass, unless all are."""
-        at = np.append(self.candidates[self.in_context], self.deployment)
-        copies = pd.factorize(self.rows.keys[at])[0]
+        """The distinct rows among the context's candidates and the deployment rows."""
+        rows = np.append(self.candidates[self.in_context], self.deployment)
+        copies = pd.factorize(self.rows.keys[rows])[0]
         firsts = np.unique(copies, return_index=True)[1]
-        shares = np.bincount(copies, self.shares[at])
-        weights = np.append(self.shortlist.weights[self.in_context], np.ones(len(self.deployment)))
-        others = (self.shares[at] * (1 - 1 / weights))[firsts]
-        mass = shares * ~self.outliers.is_outlier[at[firsts]]
-        mass = mass if mass.any() else shares
-        return Population(self.rows[at[firsts]], mass / mass.sum(), shares - others)
+        mass = np.bincount(copies, self.shares[rows]).astype(float)
+        # A row of a sample stands for others too.
+        counts = np.append(self.shortlist.weights[self.in_context], np.ones(len(self.deployment)))
+        others_mass = (self.shares[rows] * (1 - 1 / counts))[firsts]
+        is_far = self.is_far[rows[firsts]]
+        is_far &= not is_far.all()
+        return Population(self.rows[rows[firsts]], mass, (mass - others_mass) * ~is_far, is_far)
 
 
 def chances_at(

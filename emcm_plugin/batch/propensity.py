@@ -6,7 +6,7 @@ from sklearn.calibration import CalibratedClassifierCV
 
 from emcm_plugin._typing import Floats, Matrix
 from emcm_plugin._validation import SEED_LIMIT
-from emcm_plugin.surrogate.extra_trees import Trees
+from emcm_plugin.batch.extra_trees import ExtraTrees
 from emcm_plugin.surrogate.points import Points
 from emcm_plugin.tables.stacking import stack_points
 
@@ -51,7 +51,7 @@ class _Votes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, points: Matrix, y: Floats) -> "_Votes":
         self.classes_ = np.array([0, 1])
         rng = np.random.default_rng(self.seed)
-        self.trees_ = Trees(points, y[:, None].astype(float), np.ones(len(y)), _N_TREES, rng)
+        self.trees_ = ExtraTrees(points, y[:, None].astype(float), np.ones(len(y)), _N_TREES, rng)
         return self
 
     def decision_function(self, points: Matrix) -> Floats:

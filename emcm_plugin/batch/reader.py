@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from emcm_plugin._typing import Floats, Mask, Matrix, Placing, Positions, Table
+from emcm_plugin._typing import Floats, Mask, Placing, Positions, Table
 from emcm_plugin._validation import check_size
 from emcm_plugin._warnings import warn
 from emcm_plugin.batch.adapting import Adapter
@@ -13,22 +13,21 @@ from emcm_plugin.batch.batch_query import BatchQuery
 from emcm_plugin.batch.structure import Structure
 from emcm_plugin.models.model import Model, predict_mean
 from emcm_plugin.models.used_columns import gather, input_columns
-from emcm_plugin.surrogate.coordinates import Coordinates
-from emcm_plugin.surrogate.factors import Factors
 from emcm_plugin.surrogate.inputs import Inputs
-from emcm_plugin.surrogate.points import Points, Rows
-from emcm_plugin.surrogate.unseen import LabelledLevels
+from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.row_encoder import RowEncoder
 from emcm_plugin.tables.containers import column_at, stored_width, take_rows
 from emcm_plugin.tables.row_keys import row_hashes
 from emcm_plugin.tables.values import LEAST_NAMES, NAME_SHARE, holds_levels
 
 _TRIED_ROWS = 16
+_LEAST_PREDICTED = 1024
 _PREDICTED_AT_ONCE = 2**23  # rows times labelled rows, for which a kernel model holds 64 MB
 
 
 @dataclass(frozen=True)
 class Reader:
-    """Turns raw rows into `Rows`. It can be sent to a worker.
+    """Encodes raw rows, and asks the user's models about them. It can be sent to a worker.
 
     Attributes
     ----------
@@ -36,64 +35,78 @@ class Reader:
         The learner's fitted models, and those of a committee that the user gave.
     needs : frozenset
         The attributes of `Rows` to fill in, beside the points.
-    is_linear : bool
-        Whether the labelled rows are predicted too.
     chunk : int
         How many rows are predicted at once.
-    seen : LabelledLevels or None
-        What the labelled rows have, if there are any.
     """
 
-    inputs: Inputs
-    coordinates: Coordinates
-    factors: Factors
+    encoder: RowEncoder
     models: Sequence[Model]
     members: Sequence[Model]
     needs: frozenset[str]
-    is_linear: bool
     chunk: int
-    seen: LabelledLevels | None
+
+    @classmethod
+    def fit(
+        cls,
+        query: BatchQuery,
+        inputs: Inputs,
+        reference: Table,
+        structure: Structure | None,
+        members: Sequence[Model] = (),
+        typical: Mask | None = None,
+    ) -> tuple["Reader", Rows]:
+        """Return a reader and the encoded reference rows, which start with any labelled ones.
+
+        With no `structure`, the model is not asked.
+        """
+        n_rows = reference.shape[0]
+        n_labelled = 0 if query.X is None else query.X.shape[0]
+        check_size(n_rows, query.feature_width, "columns")
+        check_size(n_rows, query.n_targets * max(len(members), 1), "targets")
+        needs = {"keys", "is_unseen"}
+        if structure is not None:
+            needs |= {"predictions", "features"} if structure.needs_features else {"predictions"}
+        if members:
+            needs.add("guesses")
+        models = [] if structure is None else query.models
+        chunk = max(_LEAST_PREDICTED, _PREDICTED_AT_ONCE // max(n_labelled, 1))
+        encoder = RowEncoder(inputs, query.knowledge)
+        encoded = encoder.fit_transform(reference, n_labelled, typical)
+        reader = cls(encoder, models, members, frozenset(needs), chunk)
+        # Only the least-squares update asks what the model makes of the labelled rows.
+        n_skipped = 0 if structure is not None and structure.design else n_labelled
+        return reader, reader._with_answers(reference, encoded, n_skipped)
 
     def only(self, needs: frozenset[str]) -> "Reader":
         """Return a reader that does less, and holds no model that it does not use."""
         models = self.models if needs & {"features", "predictions"} else []
-        return replace(
-            self, needs=needs, models=models, members=self.members if "guesses" in needs else []
-        )
+        members = self.members if "guesses" in needs else []
+        return replace(self, needs=needs, models=models, members=members)
 
     def __call__(self, rows: Table) -> Rows:
         """Encode raw rows."""
-        inputs = self.inputs(rows)
-        cells = self.coordinates.encoder(inputs)
-        return self.completed(
-            rows, inputs, *self.coordinates.of_cells(cells, "overshoot" in self.needs)
-        )
+        encoded = self.encoder.transform(rows, with_unseen="is_unseen" in self.needs)
+        return self._with_answers(rows, encoded)
 
-    def completed(
-        self, rows: Table, inputs: Table, points: Points, overshoot: Matrix, n_labelled: int = 0
-    ) -> Rows:
-        """Add all that is needed to the points of raw rows, the first of them labelled."""
-        read = Rows(self.factors(rows, points), overshoot=overshoot)
+    def _with_answers(self, rows: Table, encoded: Rows, n_skipped: int = 0) -> Rows:
+        """Add the keys and what the models say. The first few rows' predictions may be left NaN."""
         if "keys" in self.needs:
-            read = replace(read, keys=self.inputs.experiments.keys(rows))
-        if self.seen and "is_unseen" in self.needs:
-            read = replace(read, is_unseen=self.seen.lacks(inputs, points))
+            encoded = replace(encoded, keys=self.encoder.inputs.experiments.keys(rows))
         if "features" in self.needs:
             with self.models[0].reading("the pool"):
-                read = replace(read, features=self.models[0].features(rows))
+                encoded = replace(encoded, features=self.models[0].features(rows))
         if "predictions" in self.needs:
-            predictions = self._predict(self.models, rows, 0 if self.is_linear else n_labelled)
-            read = replace(read, predictions=predictions)
+            encoded = replace(encoded, predictions=self._predict(self.models, rows, n_skipped))
         if "guesses" in self.needs:
-            guesses = [self._predict([member], rows, n_labelled) for member in self.members]
-            read = replace(read, guesses=np.stack(guesses, axis=1))
-        return read
+            guesses = [self._predict([member], rows, n_skipped) for member in self.members]
+            encoded = replace(encoded, guesses=np.stack(guesses, axis=1))
+        return encoded
 
-    def _predict(self, models: Sequence[Model], rows: Table, start: int) -> Floats:
-        starts = range(start, rows.shape[0], self.chunk)
-        chunks = (take_rows(rows, slice(at, at + self.chunk)) for at in starts)
-        found = np.concatenate([predict_mean(models, chunk) for chunk in chunks])
-        return np.pad(found, [(start, 0), (0, 0)], constant_values=np.nan) if start else found
+    def _predict(self, models: Sequence[Model], rows: Table, n_skipped: int) -> Floats:
+        starts = range(n_skipped, rows.shape[0], self.chunk)
+        chunks = (take_rows(rows, slice(start, start + self.chunk)) for start in starts)
+        predictions = np.concatenate([predict_mean(models, chunk) for chunk in chunks])
+        return np.pad(predictions, [(n_skipped, 0), (0, 0)], constant_values=np.nan)
 
 
 def inputs_of(query: BatchQuery, reference: Table, place: Placing = None) -> Inputs:
@@ -138,47 +151,3 @@ def _warn_if_only_a_name(inputs: Inputs, reference: Table, column: int, n_labell
         f'any other row by it. If it holds molecules, pass descriptors={{{name!r}: "smiles"}}. '
         "Otherwise describe it with a table or a function, or leave it out."
     )
-
-
-def read_first_rows(
-    query: BatchQuery,
-    inputs: Inputs,
-    reference: Table,
-    structure: Structure | None,
-    members: Sequence[Model] = (),
-    typical: Mask | None = None,
-) -> tuple[Reader, Rows]:
-    """Return a reader and the encoded reference rows, which start with any labelled ones.
-
-    With no `structure`, the model is not asked.
-    """
-    n_rows = reference.shape[0]
-    n_labelled = 0 if query.X is None else query.X.shape[0]
-    table = inputs(reference)
-    check_size(n_rows, max(stored_width(table), query.feature_width), "columns")
-    check_size(n_rows, query.n_targets * max(len(members), 1), "targets")
-    coordinates, cells = Coordinates.fit(table, typical)
-    points, overshoot = coordinates.of_cells(cells, with_overshoot=True)
-    seen = None
-    if structure is not None and n_labelled:
-        seen = LabelledLevels(take_rows(table, slice(n_labelled)), points[:n_labelled])
-    wanted: dict[str, object] = {
-        "keys": True,
-        "overshoot": True,
-        "predictions": structure is not None,
-        "features": structure,
-        "guesses": members,
-        "is_unseen": seen,
-    }
-    reader = Reader(
-        inputs,
-        coordinates,
-        Factors(query.knowledge, reference, n_labelled),
-        [] if structure is None else query.models,
-        members,
-        frozenset(name for name, is_wanted in wanted.items() if is_wanted),
-        bool(structure and structure.design),
-        max(1, _PREDICTED_AT_ONCE // max(n_labelled, 1)),
-        seen,
-    )
-    return reader, reader.completed(reference, table, points, overshoot, n_labelled)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from emcm_plugin._typing import Floats, Positions
 from emcm_plugin._validation import check_size
@@ -17,10 +18,9 @@ from emcm_plugin.batch.for_error import design, for_error
 from emcm_plugin.batch.for_goal import for_goal
 from emcm_plugin.batch.greedy import Scoring, exchanged, fill
 from emcm_plugin.batch.groups import best_groups
-from emcm_plugin.batch.hot_spot import HotSpot, find_hot_spot
-from emcm_plugin.batch.outliers import warn_of_sentinels
-from emcm_plugin.batch.prescreening import prescreen
 from emcm_plugin.batch.problem import Problem
+from emcm_plugin.batch.scan import with_best_rows
+from emcm_plugin.batch.sentinels import warn_of_sentinels
 from emcm_plugin.strategies.selection import (
     PredictionSummary,
     warn_if_constant,
@@ -32,7 +32,7 @@ from emcm_plugin.tables.row_keys import are_among
 logger = logging.getLogger(__name__)
 
 
-_REFINEMENTS = 2
+_REFINEMENTS = 2  # of a space, each around the best rows so far
 _BEST_LABELS = 3
 
 
@@ -65,97 +65,69 @@ class Rule:
     acquisition: Acquisition
     scorer: Scorer
     exploring: Scorer | None = None
-    hot_spot: HotSpot | None = None
 
     @classmethod
     def fit(cls, problem: Problem, fitter: Fitter, n_members: int = 40) -> "Rule":
-        """Learn from the labels or from given members, and pre-screen the pool."""
-        query = problem.query
-        goal = problem.conditions.goal
-        n_jobs = fitter.n_jobs
-        has_no_labels = problem.structure is None
-        n_guesses = (len(problem.reader.members) or n_members) * min(query.n_targets, 8)
+        """Learn from the labels or from given members, and look for good rows beyond a sample."""
+        n_guesses = (len(problem.reader.members) or n_members) * min(problem.query.n_targets, 8)
         check_size(len(problem.rows), n_guesses, "guesses")
-        exploring = hot_spot = None
-        if has_no_labels:
-            acquisition = design(fitter, "there are under two labels")
-        elif goal is not None:
-            if goal.explore:
-                exploring = for_error(problem, fitter, n_members, n_jobs)
-            acquisition = for_goal(problem, fitter, goal)
-        elif not query.knowledge.context and is_uninformative(problem):
-            acquisition = design(fitter, "the model tells no rows apart")
-        else:
-            acquisition = for_error(problem, fitter, n_members, n_jobs)
-            if query.y is not None and not (len(problem.deployment) or query.knowledge.context):
-                points = problem.rows.points.smooth
-                hot_spot = find_hot_spot(
-                    points[problem.labelled], query.y, points[problem.candidates]
-                )
+        acquisition = _acquisition_for(problem, fitter, n_members)
         logger.info("Acquisition function: %s.", acquisition)
         if not problem.shortlist.is_whole_pool:
-            problem = prescreen(problem, acquisition.screen(problem.population), hot_spot)
-        scorer = acquisition.over(problem.population)
-        for_exploring = exploring.over(problem.population) if exploring else None
-        rule = cls(problem, fitter, acquisition, scorer, for_exploring, hot_spot)
-        # A first order needs no refinement: it only has to be spread.
-        for _ in range(_REFINEMENTS if query.pool.is_described and not has_no_labels else 0):
-            rule = replace(rule, problem=rule.problem.refined(rule._centres()))
+            problem = with_best_rows(problem, acquisition.screen(problem.population))
+        rule = cls(problem, fitter, acquisition, acquisition.over(problem.population))
+        if problem.structure is None:  # a first order only has to be spread
+            return rule
+
+        goal = problem.conditions.goal
+        if goal is not None and goal.explore:
+            exploring = for_error(problem, fitter, n_members).over(problem.population)
+            rule = replace(rule, exploring=exploring)
+        if problem.query.pool.is_described:
+            for _ in range(_REFINEMENTS):
+                rule = replace(rule, problem=rule.problem.refined(rule._centres()))
         return rule
-
-    def _centres(self) -> Positions:
-        """Return a trial batch and the best labels, as positions among the problem's rows."""
-        problem = self.problem
-        conditions = self.problem.conditions
-        picks = problem.candidates[self.fill().picks]
-        goal = conditions.goal
-        if goal is None or not len(goal.objectives):
-            return picks
-        best = goal.best(self.fitter.labels, conditions.readings.censored, conditions.competes)
-        return np.append(picks, problem.labelled[best[:_BEST_LABELS]])
-
-    def fill(self) -> Batch:
-        """Pick a batch among the problem's candidates."""
-        problem = self.problem
-        conditions = self.problem.conditions
-        pool = self.problem.query.pool
-        batch = Batch(problem, self.hot_spot)
-        among: Positions = np.arange(len(problem.candidates))
-        if pool.groups is not None and conditions.n_groups < problem.n:
-            groups = pool.groups[problem.shortlist.positions]
-            among = best_groups(batch, self._score(batch, among), groups, conditions.n_groups)
-        fill(batch, self._score, among)
-        # Under a budget, the first picks have also decided what was left for the rest.
-        if isinstance(self.acquisition, Balanced) and not batch.may_fall_short:
-            return exchanged(Batch(problem, self.hot_spot), batch, self._score, among)
-        return batch
 
     def choose(self) -> Choice:
         """Pick the batch, and say if it is not what was asked for."""
-        batch = self.fill()
-        check_batch(self.problem, batch)
+        problem = self.problem
+        batch = self._fill()
+        check_batch(problem, batch)
         picks = np.array(batch.picks)
         gains = np.array(batch.gains)
-        logs = gains - batch.log_prices[picks]
         if self.exploring:  # its picks would cap the scores of all after them
-            order = np.argsort(-logs, kind="stable")
+            order = np.argsort(batch.log_prices[picks] - gains, kind="stable")
             picks = picks[order]
             gains = gains[order]
-            logs = logs[order]
-        shares = np.exp(gains - gains.max())
-        problem = self.problem
-        keys = self.problem.rows.keys
+        keys = problem.rows.keys
         return Choice(
-            problem.shortlist.positions[picks],
-            problem.candidates[picks],
-            non_increasing(np.exp(logs)),
-            shares / shares.sum(),
-            bool(are_among(keys[problem.candidates], keys[problem.finished]).all()),
+            positions=problem.shortlist.positions[picks],
+            rows=problem.candidates[picks],
+            scores=non_increasing(np.exp(gains - batch.log_prices[picks])),
+            shares=special.softmax(gains),
+            has_nothing_new=bool(are_among(keys[problem.candidates], keys[problem.finished]).all()),
         )
 
-    def _score(self, batch: Batch, among: Positions) -> Scoring:
+    def _fill(self) -> Batch:
+        """Pick a batch among the problem's candidates."""
         problem = self.problem
-        goal = self.problem.conditions.goal
+        n_groups = problem.conditions.n_groups
+        groups = problem.query.pool.groups
+        batch = Batch(problem)
+        among: Positions = np.arange(len(problem.candidates))
+        if groups is not None and n_groups < problem.n:
+            scoring = self._score(batch, among)
+            among = best_groups(batch, scoring, groups[problem.shortlist.positions], n_groups)
+        fill(batch, self._score, among)
+        # Under a budget, the first picks have also decided what was left for the rest.
+        if isinstance(self.acquisition, Balanced) and not batch.may_fall_short:
+            return exchanged(Batch(problem), batch, self._score, among)
+        return batch
+
+    def _score(self, batch: Batch, among: Positions) -> Scoring:
+        """Return the gains of some candidates, given the pending rows and the batch so far."""
+        problem = self.problem
+        goal = problem.conditions.goal
         pending = problem.rows[np.append(problem.pending, problem.candidates[batch.picks])]
         rows = problem.rows[problem.candidates[among]]
         gains = LessNearCopies(self.scorer(rows, pending), rows, pending)
@@ -164,8 +136,30 @@ class Rule:
         exploring = LessNearCopies(self.exploring(rows, pending), rows, pending)
         return Scoring(among, gains, exploring, goal.explore)
 
+    def _centres(self) -> Positions:
+        """Return a trial batch and the best labels, as positions among the problem's rows."""
+        problem = self.problem
+        conditions = problem.conditions
+        picks = problem.candidates[self._fill().picks]
+        goal = conditions.goal
+        if goal is None or not len(goal.objectives):
+            return picks
+        best = goal.best(self.fitter.labels, conditions.readings.censored, conditions.competes)
+        return np.append(picks, problem.labelled[best[:_BEST_LABELS]])
 
-def is_uninformative(problem: Problem) -> bool:
+
+def _acquisition_for(problem: Problem, fitter: Fitter, n_members: int) -> Acquisition:
+    goal = problem.conditions.goal
+    if problem.structure is None:
+        return design(fitter, "there are under two labels")
+    if goal is not None:
+        return for_goal(problem, fitter, goal)
+    if not problem.query.knowledge.context and _is_uninformative(problem):
+        return design(fitter, "the model tells no rows apart")
+    return for_error(problem, fitter, n_members)
+
+
+def _is_uninformative(problem: Problem) -> bool:
     """Warn and return True if the model is constant, or the user's members all agree."""
     rows = problem.rows[problem.candidates]
     if rows.guesses is None:

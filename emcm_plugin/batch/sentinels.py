@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from emcm_plugin._typing import Floats, Positions, Table
+from emcm_plugin._typing import Floats, Mask, Positions, Table
+from emcm_plugin._warnings import warn
+from emcm_plugin.models.model import Model
+from emcm_plugin.models.parts import parts_of
 from emcm_plugin.surrogate.scaling import FENCE
 from emcm_plugin.tables.containers import is_frame, is_numeric, to_floats, to_pandas
 
@@ -15,6 +18,7 @@ _NINES = np.array([float("9" * n + end) for n in range(2, 11) for end in ("", ".
 _LEAST_COPIES = 3
 _LEAST_VALUES = 20
 _MOST_SENTINELS = 3
+_MOSTLY = 0.75  # where this share of rows holds a sentinel value, they are the data
 
 
 class Sentinel(NamedTuple):
@@ -79,6 +83,7 @@ def _sentinels_among(values: Floats, has_zeros: bool) -> Floats:
         reach = FENCE * (high - low)
         for is_beyond in (distinct < low - reach, distinct > high + reach):
             repeats = is_beyond & (counts >= max(_LEAST_COPIES, len(values) // 500))
+            repeats &= counts < len(values) / 2  # the usual value is no code, however far out
             # A long tail has many values out there, and a sentinel has few or outnumbers them.
             if (
                 is_beyond.sum() <= _MOST_SENTINELS
@@ -86,3 +91,46 @@ def _sentinels_among(values: Floats, has_zeros: bool) -> Floats:
             ):
                 is_sentinel |= repeats
     return distinct[is_sentinel]
+
+
+def sentinel_rows(sentinels: list[Sentinel], rows: Table) -> Mask:
+    """Mark the rows that hold one of these sentinel values."""
+    marks = np.zeros(rows.shape[0], dtype=bool)
+    for sentinel in sentinels:
+        marks[sentinel.rows] = True
+    return marks & (marks.mean() < _MOSTLY)
+
+
+def unexpected_sentinels(
+    rows: Table, used: Positions | None, models: list[Model]
+) -> list[Sentinel]:
+    """Return the likely sentinel values that no imputer or booster of the model was told of."""
+    expected = [
+        getattr(part, name, None)
+        for model in models
+        for part in parts_of([*model.steps, model.final])
+        for name in ("missing_values", "missing")
+    ]
+    numbers = [value for value in expected if isinstance(value, int | float | np.number)]
+    return [
+        sentinel
+        for sentinel in find_sentinels(rows, used)
+        if not np.isclose(sentinel.value, numbers).any()
+    ]
+
+
+def warn_of_sentinels(sentinels: list[Sentinel]) -> None:
+    """Name each likely sentinel and its columns."""
+    columns: dict[float, list[str]] = {}
+    for sentinel in sentinels:
+        columns.setdefault(sentinel.value, []).append(repr(sentinel.column))
+    places = [
+        f"{value:.7g} in {'columns' if len(names) > 1 else 'column'} {', '.join(names[:20])}"
+        for value, names in list(columns.items())[:10]
+    ]
+    if places:
+        warn(
+            f"Some cells look like a code for a missing value: {'; '.join(places)}. The model "
+            "reads them as numbers, and their rows get at most their share of the batch. If they "
+            "are codes, replace them with NaN, or impute them."
+        )

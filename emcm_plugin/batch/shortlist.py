@@ -40,7 +40,8 @@ class Shortlist:
         allowed = pool.may_order
         costs = pool.costs
         n_rows = pool.n_rows if allowed is None else int(allowed.sum())
-        size = min(n_rows, max(SHORTLIST_ROWS, 2 * n))
+        # Of a large pool, a scan finds the other half.
+        size = n_rows if n_rows <= max(SHORTLIST_ROWS, 2 * n) else max(SHORTLIST_ROWS // 2, 2 * n)
         positions = rng.choice(n_rows, size, replace=False)
         positions = positions if allowed is None else np.flatnonzero(allowed)[positions]
         drawn = cls(pool, positions, np.full(size, n_rows / size), size, size / n_rows)
@@ -61,18 +62,11 @@ class Shortlist:
         return self.share == 1
 
     def extended(self, positions: Positions) -> "Shortlist":
-        """Add rows that stand only for themselves."""
+        """Add rows that stand only for themselves, as do any of them that the sample had."""
         new = positions[~np.isin(positions, self.positions)]
-        weights = np.append(self.weights, np.ones(len(new)))
+        weights = np.where(np.isin(self.positions, positions), 1, self.weights)
+        weights = np.append(weights, np.ones(len(new)))
         return replace(self, positions=np.append(self.positions, new), weights=weights)
-
-    def merged(self, positions: Positions, chances: Floats, own_chances: Floats) -> "Shortlist":
-        """Add a second, independent sample, given its rows' and our rows' chance of being in it."""
-        chances = np.append(own_chances, chances[~np.isin(positions, self.positions)])
-        both = self.extended(positions)
-        is_drawn = (np.arange(len(chances)) < self.n_uniform) | np.isin(both.positions, positions)
-        in_either = 1 - (1 - self.share) * (1 - chances)
-        return replace(both, weights=np.where(is_drawn, 1 / in_either, 1))
 
     def with_distinct(self, experiments: Experiments, limit: int) -> "Shortlist":
         """Add the pool's first distinct rows, for when copies crowd them out of a sample."""

@@ -84,11 +84,12 @@ def _figures(predictor: Predictor, rows: pd.DataFrame, encoded: Rows, is_new: bo
     if goal is None:
         return figures
     chances = np.full(len(rows), np.nan)
-    if len(counting) == goal.counts.sum():
+    in_context = sheet.knowledge.in_context(rows)
+    if len(counting) == goal.counts.sum() and in_context.any():
         front = goal.assured_utilities(sheet.labels, sheet.censored)[campaign.best]
         correlation = target_correlation(predictor, list(counting))
         chances = _chances(goal.with_thresholds_as_bounds(), front, counting, correlation)
-    return np.vstack([figures, np.where(sheet.knowledge.in_context(rows), chances, np.nan)])
+    return np.vstack([figures, np.where(in_context, chances, np.nan)])
 
 
 def _interval(posterior: Posterior, predicted: Floats, level: float) -> Floats:

@@ -162,7 +162,7 @@ class Predictor:
     def likeness(self) -> dict[str, float]:
         """Return how alike each other level of the context proved, by its name, or else NaN."""
         headings = self.campaign.sheet.X.columns
-        other_levels = self.fitter.reader.factors.other_levels.astype(object)
+        other_levels = self.fitter.reader.encoder.factors.other_levels.astype(object)
         likeness = {}
         for level, (_, row) in enumerate(other_levels.iterrows(), start=1):
             targets = self.at_level(level).keys() & self.at_level(0).keys()

@@ -39,9 +39,9 @@ class CrossValidation:
     """
 
     def __init__(self, fitter: Fitter, groups: Positions | None = None) -> None:
-        assert fitter.reader.seen is not None
+        assert fitter.reader.encoder.seen is not None
         self.fitter = fitter
-        self.seen = fitter.reader.seen
+        self.seen = fitter.reader.encoder.seen
         self.groups = fitter.experiments if groups is None else groups
         labels = fitter.labels
         folds, self.held_out = fitter.cross_validate(groups)

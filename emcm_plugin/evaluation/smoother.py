@@ -78,8 +78,11 @@ class Smoother:
         kernel = self.process.kernel
         if points.bits is not None or points.described or sparse.issparse(points.smooth):
             return shares  # among many columns, a few rows are everyone's neighbours
-        stretch = kernel.stretch if isinstance(kernel, DefaultKernel) else 1
-        squares = squared_distances(points.smooth * stretch, self.rows.points.smooth * stretch)
+        both = [rows, self.rows]
+        if isinstance(kernel, DefaultKernel):
+            squares = squared_distances(*(kernel.embed(each).stretched for each in both))
+        else:
+            squares = squared_distances(*(each.points.smooth for each in both))
         last = int(np.sqrt(len(self.known)) / 2)
         is_near = squares <= np.partition(squares, last)[:, [last]] * (1 + 1e-9)
         return np.asarray((shares + is_near / is_near.sum(axis=1, keepdims=True)) / 2)

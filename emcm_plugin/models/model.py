@@ -234,6 +234,12 @@ class Model:
             predictions = final.predict(features)
         return self.in_label_units(_as_columns(predictions, X))
 
+    def in_fitted_units(self, labels: Floats) -> Floats:
+        """Return (rows, targets) labels as the final estimator is fitted to them."""
+        for transformer in reversed(self.target_transformers):
+            labels = _as_columns(transformer.transform(labels), labels)
+        return labels
+
     def in_label_units(self, predictions: Floats) -> Floats:
         """Take the final estimator's (rows, targets) predictions back through the wrappers."""
         for transformer in self.target_transformers:

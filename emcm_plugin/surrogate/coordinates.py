@@ -51,11 +51,12 @@ class Coordinates:
         """Return one point for each row."""
         return self.of_cells(self.encoder(rows))[0]
 
-    def of_cells(self, cells: Matrix, with_overshoot: bool = False) -> tuple[Points, Matrix]:
+    def of_cells(self, cells: Matrix) -> tuple[Points, Matrix]:
         """Return the points of encoded cells, and how far each smooth cell was moved in."""
         scaled = self.scaler(self._others(cells))
         bits = abs(sparse.csr_matrix(cells)[:, self.bits]).sqrt() if len(self.bits) else None
-        overshoot = scaled.points - scaled.clipped if with_overshoot else None
+        # Sparse, since few cells are ever moved.
+        overshoot = sparse.csr_matrix(scaled.points - scaled.clipped)
         return Points(scaled.clipped[:, self.order], bits), overshoot
 
     def _others(self, cells: Matrix) -> Matrix:

@@ -1,145 +1,87 @@
-"""What a fitted SurrogateRegressor holds: one encoding, and a surrogate for each target."""
+"""What a fitted SurrogateRegressor holds for each target, and how a pickle stores that."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from emcm_plugin._typing import Floats, Table
-from emcm_plugin.surrogate.coordinates import Coordinates
-from emcm_plugin.surrogate.descriptors import Describer
-from emcm_plugin.surrogate.factors import Factors
-from emcm_plugin.surrogate.inputs import Inputs
 from emcm_plugin.surrogate.kernel_parts import DescribedPart
 from emcm_plugin.surrogate.kernels import DefaultKernel
-from emcm_plugin.surrogate.knowledge import Knowledge
+from emcm_plugin.surrogate.log_inputs import LogScales
 from emcm_plugin.surrogate.observations import Observations
-from emcm_plugin.surrogate.points import Points, Rows
+from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.process import RANK
+from emcm_plugin.surrogate.row_encoder import RowEncoder
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.transforms import Curve
-from emcm_plugin.surrogate.unseen import LabelledLevels
-from emcm_plugin.tables.containers import to_floats
-
-
-class Encoding:
-    """Encodes any rows as it learnt to from a regressor's labelled ones, `X`."""
-
-    def __init__(self, X: Table, describers: dict[int, Describer]) -> None:
-        knowledge = Knowledge(describers=describers)
-        self.X = X
-        self.describers = describers
-        self.factors = Factors(knowledge, X, X.shape[0])
-        self.inputs = Inputs(None, False, X, None, None, knowledge)
-        inputs = self.inputs(X)
-        self.coordinates, cells = Coordinates.fit(inputs)
-        self.seen = LabelledLevels(inputs, Points(cells))
-        self.labelled = Rows(self.factors(X, self.coordinates.of_cells(cells)[0]))
-
-    def __call__(self, X: Table) -> Rows:
-        if sparse.issparse(self.X):
-            X = sparse.csr_matrix(to_floats(X))
-        elif sparse.issparse(X):
-            X = X.toarray()
-        inputs = self.inputs(X)
-        cells = self.coordinates.encoder(inputs)
-        # On the cells, since the points lack the columns in which all labelled rows agree.
-        is_unseen = self.seen.lacks(inputs, Points(cells))
-        return Rows(self.factors(X, self.coordinates.of_cells(cells)[0]), is_unseen=is_unseen)
-
-    def observations(self, labels: Floats, declared: tuple[float, float]) -> Observations:
-        """Return the labelled rows with one target's labels."""
-        positions = np.arange(len(labels))
-        weights = np.ones(len(labels))
-        return Observations.of(positions, self.labelled, labels[:, None], weights, None, declared)
-
-    def stored_descriptors(self, given: Any) -> dict[Any, Any]:
-        """Return `descriptors` as they were fitted. A query's own describers stay shared."""
-        shared = given.values() if isinstance(given, Mapping) else ()
-        names = getattr(self.X, "columns", range(self.X.shape[1]))
-        return {
-            names[position]: describer
-            if any(describer is one for one in shared)
-            else describer.source
-            for position, describer in self.describers.items()
-        }
 
 
 @dataclass(frozen=True)
 class TargetFit:
-    """A regressor's calibrated surrogate of one target, and the encoding that it reads."""
+    """One target's labels, their scale and the likely kernels. The rest is worked out on demand.
 
-    encoding: Encoding
-    surrogate: Surrogate
-    declared: tuple[float, float]
+    Attributes
+    ----------
+    kernel : DefaultKernel
+        The most probable one.
+    draw_kernels : callable
+        Returns other likely ones.
+    rank : int
+        The most labels that the process takes exactly.
+    """
+
+    encoder: RowEncoder
+    known: Observations
+    curve: Curve | None
+    kernel: DefaultKernel
+    draw_kernels: Callable[[], list[DefaultKernel]]
+    rank: int = RANK
+
+    @cached_property
+    def most_probable(self) -> Surrogate:
+        """The surrogate in the most probable kernel alone."""
+        transform = self.known.transform(self.curve)
+        return Surrogate.fit(self.known, transform, self.kernel, self.kernel.noise, self.rank)
+
+    @cached_property
+    def averaged(self) -> Surrogate:
+        """The surrogate in all the likely kernels."""
+        return self.most_probable.averaged(self.draw_kernels())
+
+    @cached_property
+    def calibrated(self) -> Surrogate:
+        """That surrogate, calibrated on each label given the others."""
+        assert self.encoder.seen is not None
+        unseen = self.encoder.seen.variance(np.arange(len(self.known)))
+        return replace(self.averaged.calibrated(), unseen_variance=unseen)
 
     @classmethod
-    def from_kernels(
-        cls,
-        encoding: Encoding,
-        labels: Floats,
-        declared: tuple[float, float],
-        curve: Curve | None,
-        kernels: list[DefaultKernel],
-    ) -> "TargetFit":
-        """Condition on the labels in each kernel, the most probable first, and calibrate."""
-        known = encoding.observations(labels, declared)
-        best, *others = kernels
-        surrogate = Surrogate.fit(known, known.transform(curve), best, best.noise)
-        surrogate = surrogate.averaged(others).calibrated()
-        unseen = encoding.seen.variance(np.arange(len(known)))
-        return cls(encoding, replace(surrogate, unseen_variance=unseen), declared)
-
-    @classmethod
-    def from_state(cls, encoding: Encoding, state: dict[str, Any]) -> "TargetFit":
-        """Condition on the stored labels again. Nothing is tuned."""
+    def from_state(cls, encoder: RowEncoder, rows: Rows, state: dict[str, Any]) -> "TargetFit":
+        """Return the fit that `state` stored. Nothing is tuned again."""
         curve = None if state["curve"] is None else Curve(**state["curve"])
-        kernels = [_kernel_from_arrays(arrays) for arrays in state["kernels"]]
-        return cls.from_kernels(encoding, state["y"], state["range"], curve, kernels)
+        kernel, *others = map(_kernel_from_arrays, state["kernels"])
+        known = Observations.of_column(rows, state["y"], state["range"])
+        return cls(encoder, known, curve, kernel, others.copy)
 
     def state(self) -> dict[str, Any]:
         """Return the plain values that a pickle holds."""
-        surrogate = self.surrogate
-        curve = surrogate.transform.curve
-        processes = surrogate.process, *surrogate.members
+        processes = self.averaged.process, *self.averaged.members
         return {
-            "y": surrogate.known.labels[:, 0],
-            "range": (surrogate.known.low, surrogate.known.high),
-            "curve": None if curve is None else vars(curve),
+            "y": self.known.labels[:, 0],
+            "range": (self.known.low, self.known.high),
+            "curve": None if self.curve is None else vars(self.curve),
             "kernels": [_kernel_as_arrays(process.kernel) for process in processes],
         }
 
-    def for_query(self, known: Observations) -> Surrogate | None:
-        """Return the surrogate, if it was fitted to these labels. It reads the rows' `features`."""
-        surrogate = self.surrogate
-        if not surrogate.known.says_as_much_as(known):
-            return None
-        process, *members = (
-            one.in_kernel(_OnFeatures(one.kernel, self.encoding))
-            for one in (surrogate.process, *surrogate.members)
-        )
-        return replace(surrogate, known=known, process=process, members=tuple(members))
-
 
 def _kernel_as_arrays(kernel: Any) -> dict[str, Any]:
-    return vars(kernel) | {"parts": [part.theta for part in kernel.parts]}
+    log_scales = None if kernel.log_scales is None else tuple(kernel.log_scales)
+    return vars(kernel) | {"parts": [part.theta for part in kernel.parts], "log_scales": log_scales}
 
 
-def _kernel_from_arrays(saved: dict[str, Any]) -> DefaultKernel:
-    parts = tuple(DescribedPart(*part) for part in enumerate(saved.get("parts", ())))
-    return replace(DefaultKernel(**saved), parts=parts)
-
-
-class _OnFeatures:
-    """A regressor's kernel, which places rows by the regressor's own coordinates."""
-
-    def __init__(self, kernel: Any, encoding: Encoding) -> None:
-        self.kernel = kernel
-        self.encoding = encoding
-        self.name = f"the model's own (SurrogateRegressor: {kernel.name})"
-        self.between = kernel.between
-        self.diagonal = kernel.diagonal
-
-    def embed(self, rows: Rows) -> Any:
-        return self.kernel.embed(self.encoding(rows.features))
+def _kernel_from_arrays(arrays: dict[str, Any]) -> DefaultKernel:
+    parts = tuple(DescribedPart(block, theta) for block, theta in enumerate(arrays["parts"]))
+    log_scales = None if arrays["log_scales"] is None else LogScales(*arrays["log_scales"])
+    return replace(DefaultKernel(**arrays), parts=parts, log_scales=log_scales)

@@ -1,14 +1,14 @@
 """What the default kernel is made of: two formulas, and parts for descriptors and a context.
 
-A part turns the covariance so far, `K`, into `K * factor + addend`. Its settings are `theta`, whose
-prior is standard normal, and their gradients are found by differences, so a part needs none.
+A part turns the covariance so far, `K`, into `K * factor + addend`. Its hyperparameters are
+`theta`, whose prior is standard normal.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 from sklearn.utils.extmath import row_norms
 
 from emcm_plugin._typing import Floats, Matrix
@@ -16,6 +16,19 @@ from emcm_plugin.surrogate.points import Points
 from emcm_plugin.tables.distances import dot_products, squared_distances
 
 Terms: TypeAlias = tuple[Floats, Floats]  # the factor and the addend
+
+_NUDGE = 1e-6
+
+# The priors of a context. Before any label, two levels correlate by about 0.75.
+_LOADING_CENTRE = 1.3
+_LOADING_SPREAD = 1.2
+# The spread lets a level be all noise, or else its scatter is blamed on the wanted one too.
+_NOISE_CENTRE = -3.0
+_NOISE_SPREAD = 4.0
+_SCALE_SPREAD = 0.4
+_NUGGET = 0.1
+# A variance. Other levels guide the wanted one's rows, so its labels' mean is far from typical.
+_WANTED_OFFSET = 9.0
 
 
 def matern(squares: Floats) -> Floats:
@@ -52,7 +65,7 @@ class DescribedPart:
     N_HYPERPARAMETERS: ClassVar[int] = 4
 
     def pairs(self, A: Points, B: Points | None) -> Any:
-        """Return all that does not depend on the theta, for each pair or else each row of `A`."""
+        """Return all that does not depend on `theta`, for each pair or else each row of `A`."""
         if B is None:
             return np.ones(len(A)), np.zeros(len(A))
         a = A.described[self.block]
@@ -60,9 +73,14 @@ class DescribedPart:
         shared = tanimoto(a.counts, b.counts) if a.counts.shape[1] else a.names[:, None] == b.names
         return shared, squared_distances(a.scores, b.scores) if a.scores.shape[1] else None
 
-    def merged(self, pairs: Any, *weights: Floats) -> tuple[Any, ...]:
-        """Return the pairs and their weights as they are, since few are alike."""
-        return pairs, *weights
+    def gradient(self, pairs: Any, of_factor: Floats, of_addend: Floats) -> Floats:
+        """Return a loss's gradient in `theta`, given those in the terms, by finite differences."""
+
+        def linearised(theta: Floats) -> float:
+            factor, addend = replace(self, theta=theta).terms(pairs)
+            return float(np.vdot(of_factor, factor) + np.vdot(of_addend, addend))
+
+        return np.asarray(optimize.approx_fprime(self.theta, linearised, _NUDGE))
 
     def terms(self, pairs: Any) -> Terms:
         """Return the factor and the addend."""
@@ -108,50 +126,58 @@ class ContextPart:
     def theta_if_reversed(self) -> Floats:
         """The prior's centre, but with the wanted level running against all the others."""
         theta = np.zeros(len(self.theta))
-        theta[1] = -2 * _LOADING[0] / _LOADING[1]
+        theta[1] = -2 * _LOADING_CENTRE / _LOADING_SPREAD
         return theta
 
     def pairs(self, A: Points, B: Points | None) -> Any:
-        """Code each pair, or else each row of `A`, by its levels and whether settings match."""
-        n_levels = self.n_levels
+        """Return the two levels of each pair, or else of each row of `A`, and if settings match."""
         if B is None:
-            return A.levels * (n_levels + 1) + n_levels**2
-        is_same_setting = A.settings[:, None] == B.settings
-        return A.levels[:, None] * n_levels + B.levels + is_same_setting * n_levels**2
-
-    def merged(self, pairs: Any, *weights: Floats) -> tuple[Any, ...]:
-        """Return each code once, and the sums of its weights."""
-        codes = np.arange(2 * self.n_levels**2)
-        return codes, *(np.bincount(pairs.ravel(), some.ravel(), len(codes)) for some in weights)
+            return A.levels, A.levels, np.ones(len(A), dtype=bool)
+        return A.levels[:, None], B.levels, A.settings[:, None] == B.settings
 
     def terms(self, pairs: Any) -> Terms:
         """Return the factor and the addend."""
+        a, b, is_same_setting = pairs
         loadings, scales, noises = self._by_level()
-        shared = np.outer(loadings, loadings)
-        np.fill_diagonal(shared, 1)
-        shared *= np.outer(*[scales * np.sqrt(1 - noises)] * 2)
-        offsets = np.diag([_WANTED_OFFSET, *np.ones(len(shared) - 1)])
-        at_a_setting = _NUGGET * np.exp(2 * self.theta[0]) * shared + np.diag(noises)
-        factors, addends = np.array([[shared, shared], [offsets, offsets + at_a_setting]])
-        return factors.take(pairs), addends.take(pairs)
+        is_same_level = a == b
+        factor = scales[a] * scales[b] * np.where(is_same_level, 1, loadings[a] * loadings[b])
+        offsets = np.where(a == 0, _WANTED_OFFSET, 1) * is_same_level
+        return factor, offsets + is_same_setting * (
+            self._nugget * factor + noises[a] * is_same_level
+        )
+
+    def gradient(self, pairs: Any, of_factor: Floats, of_addend: Floats) -> Floats:
+        """Return a loss's gradient in `theta`, given its symmetric gradients in the terms."""
+        a, b, is_same_setting = pairs
+        loadings, scales, noises = self._by_level()
+        factor, _ = self.terms(pairs)
+        of_nugget = of_addend * is_same_setting
+        of_factor = of_factor + self._nugget * of_nugget
+
+        def by_level(values: Floats) -> Floats:
+            return np.bincount(b, values.sum(axis=1), self.n_levels).astype(float)
+
+        of_log_scales = 2 * by_level(of_factor * factor)
+        of_loadings = 2 * by_level(of_factor * scales[a] * scales[b] * loadings[b] * (a != b))
+        of_noises = by_level(of_nugget * (a == b)) * (1 - noises) - of_log_scales / 2
+        return np.r_[
+            2 * self._nugget * np.vdot(of_nugget, factor),
+            of_loadings * (1 - loadings**2) * _LOADING_SPREAD,
+            of_log_scales * _SCALE_SPREAD,
+            of_noises * noises * _NOISE_SPREAD,
+        ]
+
+    @property
+    def _nugget(self) -> float:
+        return float(_NUGGET * np.exp(2 * self.theta[0]))
 
     def _by_level(self) -> tuple[Floats, Floats, Floats]:
+        """Return each level's loading, the scale of its signal, and its share of noise."""
         loadings, scales, noises = self.theta[1:].reshape(3, -1)
-        noises = special.expit(_NOISE[0] + _NOISE[1] * noises)
+        loadings = np.tanh(_LOADING_CENTRE + _LOADING_SPREAD * loadings)
+        noises = special.expit(_NOISE_CENTRE + _NOISE_SPREAD * noises)
         noises[0] = 0  # the wanted level's is the process's own
-        return np.tanh(_LOADING[0] + _LOADING[1] * loadings), np.exp(_SCALE * scales), noises
-
-
-# The priors' centres and spreads. Before any label, two levels correlate by about 0.75. The
-# spread lets a level be all noise, or else its scatter is blamed on the wanted one too.
-_LOADING = (1.3, 1.2)
-_NOISE = (-3.0, 4.0)
-_SCALE = 0.4
-_NUGGET = 0.1
-
-
-# A variance. Other levels guide the wanted one's rows, so its labels' mean is far from typical.
-_WANTED_OFFSET = 9.0
+        return loadings, np.exp(_SCALE_SPREAD * scales) * np.sqrt(1 - noises), noises
 
 
 Part: TypeAlias = DescribedPart | ContextPart

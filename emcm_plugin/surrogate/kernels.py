@@ -9,6 +9,7 @@ from sklearn.utils.extmath import row_norms
 
 from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin.surrogate.kernel_parts import DescribedPart, Part, matern, tanimoto
+from emcm_plugin.surrogate.log_inputs import LogScales
 from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.tables.containers import to_dense
 from emcm_plugin.tables.distances import dot_products
@@ -60,23 +61,26 @@ class DefaultKernel:
     ----------
     signal, noise : float
         Variances, for standardised labels.
-    stretch : float or array
-        The inverse length scales.
+    inverse_length_scale : float or array
+        For all the smooth columns, or for each.
     levels, origins, offset : arrays and float
         The columns that take two values, such as a factor's levels; their means; and the variance
         of the shift that each gives the label.
     parts : tuple
         One for each described column, and for a context.
+    log_scales : LogScales or None
+        Of the columns whose distances are taken in logarithms.
     """
 
     signal: float
     noise: float
-    stretch: Floats | float
+    inverse_length_scale: Floats | float
     has_bits: bool
     levels: Positions | None = None
     origins: Floats | float = 0.0
     offset: float = 0.0
     parts: tuple[Part, ...] = ()
+    log_scales: LogScales | None = None
 
     @property
     def has_fingerprints(self) -> bool:
@@ -94,10 +98,14 @@ class DefaultKernel:
         )
 
     def embed(self, rows: Rows) -> Embedded:
-        """Stretch the smooth columns."""
+        """Divide each smooth column by its length scale."""
         smooth = rows.points.smooth
-        is_by_column = sparse.issparse(smooth) and np.ndim(self.stretch)
-        stretched = smooth @ sparse.diags(self.stretch) if is_by_column else smooth * self.stretch
+        if self.log_scales is not None:
+            smooth = self.log_scales.apply(smooth)
+        if sparse.issparse(smooth) and np.ndim(self.inverse_length_scale):
+            stretched = smooth @ sparse.diags(self.inverse_length_scale)
+        else:
+            stretched = smooth * self.inverse_length_scale
         linear = None
         if self.offset:
             linear = (to_dense(smooth[:, self.levels]) - self.origins) * np.sqrt(self.offset)
@@ -112,10 +120,11 @@ class DefaultKernel:
     def between(self, A: Embedded, B: Embedded) -> Floats:
         """Return the covariance of each row of `A` with each of `B`."""
         values = self._of_plain_columns(A, B)
-        size = max(256, 4 * _CELLS_AT_ONCE // max(values.shape[1], 1))
-        for start in range(0, len(values), size) if A.points is not None else ():
-            rows = slice(start, start + size)
-            values[rows] = self._with_parts(values[rows], A[rows].points, B.points)
+        if self.parts:
+            size = max(256, 4 * _CELLS_AT_ONCE // max(values.shape[1], 1))
+            for start in range(0, len(values), size):
+                rows = slice(start, start + size)
+                values[rows] = self._with_parts(values[rows], A[rows].points, B.points)
         return np.add(values, 1, out=values)
 
     def _with_parts(self, values: Floats, A: Any, B: Points | None) -> Floats:

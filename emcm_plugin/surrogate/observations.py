@@ -62,6 +62,12 @@ class Observations:
         sides = np.select([own == low, own == high], [-1, 1], sides).astype(np.int8)
         return cls(positions, rows, labels, weights, sides, low, high)
 
+    @classmethod
+    def of_column(cls, rows: Rows, labels: Floats, declared: tuple[float, float]) -> "Observations":
+        """Return the observations of one target that every row has, with equal weights."""
+        n_rows = len(labels)
+        return cls.of(np.arange(n_rows), rows, labels[:, None], np.ones(n_rows), None, declared)
+
     def __len__(self) -> int:
         return len(self.labels)
 

@@ -1,9 +1,12 @@
 """The surrogate as a scikit-learn regressor."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
@@ -11,12 +14,18 @@ from emcm_plugin._pickles import FORMAT, current_state
 from emcm_plugin._typing import Floats, Seed, Table
 from emcm_plugin._validation import as_generator, is_instance
 from emcm_plugin.surrogate.descriptors import read_descriptors
-from emcm_plugin.surrogate.fitted import Encoding, TargetFit
-from emcm_plugin.surrogate.knowledge import column_finder
-from emcm_plugin.surrogate.settings import tuned
+from emcm_plugin.surrogate.fitted import TargetFit
+from emcm_plugin.surrogate.inputs import Inputs
+from emcm_plugin.surrogate.kernels import DefaultKernel
+from emcm_plugin.surrogate.knowledge import Knowledge, column_finder
+from emcm_plugin.surrogate.observations import Observations
+from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.process import RANK
+from emcm_plugin.surrogate.row_encoder import RowEncoder
+from emcm_plugin.surrogate.settings import Curves, tune
 from emcm_plugin.surrogate.targets import read_ranges
 from emcm_plugin.surrogate.tuning import prior_kernel
-from emcm_plugin.tables.containers import column_at, is_frame, take_rows, to_pandas
+from emcm_plugin.tables.containers import column_at, is_frame, take_rows, to_floats, to_pandas
 from emcm_plugin.tables.schema import match_columns
 
 _ROWS_AT_ONCE = 2048  # bounds memory
@@ -26,8 +35,8 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """A Gaussian process that needs no setting up, and whose deviations are calibrated.
 
     It is the model behind `low`, `high` and `chance`. It takes frames with text and blanks, learns
-    a length scale for each column, and puts skewed labels on a scale that suits them. As the model
-    of `plan_batch` or `emcm_batch_sampling`, its one fit also serves the picks.
+    a length scale for each column, and puts skewed inputs and labels on scales that suit them.
+    The batch rule fits one of its own, unless this is your model already.
 
     Parameters
     ----------
@@ -85,21 +94,51 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             )
         labels = labels.reshape(len(labels), -1)
         ranges = self._ranges(list(getattr(y, "columns", range(labels.shape[1]))))
-        X = X.copy()
-        describers = read_descriptors(self.descriptors, column_finder(X))
-        for position, describer in describers.items():
-            describer.fit(column_at(X, position))
-        encoding = Encoding(X, describers)
-        rng = as_generator(self.random_state)
-        fits = []
         for column, declared in zip(labels.T, ranges, strict=True):
             self._check_labels(column, *declared)
-            known = encoding.observations(column, declared)
-            curve, kernel, draw = tuned(known, prior_kernel(known.rows.points))
-            kernels = [kernel, *draw(rng)]
-            fits.append(TargetFit.from_kernels(encoding, column, declared, curve, kernels))
-        self._fits = fits
+        encoder, rows = self._fit_encoder(X.copy(), self.descriptors)
+        targets = map(partial(Observations.of_column, rows), labels.T, ranges)
+        self._fit_encoded(encoder, list(targets), prior_kernel(rows.points))
+        self._declared = ranges
+        for fit in self._fits:
+            _ = fit.calibrated  # now, so that `predict` changes nothing
         return self
+
+    def _fit_encoder(self, X: Table, descriptors: Any) -> tuple[RowEncoder, Rows]:
+        self._X = X
+        describers = read_descriptors(descriptors, column_finder(X))
+        for position, describer in describers.items():
+            describer.fit(column_at(X, position))
+        knowledge = Knowledge(describers=describers)
+        encoder = RowEncoder(Inputs(None, False, X, None, None, knowledge), knowledge)
+        return encoder, encoder.fit_transform(X, n_labelled=X.shape[0])
+
+    def _fit_encoded(
+        self,
+        encoder: RowEncoder,
+        targets: list[Observations],
+        prior: DefaultKernel,
+        curves: Curves | None = None,
+        rank: int = RANK,
+    ) -> "SurrogateRegressor":
+        """Fit to encoded rows. The batch rule starts here, with its own weights and limits."""
+        rng = as_generator(self.random_state)
+        self._fits = []
+        for known in targets:
+            settings = tune(known, prior, curves)
+            draw = partial(settings.draw, len(known), rng)
+            self._fits.append(
+                TargetFit(encoder, known, settings.curve, settings.kernel, draw, rank)
+            )
+        return self
+
+    def _encode(self, X: Table) -> Rows:
+        """Encode rows, which may be sparse though the labelled ones are dense, or the reverse."""
+        if sparse.issparse(self._X):
+            X = sparse.csr_matrix(to_floats(X))
+        elif sparse.issparse(X):
+            X = X.toarray()
+        return self._fits[0].encoder.transform(X)
 
     def _ranges(self, targets: list[Any]) -> list[tuple[float, float]]:
         """Return each target's declared range. A single one holds for them all."""
@@ -131,18 +170,17 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             The second only with `return_std`.
         """
         check_is_fitted(self)
-        encoding = self._fits[0].encoding
         X = _as_table(X)
-        if is_frame(X) and is_frame(encoding.X):
-            X = match_columns(X, encoding.X.columns, "X")
+        if is_frame(X) and is_frame(self._X):
+            X = match_columns(X, self._X.columns, "X")
         validate_data(self, X, reset=False, skip_check_array=True)
         means = np.empty((X.shape[0], len(self._fits)))
         deviations = np.empty_like(means)
         for start in range(0, X.shape[0], _ROWS_AT_ONCE):
             block = slice(start, start + _ROWS_AT_ONCE)
-            rows = encoding(take_rows(X, block))
+            rows = self._encode(take_rows(X, block))
             for target, fit in enumerate(self._fits):
-                moments = fit.surrogate.posterior(rows).moments()
+                moments = fit.calibrated.posterior(rows).moments()
                 means[block, target], deviations[block, target] = moments
         if len(self._fits) == 1:
             means = means[:, 0]
@@ -159,32 +197,31 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        attributes = {name: value for name, value in vars(self).items() if name != "_fits"}
+        fitted = ("_X", "_fits", "_declared")
+        attributes = {name: value for name, value in vars(self).items() if name not in fitted}
         state = {"format": FORMAT, "attributes": attributes}
         if not self.__sklearn_is_fitted__():
             return state
-        encoding = self._fits[0].encoding
-        return state | {
-            "X": encoding.X,
-            "descriptors": encoding.stored_descriptors(self.descriptors),
-            "targets": [fit.state() for fit in self._fits],
-        }
+        targets = [fit.state() for fit in self._fits]
+        return state | {"X": self._X, "descriptors": self._fitted_descriptors(), "targets": targets}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = current_state(state, "SurrogateRegressor")
         self.__dict__.update(state["attributes"])
         if "X" in state:
-            X = state["X"]
-            describers = read_descriptors(state["descriptors"], column_finder(X))
-            for position, describer in describers.items():
-                describer.fit(column_at(X, position))  # format 1 stored transformers unfitted
-            encoding = Encoding(X, describers)
-            self._fits = [TargetFit.from_state(encoding, target) for target in state["targets"]]
+            encoder, rows = self._fit_encoder(state["X"], state["descriptors"])
+            self._fits = [TargetFit.from_state(encoder, rows, each) for each in state["targets"]]
+            self._declared = [each["range"] for each in state["targets"]]
 
-
-def target_fits(regressor: SurrogateRegressor) -> list[TargetFit]:
-    """Open a fitted regressor to the rest of this package."""
-    return regressor._fits
+    def _fitted_descriptors(self) -> dict[Any, Any]:
+        """Return `descriptors` as they were fitted. A query's own describers stay shared."""
+        shared = list(self.descriptors.values()) if isinstance(self.descriptors, Mapping) else []
+        names = getattr(self._X, "columns", range(self._X.shape[1]))
+        descriptors = {}
+        for position, describer in self._fits[0].encoder.knowledge.describers.items():
+            is_shared = any(describer is each for each in shared)
+            descriptors[names[position]] = describer if is_shared else describer.source
+        return descriptors
 
 
 def _as_table(X: Any) -> Table:

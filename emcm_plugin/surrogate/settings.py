@@ -1,61 +1,107 @@
-"""Choose a surrogate's output transform and default kernels, by how they explain the labels."""
+"""Choose the labels' scale, the inputs' scales and the kernel, by their marginal likelihood."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from emcm_plugin._typing import Floats
 from emcm_plugin.surrogate.censoring import sites_for
 from emcm_plugin.surrogate.kernels import DefaultKernel
+from emcm_plugin.surrogate.log_inputs import LogScales
 from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.process import Process
 from emcm_plugin.surrogate.transforms import Curve, OutputTransform, candidate_curves
 from emcm_plugin.surrogate.tuning import TUNING_ROWS, Hyperparameters
 
-_DRAWS, _DRAWN_LABELS = 11, 1100  # the most kernels, and the most of those times the labels
+_MOST_DRAWS = 11
+_DRAWN_LABELS = 1100  # the most kernels times labels
 _CENSORED_ROUNDS = 3  # a limit's site depends on the kernel, so the two are fitted in turn
+_MOST_TRIALS = 16  # of inputs on their plain scale, which bounds the time
+
+Curves: TypeAlias = Sequence[tuple[Curve | None, float]]  # each with a penalty for its parameters
 
 
 class Settings(NamedTuple):
-    """A curve, the most probable kernel on its scale, and a way to draw other kernels."""
+    """A curve for the labels, and the kernel's most probable hyperparameters on its scale.
+
+    Attributes
+    ----------
+    loss : float
+        The negative log posterior. It is in the labels' unit, so that curves can be compared.
+    """
 
     curve: Curve | None
-    kernel: DefaultKernel
-    draw: Callable[[np.random.Generator], list[DefaultKernel]]
+    posterior: Hyperparameters
+    theta: Floats
+    loss: float
+
+    @property
+    def kernel(self) -> DefaultKernel:
+        """The most probable kernel."""
+        return self.posterior.kernel(self.theta)
+
+    def draw(self, n_labels: int, rng: np.random.Generator) -> list[DefaultKernel]:
+        """Return other likely kernels. With more labels than were tuned on, none is needed."""
+        if n_labels > TUNING_ROWS:
+            return []
+        return self.posterior.drawn(self.theta, min(_MOST_DRAWS, _DRAWN_LABELS // n_labels), rng)
 
 
-def tuned(known: Observations, prior: DefaultKernel, curve: Curve | None = None) -> Settings:
-    """Return the most probable settings, on the scale of any given curve."""
-    some = known.sample(TUNING_ROWS)
-    fits = []
-    curves = [(curve, 0.0)] if curve else candidate_curves(known.typical_labels, known.sides)
-    for candidate, penalty in curves:
-        posterior, theta, loss = _most_probable(some, prior, known.transform(candidate))
-        fits.append((loss + penalty, candidate, posterior, theta))
-    _, curve, posterior, theta = min(fits, key=lambda fit: fit[0])
-    theta = posterior.restarted(theta)
-    # With more labels than were tuned on, the kernel is no longer flattered by its own.
-    n_draws = min(_DRAWS, _DRAWN_LABELS // len(known)) * (len(known) <= TUNING_ROWS)
-    return Settings(curve, posterior.kernel(theta), partial(posterior.drawn, theta, n_draws))
+def tune(known: Observations, prior: DefaultKernel, curves: Curves | None = None) -> Settings:
+    """Return the most probable settings, among some curves or else all that suit the labels."""
+    sample = known.sample(TUNING_ROWS)
+    if curves is None:
+        curves = candidate_curves(known.typical_labels, known.sides)
+    prior = replace(prior, log_scales=LogScales.for_long_tails(sample.rows.points.smooth))
+    fits = [_most_probable(sample, prior, known.transform(curve)) for curve, _ in curves]
+    losses = [fit.loss + penalty for fit, (_, penalty) in zip(fits, curves, strict=True)]
+    best = fits[int(np.argmin(losses))]
+
+    log_scales = _helpful_log_scales(best, sample)
+    if log_scales is not prior.log_scales:
+        prior = replace(prior, log_scales=log_scales)
+        best = _most_probable(sample, prior, known.transform(best.curve), best.theta)
+    return best._replace(theta=best.posterior.restarted(best.theta))
 
 
 def _most_probable(
-    known: Observations, prior: DefaultKernel, transform: OutputTransform
-) -> tuple[Hyperparameters, np.ndarray, float]:
-    """Tune the kernel on one scale. The loss is in the labels' unit, so scales compare."""
-    # Rounded, so that the labels' unit cannot steer the optimiser through their last bits.
+    known: Observations,
+    prior: DefaultKernel,
+    transform: OutputTransform,
+    theta: Floats | None = None,
+) -> Settings:
+    """Tune the kernel on one scale of the labels, from any given start."""
     transform = transform.at(known.levels)
+    # Rounded, so that the labels' unit cannot steer the optimiser through their last bits.
     values = np.round(transform(known.labels) * 2**24) / 2**24
     kernel = prior
-    theta = None
     for _ in range(_CENSORED_ROUNDS if known.sides.any() else 1):
         process = Process(kernel, kernel.noise)
-        noises = kernel.noise / known.weights
-        sites = sites_for(process, known.rows, values, known.sides, noises)
+        sites = sites_for(process, known.rows, values, known.sides, kernel.noise / known.weights)
         posterior = Hyperparameters(prior, known.rows.points, sites, known.weights)
         theta, loss = posterior.most_probable(theta)
         kernel = posterior.kernel(theta)
     assert theta is not None
-    slopes = transform.slope(known.labels)[known.sides == 0]
-    return posterior, theta, loss - np.log(slopes).mean(axis=1).sum()
+    log_jacobian = np.log(transform.slope(known.labels)[known.sides == 0]).mean(axis=1).sum()
+    return Settings(transform.curve, posterior, theta, loss - log_jacobian)
+
+
+def _helpful_log_scales(fit: Settings, known: Observations) -> LogScales | None:
+    """Put each input back on its plain scale in turn, and leave it so if the labels fit better."""
+    posterior = fit.posterior
+    log_scales = posterior.prior.log_scales
+    if log_scales is None:
+        return None
+    is_kept = np.ones(len(log_scales.columns), dtype=bool)
+    best = posterior.negative_log_likelihood(fit.theta)
+    relevance = np.asarray(fit.kernel.inverse_length_scale)[log_scales.columns]
+    for position in np.argsort(-relevance, kind="stable")[:_MOST_TRIALS]:
+        is_kept[position] = False
+        prior = replace(posterior.prior, log_scales=log_scales.only(is_kept))
+        trial = Hyperparameters(prior, known.rows.points, posterior.sites, known.weights)
+        loss = trial.negative_log_likelihood(fit.theta)
+        is_kept[position] = loss > best - 1e-6
+        best = min(best, loss)
+    return log_scales if is_kept.all() else log_scales.only(is_kept)

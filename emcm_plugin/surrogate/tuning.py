@@ -1,7 +1,6 @@
 """The default kernel's hyperparameters: the most probable ones, and draws of others."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import linalg, optimize, sparse
@@ -20,10 +19,9 @@ TUNING_ROWS = 200  # bounds the time: each step costs the cube of this
 _MOST_LENGTHS = 256  # so does this. Of more columns, the labels say which get their own.
 _MOST_ITERATIONS = 40
 _THINNING = 4
-_NUDGE = 1e-6
 _LEAST_ANGLE = 1e-9
-# The logs of the signal, the noise, the offsets, the shared stretch and each column's own are these
-# multiples of standard normals. Some go through sinh first, so that a few may lie far out.
+# The logs of the signal, the noise, the offsets, the shared inverse length scale and each column's
+# own are these multiples of standard normals. Some go through sinh, so that a few may lie far out.
 _SPREADS = 1, 2, 2, 0.7
 _NUMBER_SPREAD, _LEVEL_SPREAD = 0.7, 0.4  # a factor's many levels would soon be overfitted
 _IS_HEAVY = True, False, False, False
@@ -115,7 +113,7 @@ class Hyperparameters:
     def drawn(self, start: Floats, n: int, rng: np.random.Generator) -> list[DefaultKernel]:
         """Draw `n` kernels, by elliptical slice sampling (Murray, Adams and MacKay, 2010)."""
         chain = [start]
-        loss = self._negative_log_likelihood(start)
+        loss = self.negative_log_likelihood(start)
         for _ in range(n * _THINNING):
             theta, loss = self._moved(chain[-1], loss, rng)
             chain.append(theta)
@@ -129,7 +127,7 @@ class Hyperparameters:
         bracket = [angle - 2 * np.pi, angle]
         while bracket[1] - bracket[0] > _LEAST_ANGLE:
             moved = theta * np.cos(angle) + other * np.sin(angle)
-            if (proposed_loss := self._negative_log_likelihood(moved)) <= limit:
+            if (proposed_loss := self.negative_log_likelihood(moved)) <= limit:
                 return moved, proposed_loss
             bracket[int(angle > 0)] = angle
             angle = rng.uniform(bracket[0], bracket[1])
@@ -138,13 +136,19 @@ class Hyperparameters:
     def kernel(self, theta: Floats) -> DefaultKernel:
         """Return the kernel at some coordinates."""
         signal, noise, offset, shared, own = self._settings(theta)
-        stretch = np.full(self.n_columns, self.prior.stretch * shared)
-        stretch[self.columns] *= own
+        inverse_length_scale = np.full(self.n_columns, self.prior.inverse_length_scale * shared)
+        inverse_length_scale[self.columns] *= own
         # A smooth fit has a huge signal, which says nothing of a column that no label varies.
-        stretch[~self.varies] /= np.sqrt(max(signal, 1))
+        inverse_length_scale[~self.varies] /= np.sqrt(max(signal, 1))
         offsets = self.columns[self.is_level], self.origins, offset
         return DefaultKernel(
-            signal, noise, stretch, self.prior.has_bits, *offsets, self._parts(theta)
+            signal,
+            noise,
+            inverse_length_scale,
+            self.prior.has_bits,
+            *offsets,
+            self._parts(theta),
+            self.prior.log_scales,
         )
 
     def _parts(self, theta: Floats) -> tuple[Part, ...]:
@@ -192,7 +196,7 @@ class Hyperparameters:
             raise np.linalg.LinAlgError
         return smooth, 5 / 6 * falling, root
 
-    def _negative_log_likelihood(self, theta: Floats) -> float:
+    def negative_log_likelihood(self, theta: Floats) -> float:
         """Return the negative log likelihood, for each output."""
         signal, noise, offset, shared, own = self._settings(theta)
         try:
@@ -243,13 +247,8 @@ class Hyperparameters:
             befores.append(befores[-1] * factor + addend)
         stages = zip(self._parts(theta), self.pairs, terms, befores, strict=True)
         for part, pairs, (factor, _), before in reversed(list(stages)):
-            gradient = (
-                _by_differences(
-                    part,
-                    *part.merged(pairs, gradient_in_covariance * before, gradient_in_covariance),
-                )
-                + gradient
-            )
+            of_factor = gradient_in_covariance * before
+            gradient = [*part.gradient(pairs, of_factor, gradient_in_covariance), *gradient]
             gradient_in_covariance = gradient_in_covariance * factor
         return gradient_in_covariance, gradient
 
@@ -271,17 +270,6 @@ class Hyperparameters:
             _by_column(-self._likelihood_and_gradient(root)[1] * falling, stretched), 9
         )
         return np.sort(np.argsort(gradient, kind="stable")[:_MOST_LENGTHS])
-
-
-def _by_differences(part: Part, pairs: Any, of_factor: Floats, of_addend: Floats) -> list[float]:
-    """Return the gradient in a part's theta, given those in its factor and its addend."""
-    factor, addend = part.terms(pairs)
-    nudges = _NUDGE * np.eye(len(part.theta))
-    moved = (replace(part, theta=part.theta + nudge).terms(pairs) for nudge in nudges)
-    return [
-        float(np.vdot(of_factor, f - factor) + np.vdot(of_addend, a - addend)) / _NUDGE
-        for f, a in moved
-    ]
 
 
 def _by_column(weights: Floats, points: Matrix) -> Floats:

@@ -5,22 +5,18 @@ from typing import Any
 import numpy as np
 from sklearn.gaussian_process.kernels import Matern
 
-from emcm_plugin.models.model import Model
-from emcm_plugin.surrogate.model_kernels import built_in_kernel
-
 
 def model_kernel(model: Any, rows: np.ndarray) -> tuple[np.ndarray, float]:
     """Return the kernel among rows and its noise. With none, it is Tanimoto's or Matern's."""
-    parts = Model(model)
-    kernel = built_in_kernel(parts.final)
-    if kernel is None and not np.isin(rows, [0, 1]).all():
+    if hasattr(model, "kernel_"):
+        # A WhiteKernel shows only on the diagonal, and only when there is no second argument.
+        white = model.kernel_(rows[:1]) - model.kernel_(rows[:1], rows[:1])
+        return model.kernel_(rows, rows), white.item() + model.alpha
+    if not np.isin(rows, [0, 1]).all():
         return Matern(np.sqrt(rows.shape[1]) / 2, nu=2.5)(rows), 1e-4
-    if kernel is None:
-        shared, sizes = rows @ rows.T, rows.sum(axis=1)
-        return shared / (sizes[:, None] + sizes - shared), 0.2
-    embedded = kernel.embed(parts.features(rows))
-    matrix = kernel.between(embedded, embedded)
-    return matrix, np.max(kernel.noise)
+    shared = rows @ rows.T
+    sizes = rows.sum(axis=1)
+    return shared / (sizes[:, None] + sizes - shared), 0.2
 
 
 def variance_reduction(model: Any, X: np.ndarray, pool: np.ndarray, n: int) -> np.ndarray:

@@ -15,7 +15,7 @@ from sklearn.preprocessing import FunctionTransformer
 from support import peak_memory, picks, response
 
 import emcm_plugin as emcm
-from emcm_plugin.batch import prescreening, rule, shortlist
+from emcm_plugin.batch import rule, scan, shortlist
 
 pytestmark = pytest.mark.statistical
 batch = emcm.emcm_batch_sampling
@@ -145,7 +145,7 @@ def test_a_bayesian_optimizer_from_no_labels():
 )
 def test_every_row_of_a_large_pool_is_scored(convert, monkeypatch):
     monkeypatch.setattr(shortlist, "SHORTLIST_ROWS", 100)
-    monkeypatch.setattr(prescreening, "KEPT", 20)
+    monkeypatch.setattr(scan, "KEPT", 20)
     pool = np.random.default_rng(1).random((20_000, 3)) * 0.8
     pool[:5000], pool[12_345] = 0.9, 1  # copies of a good row must not crowd the others out
     with dask.config.set(scheduler="synchronous"):

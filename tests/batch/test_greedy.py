@@ -8,7 +8,7 @@ from emcm_plugin.batch.acquisition.base import Population, Sum
 from emcm_plugin.batch.acquisition.near_copies import LessNearCopies
 from emcm_plugin.batch.batch_query import BatchQuery
 from emcm_plugin.batch.conditions import Conditions
-from emcm_plugin.batch.constraints import BARRED, LABELLED, NEW, Batch, Quota
+from emcm_plugin.batch.constraints import BARRED, LABELLED, NEW, Batch
 from emcm_plugin.batch.greedy import Scoring, extend
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.strategies.query import Query
@@ -33,7 +33,7 @@ def filled(gains, n, budget=None, **attributes):
     """Fill a batch from distinct rows, whose tiers, costs, chances or quotas are given."""
     size = len(gains.values)
     query = BatchQuery.from_query(Query.read(Ridge(), np.arange(size)[:, None], n, random_state=0))
-    batch = Batch(Problem.read(query, Conditions(n, budget=budget)), None)
+    batch = Batch(Problem.read(query, Conditions(n, budget=budget)))
     vars(batch).update(attributes)
     extend(batch, Scoring(np.arange(size), gains), n)
     return batch
@@ -62,14 +62,17 @@ def test_the_loop_uses_up_earlier_tiers_first():
     ],
 )
 def test_a_quota_is_served_evenly_and_not_exceeded(gains, least, most, expected):
-    quota = Quota(np.arange(7) >= 4, least, most)
-    assert filled(Fixed(*gains), 4, quotas=[quota]).picks == expected
+    members = np.arange(7) >= 4
+    quota = {"is_hot": members, "n_hot": least, "is_far": members, "far_picks_left": most}
+    assert filled(Fixed(*gains), 4, **quota).picks == expected
 
 
 def test_a_sum_measures_each_part_against_its_own_best_typical_row():
     rows = Rows(Points(np.eye(4)), np.arange(4, dtype=np.uint64))
     mass, parts = np.array([1, 1, 1, 0]) / 3, [Fixed(1000, 500, 1e-9, 1e-9), Fixed(1e-12, 1, 2, 20)]
-    gains = Sum(parts, np.array([1.0, 3])).over(Population(rows, mass, mass))(rows, rows[:0])
+    gains = Sum(parts, np.array([1.0, 3])).over(Population(rows, mass, mass, mass == 0))(
+        rows, rows[:0]
+    )
     gains.add(1)
     np.testing.assert_allclose(np.exp(gains.logs() - gains.logs()[0]), [1, 2, 3, 30])
     assert [part.added for part in parts] == [[1], [1]]

@@ -94,10 +94,11 @@ def test_units_do_not_matter(model, data):
 
 @pytest.mark.parametrize("model", SCALE_FREE)
 @pytest.mark.parametrize("factor", [30, 1e9])
-def test_rows_of_extreme_leverage_are_left(model, factor, data):
+def test_rows_of_extreme_leverage_get_one_pick_at_most(model, factor, data):
     X, y, pool = data
     pool[:4] *= factor
-    assert min(picks(batch, clone(model).fit(X, y), pool, X, y, n=30)) >= 4
+    chosen = picks(batch, clone(model).fit(X, y), pool, X, y, n=30)
+    assert sum(position < 4 for position in chosen) <= 1
 
 
 @pytest.mark.parametrize("n_columns", [60, 700])

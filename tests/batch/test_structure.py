@@ -21,8 +21,8 @@ from sklearn.svm import SVR
 from support import Offer, make_rows, picks, with_ones
 
 import emcm_plugin as emcm
+from emcm_plugin.batch.model_kernel import ModelKernel
 from emcm_plugin.surrogate.kernel_parts import tanimoto
-from emcm_plugin.surrogate.model_kernels import built_in_kernel
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 batch = emcm.emcm_batch_sampling
@@ -51,7 +51,7 @@ def said(caplog):
         (GradientBoostingRegressor(n_estimators=5), 60, "kernel: Matern"),
         (make_pipeline(StandardScaler(), process()), 60, "own (GaussianProcessRegressor)"),
         (process(length=1e-3), 60, "not used: it links no row to another"),
-        (KernelRidge(kernel="rbf"), 60, "own (KernelRidge)"),
+        (KernelRidge(kernel="rbf"), 60, "kernel: Matern"),
         (SVR(), 60, "kernel: Matern"),
         (Ridge(), 1, "design, since there are under two labels"),
     ],
@@ -91,17 +91,13 @@ def test_a_third_party_tree_extractor_gives_our_picks(data, register):
     assert picks(batch, model, pool, X, y, 10) == expected
 
 
-def gram(kernel, A, B):
-    return kernel.between(kernel.embed(A), kernel.embed(B))
-
-
-def test_kernels_reproduce_their_models(data):
+def test_a_kernel_reproduces_its_process(data):
     X, y, pool = data
     y = (y - y.mean()) / y.std()
-    for model in (process(), KernelRidge(0.3, kernel="laplacian", gamma=0.2)):
-        kernel = built_in_kernel(model.fit(X, y))
-        weights = np.linalg.solve(gram(kernel, X, X.copy()) + kernel.noise * np.eye(80), y)
-        np.testing.assert_allclose(gram(kernel, pool, X) @ weights, model.predict(pool), atol=1e-6)
+    model = process().fit(X, y)
+    kernel = ModelKernel.from_process(model)
+    weights = np.linalg.solve(kernel.between(X, X.copy()) + kernel.noise * np.eye(80), y)
+    np.testing.assert_allclose(kernel.between(pool, X) @ weights, model.predict(pool), atol=1e-6)
 
 
 def test_a_process_is_sampled_along_the_column_that_its_kernel_cares_about():

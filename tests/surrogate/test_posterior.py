@@ -148,7 +148,7 @@ def test_drawn_kernels_follow_their_posterior():
     posterior = hyperparameters(cells, np.sin(6 * cells[:, 0]) + rng.normal(0, 0.5, 12))
     drawn = np.log([kernel.noise for kernel in posterior.drawn(np.zeros(5), 300, rng)])
     prior = rng.normal(size=(3000, 5))
-    weights = np.exp([-posterior._negative_log_likelihood(steps) for steps in prior])
+    weights = np.exp([-posterior.negative_log_likelihood(steps) for steps in prior])
     logs = np.log([posterior.kernel(steps).noise for steps in prior])
     mean = np.average(logs, weights=weights)
     assert drawn.mean() == pytest.approx(mean, abs=0.2)

@@ -9,8 +9,8 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern
 from sklearn.neighbors import KNeighborsRegressor
 from support import fitter_of, make_rows
 
+from emcm_plugin.batch.extra_trees import ExtraTrees
 from emcm_plugin.evaluation.smoother import Smoother
-from emcm_plugin.surrogate.extra_trees import Trees
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.outputs import Outputs
 from emcm_plugin.surrogate.points import Points, Rows
@@ -33,7 +33,7 @@ def textbook(alpha, signal=2.0, stretch=STRETCH):
 
 def first_surrogate(model, y=Y, X=X, **options):
     fitter = fitter_of(model, X, y, POOL, **options)
-    return fitter.in_model_kernel(Outputs.single(fitter.labels, 0))
+    return fitter.most_predictive(Outputs.single(fitter.labels, 0))
 
 
 def test_the_posterior_with_a_noise_for_each_row():
@@ -78,7 +78,9 @@ def test_folds_are_left_out_as_by_refitting():
         surrogate.known.rows.points.smooth,
         surrogate.transform(surrogate.known.labels)[:, 0],
     )
-    refit = textbook(kernel.noise, kernel.signal, kernel.stretch).fit(points[6:], z[6:])
+    refit = textbook(kernel.noise, kernel.signal, kernel.inverse_length_scale).fit(
+        points[6:], z[6:]
+    )
     mean, deviation = refit.predict(points[:6], return_std=True)
     np.testing.assert_allclose((smoother.leave_out @ z)[:6], z[:6] - mean, rtol=1e-5)
     np.testing.assert_allclose(smoother.variances[:6], deviation**2 + kernel.noise, rtol=1e-5)
@@ -87,15 +89,17 @@ def test_folds_are_left_out_as_by_refitting():
 def test_tuning_finds_the_columns_that_matter_and_the_noise():
     y = np.sin(2 * ROWS[:150, 0]) + np.random.default_rng(1).normal(0, 0.2, 150)
     surrogate = first_surrogate(KNeighborsRegressor(), y, ROWS[:150])
-    stretch = np.sort(surrogate.process.kernel.stretch)
+    stretch = np.sort(surrogate.process.kernel.inverse_length_scale)
     assert stretch[-1] > 5 * stretch[-2]
     assert np.sqrt(surrogate.process.noise) * y.std() == pytest.approx(0.2, rel=0.25)
 
 
 def test_weights_and_a_process_alpha_become_each_rows_noise():
-    alpha, weights = np.linspace(0.1, 2, 60), np.tile([0.5, 1.5], 30)
-    own = first_surrogate(GaussianProcessRegressor(RBF(2), alpha=alpha, optimizer=None))
+    alpha = np.linspace(0.1, 2, 60)
+    fitter = fitter_of(GaussianProcessRegressor(RBF(2), alpha=alpha, optimizer=None), X, Y, POOL)
+    own = fitter.for_error(Outputs.single(fitter.labels, 0), None)
     np.testing.assert_allclose(own.process.noises, alpha)
+    weights = np.tile([0.5, 1.5], 30)
     default = first_surrogate(KNeighborsRegressor(), fit_params={"sample_weight": weights})
     np.testing.assert_allclose(default.process.noises * weights, default.process.noise)
 
@@ -118,7 +122,7 @@ def test_skewed_labels_are_straightened(sign):
 
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_matrix])
 def test_half_of_the_trees_extrapolate_a_trend(convert):
-    trees = Trees(convert(X), 3 * X[:, :1], np.ones(60), 8, np.random.default_rng(0))
+    trees = ExtraTrees(convert(X), 3 * X[:, :1], np.ones(60), 8, np.random.default_rng(0))
     guesses = trees.guess(convert(np.array([[10.0, 0, 0, 0, 0]])))[0, :, 0]
     np.testing.assert_allclose(guesses[1::2], 30, rtol=0.01)
     assert (guesses[::2] <= 3 * X[:, 0].max()).all()

@@ -21,22 +21,22 @@ class Population:
     Attributes
     ----------
     mass : array
-        The share of all such rows that each stands for. It sums to 1, and is 0 for outliers.
+        The share of all such rows that each stands for. It sums to 1.
     own_mass : array
-        The share that is this very row.
+        The share that is this very row. A far row has none, so it is worth only what it says of
+        other rows.
+    is_far : array of bool
+        Whether a row lies far outside the others. Never all do.
     """
 
     rows: Rows
     mass: Floats
     own_mass: Floats
+    is_far: Mask
 
     def find(self, rows: Rows) -> Positions:
         """Return each row's position in the population, or -1."""
         return np.asarray(self._index.get_indexer(rows.keys))
-
-    def is_outlier(self, rows: Rows) -> Mask:
-        """Mark the rows that are in the population, and have no mass."""
-        return np.asarray(np.append(self.mass == 0, False)[self.find(rows)])
 
     @cached_property
     def _index(self) -> pd.Index:
@@ -65,18 +65,18 @@ class Screen(NamedTuple):
 
     Attributes
     ----------
-    is_sampled : bool
-        Whether rows are drawn in proportion to it, or else the highest are kept.
     needs : frozenset
         The attributes of `Rows` that it reads, beside the points.
     width : int
         The most values that it holds for each row.
+    is_sampled : bool
+        Whether rows are drawn in proportion to it, since the very highest would be all alike.
     """
 
     logs: Callable[[Rows], Floats]
-    is_sampled: bool
     needs: frozenset[str]
     width: int
+    is_sampled: bool = False
 
 
 class Acquisition(Protocol):
@@ -123,7 +123,7 @@ class Sum:
         def gains(rows: Rows, pending: Rows) -> Gains:
             parts = [scorer(rows, pending) for scorer in scorers]
             # Each is measured against its own best gain, so that a hard output starves no other.
-            is_typical = ~population.is_outlier(rows)
+            is_typical = ~np.append(population.is_far, False)[population.find(rows)]
             best = [part.logs()[is_typical | ~is_typical.any()].max() for part in parts]
             return _SummedGains(parts, self.weights * np.exp(np.maximum(min(best) - best, -50)))
 
@@ -138,7 +138,7 @@ class Sum:
             return screens[0] if screens else None
         needs = frozenset[str]().union(*(screen.needs for screen in screens))
         width = max(screen.width for screen in screens)
-        return Screen(_SummedScreens(screens, weights), screens[0].is_sampled, needs, width)
+        return Screen(_SummedScreens(screens, weights), needs, width, screens[0].is_sampled)
 
     def __str__(self) -> str:
         return " plus ".join(dict.fromkeys(map(str, self.parts)))

@@ -17,77 +17,56 @@ _POINTS_AT_ONCE = 32  # keeps the temporary array in the processor's cache
 
 
 class Covering:
-    """Scores rows by their coverage of the population, in some space.
+    """Scores rows by their coverage of the population.
 
     Parameters
     ----------
     place : callable
         Gives the points of any rows.
     labelled : array or sparse matrix
-        Those of the labelled rows.
-    own_errors : callable, optional
-        Gives any rows' errors. A gain is then the geometric mean of the coverage and of the
-        row's own error times its gap, which favours the edges.
+        The points of the labelled rows.
     """
 
     def __init__(
-        self,
-        place: Callable[[Rows], Matrix],
-        labelled: Matrix,
-        integration: IntegrationPoints,
-        own_errors: Callable[[Rows], Floats] | None = None,
+        self, place: Callable[[Rows], Matrix], labelled: Matrix, integration: IntegrationPoints
     ) -> None:
         self.place = place
         self.labelled = labelled
         self.integration = integration
-        self.own_errors = own_errors
         self.points = place(integration.population.rows[integration.positions])
 
     def __call__(self, rows: Rows, pending: Rows) -> Gains:
-        integration = self.integration
-        candidates = self.place(rows)
-        known = stack_points([self.labelled, *([self.place(pending)] if len(pending) else [])])
-        gaps = gaps_to(known, candidates)
-        point_gaps = gaps_to(known, self.points)
-        # An outlier's distance says nothing of what its label is worth, so it counts as typical.
-        is_outlier = integration.population.is_outlier(rows)
-        gaps[is_outlier] = np.minimum(gaps[is_outlier], integration.weights @ point_gaps)
-        errors = self.own_errors(rows) if self.own_errors else None
-        weights = integration.own_weights(rows), integration.weights
-        return Coverage(candidates, self.points, gaps, point_gaps, *weights, errors)
+        known = self.labelled
+        if len(pending):
+            known = stack_points([known, self.place(pending)])
+        own_weights = self.integration.own_weights(rows)
+        return Coverage(self.place(rows), self.points, known, own_weights, self.integration.weights)
 
 
 class Coverage:
-    """The fall in the points' weighted sum of `gaps`: squared distances to a known row."""
+    """The fall in the points' weighted sum of gaps: their squared distances to a known row."""
 
     def __init__(
         self,
         candidates: Matrix,
         points: Matrix,
-        gaps: Floats,
-        point_gaps: Floats,
+        known: Matrix,
         own_weights: Floats,
         weights: Floats,
-        errors: Floats | None = None,
     ) -> None:
         self.candidates = candidates
         self.norms = row_norms(candidates, squared=True)
         self.own_weights = own_weights
         self.weights = weights
-        self.errors = errors
         self.squares = squared_distances(points, candidates)
         # With nothing known, every row is as far off as any can be.
-        self.gaps, self.point_gaps = (
-            np.nan_to_num(part, posinf=self.squares.max()) for part in (gaps, point_gaps)
-        )
+        self.gaps = np.nan_to_num(_gaps_to(known, candidates), posinf=self.squares.max())
+        self.point_gaps = np.nan_to_num(_gaps_to(known, points), posinf=self.squares.max())
         self.falls = self._falls(np.arange(len(weights)))
 
     def logs(self) -> Floats:
         """Return the log of each gain."""
-        gains = np.maximum(self.falls + self.own_weights * self.gaps, 0)
-        if self.errors is not None:
-            gains = np.sqrt(gains * self.errors * self.gaps)
-        return np.log(np.maximum(gains, np.exp(NOTHING)))
+        return np.log(np.maximum(self.falls + self.own_weights * self.gaps, np.exp(NOTHING)))
 
     def add(self, candidate: int) -> None:
         """Take it that this candidate will be labelled."""
@@ -104,7 +83,6 @@ class Coverage:
         part = copy.copy(self)
         for name in ("candidates", "norms", "own_weights", "gaps", "falls"):
             setattr(part, name, getattr(self, name)[candidates])
-        part.errors = None if self.errors is None else self.errors[candidates]
         part.squares = self.squares[:, candidates]
         part.point_gaps = self.point_gaps.copy()
         return part
@@ -117,7 +95,7 @@ class Coverage:
         return total
 
 
-def gaps_to(known: Matrix, points: Matrix) -> Floats:
+def _gaps_to(known: Matrix, points: Matrix) -> Floats:
     """Return each point's squared distance to the nearest known one, or infinity."""
     gaps = np.full(points.shape[0], np.inf)
     size = max(256, 2**20 // len(gaps))

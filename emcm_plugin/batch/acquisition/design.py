@@ -9,9 +9,9 @@ from scipy import sparse
 from emcm_plugin._typing import Matrix
 from emcm_plugin.batch.acquisition.base import Population, Scorer, Screen
 from emcm_plugin.batch.acquisition.coverage import Covering
-from emcm_plugin.batch.acquisition.error import LabelGuesser
 from emcm_plugin.batch.acquisition.integration import IntegrationPoints
 from emcm_plugin.batch.acquisition.variance import VarianceReduction
+from emcm_plugin.batch.guesser import LabelGuesser
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import Process
@@ -33,9 +33,10 @@ class Design:
         errors = None
         if self.guesser:
             errors = self.guesser.squared_errors(population.rows).sum(axis=1)
+            errors[population.is_far] = np.median(errors)
         if not kernel.has_fingerprints:
             # Scaled by its range, a column that separates clusters outweighs one of noise.
-            low, high = column_extremes(population.rows.points.smooth[population.mass > 0], 0)
+            low, high = column_extremes(population.rows.points.smooth[~population.is_far], 0)
             place = partial(_scaled, sparse.diags(1 / np.where(high > low, high - low, 1)))
             errors = np.ones(len(population.mass)) if errors is None else errors
             return Covering(place, place(self.labelled), IntegrationPoints(population, errors))

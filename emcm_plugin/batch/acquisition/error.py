@@ -1,75 +1,34 @@
-"""Cut the model's expected squared error, by variance reduction in the surrogate's kernel."""
+"""Cut the model's error: a row is worth the error that its label can remove.
 
+docs/method/batch.md derives this from the paper's expected model change.
+"""
+
+import math
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from emcm_plugin._typing import Floats
-from emcm_plugin.batch.acquisition.base import Population, Scorer, Screen
+from emcm_plugin.batch.acquisition.base import Gains, Population, Scorer, Screen
 from emcm_plugin.batch.acquisition.integration import IntegrationPoints
 from emcm_plugin.batch.acquisition.variance import VarianceReduction
-from emcm_plugin.surrogate.extra_trees import Trees
-from emcm_plugin.surrogate.outputs import Outputs
+from emcm_plugin.batch.guesser import LabelGuesser
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import Gaussian
 from emcm_plugin.surrogate.surrogate import Surrogate
 
-SCREENING_MEMBERS = 8  # they are half of a scan's time
-_MEDIAN_MISS = 0.6745  # of a standard normal
-_NOISE_POWER = 6  # at 3 a noisy corner is still chased, and clean tables lose nothing by 6
-
-
-@dataclass(frozen=True)
-class LabelGuesser:
-    """Those who guess some outputs' labels: our trees, or else the user's committee."""
-
-    outputs: Outputs
-    trees: Trees | None
-
-    def guess(self, rows: Rows, n_members: int | None = None) -> Floats:
-        """Return guesses by row, member and output."""
-        if self.trees is None:
-            return self.outputs.of(rows.guesses[:, :n_members])
-        return self.trees.guess(rows.points.joined, n_members)
-
-    def squared_errors(self, rows: Rows) -> Floats:
-        """Return, by row and output, the squared error that they expect of the model."""
-        errors = self.guess(rows) - self.outputs.of(rows.predictions)[:, None]
-        # A single member is noisier than a label, so its variance counts half.
-        return np.asarray(errors.mean(axis=1) ** 2 + errors.var(axis=1) / 2)
-
-    def screen(self, population: Population) -> Screen:
-        """Return a power of the error, from an estimate that does not need the model.
-
-        One factor is a few members' spread. They blur a region's edges, so the other is the square
-        of the error, as two trees learn it from the population.
-        """
-        rows = population.rows
-        mass = population.mass
-        spread = self.guess(rows, SCREENING_MEMBERS).var(axis=1)
-        errors = self.squared_errors(rows)
-        scales, error_scales = (self.scales(mass @ part) for part in (spread, errors))
-        at = np.flatnonzero(mass)
-        logs = np.log(errors[at] @ error_scales + 1e-3)[:, None]
-        learnt = Trees(rows.points[at].joined, logs, np.ones(len(at)), 2, np.random.default_rng(0))
-        needs = frozenset(["guesses"] if self.trees is None else [])
-        width = SCREENING_MEMBERS * len(scales)
-        return Screen(partial(self._logs, scales, learnt), True, needs, width)
-
-    def scales(self, typical: Floats) -> Floats:
-        """Return what turns each output's typical error into its weight."""
-        return np.asarray(self.outputs.weights / np.where(typical > 0, typical, np.inf))
-
-    def _logs(self, scales: Floats, learnt: Trees, rows: Rows) -> Floats:
-        spread = self.guess(rows, SCREENING_MEMBERS).var(axis=1) @ scales
-        log_errors = learnt.guess(rows.points.joined).mean(axis=(1, 2))
-        return np.asarray(np.log(np.clip(spread, 1e-12, 1e12)) + 2 * log_errors)
+# Even a noisy row keeps part of a typical row's error: this, over the number of labels.
+_FLOOR = 60
+# Among few and noisy labels, a large error is mostly bad luck. All rows count alike once the
+# noise's share of the variance reaches this times the root of the number of labels.
+_LUCK = 0.065
+_MEDIAN_SQUARE = 0.455  # of a standard normal
+_NEARLY_EXACT = 0.02  # the share of noise up to which the process's own variance counts
 
 
 @dataclass(frozen=True)
 class ErrorReduction:
-    """The fall in the model's error over the population."""
+    """Integrated variance reduction, weighted by the model's learnable error."""
 
     surrogate: Surrogate
     guesser: LabelGuesser
@@ -78,46 +37,66 @@ class ErrorReduction:
         """Return the gains of any rows, given any pending ones."""
         process = self.surrogate.process
         before = process.at(population.rows)
-        power = self._power  # at 0, this is plain variance reduction
-        errors = self._squared_errors(population.rows, before) ** power
-        errors *= before.variance[:, None] ** (1 - power)
-        errors = errors @ self.guesser.scales(population.mass @ errors)
-        errors = np.where(population.mass > 0, errors, population.mass @ errors)
-        return partial(VarianceReduction, process, before, IntegrationPoints(population, errors))
+        errors = self._expected_errors(population, before)
+        typical = np.median(errors)
+        # Noise is worth nothing, but a noisy segment may have a pattern that no label shows yet.
+        floor = min(_FLOOR / len(self.surrogate.known), 1) * np.minimum(errors, typical)
+        errors = np.maximum(errors * self.guesser.discount(population.rows), floor)
+        errors[population.is_far] = typical
+        points = IntegrationPoints(population, errors)
+
+        def gains(rows: Rows, pending: Rows) -> Gains:
+            reduction = VarianceReduction(process, before, points, rows, pending)
+            return self.guesser.less_noisy_labels(reduction, rows)
+
+        return gains
 
     def screen(self, population: Population) -> Screen:
-        """Return its quick estimate."""
+        """Return a quick estimate of the gains."""
         return self.guesser.screen(population)
 
-    def _squared_errors(self, rows: Rows, gaussian: Gaussian) -> Floats:
-        """Return the model's squared gap to the surrogate's mean, plus that mean's variance."""
-        if self.guesser.trees is None:
-            return self.guesser.squared_errors(rows)
-        transform = self.surrogate.transform
-        mean = gaussian.mean
-        local = local_variance_scale(self.surrogate, gaussian)
-        deviation = np.sqrt(local * gaussian.variance[:, None])
-        low, expected, high = (transform.inverse(mean + at * deviation) for at in (-1, 0, 1))
-        gaps = expected - self.guesser.outputs.of(rows.predictions)
-        return np.asarray(((high - low) / 2) ** 2 + gaps**2)
+    def _expected_errors(self, population: Population, gaussian: Gaussian) -> Floats:
+        """Return each row's squared error, as the members and the process expect it."""
 
-    @property
-    def _power(self) -> float:
-        """How far to follow the errors: among noisy labels, large ones are mostly bad luck."""
-        if self.guesser.trees is None:
-            return 1.0
-        return signal_share(self.surrogate) ** _NOISE_POWER
+        def relative(squares: Floats) -> Floats:
+            is_near = ~population.is_far
+            means = np.average(squares[is_near], axis=0, weights=population.mass[is_near] + 1e-300)
+            return np.asarray(squares @ self.guesser.scales(means) + 1e-12)
+
+        by_members = relative(self.guesser.squared_errors(population.rows))
+        if self.guesser.trees is None:  # the user's own committee is taken at its word
+            return by_members
+
+        # Each is judged by its misses of labels that were left out, in variances of the labels.
+        # These are medians, so that a few wild labels do not decide.
+        process = self.surrogate.process
+        process_miss = float(np.median(process.residuals**2)) + 1e-50
+        out_of_bag = self.guesser.trees.out_of_bag.fine
+        members_miss = float(np.median(out_of_bag)) if len(out_of_bag) else process_miss
+        # A kernel may take noise for detail, and then still misses the typical label.
+        noise = max(self.surrogate.kernel_scale * process.noise, process_miss / _MEDIAN_SQUARE)
+
+        squared_gaps, variances = self._process_errors(population.rows, gaussian)
+        # The variances are scaled by nearby residuals, and so count any noise as well.
+        by_process = relative(squared_gaps + variances * _NEARLY_EXACT / (_NEARLY_EXACT + noise))
+        members_share = process_miss**2 / (process_miss**2 + members_miss**2)
+        errors = members_share * by_members + (1 - members_share) * by_process
+        trust = max(1 - noise / (_LUCK * math.sqrt(len(self.surrogate.known))), 0)
+        return np.asarray(errors**trust)
+
+    def _process_errors(self, rows: Rows, gaussian: Gaussian) -> tuple[Floats, Floats]:
+        """Return the model's squared gap to the process's mean, and that mean's variance."""
+        local_scale = local_variance_scale(self.surrogate, gaussian)
+        deviation = np.sqrt(local_scale * gaussian.variance[:, None])
+        low, expected, high = (
+            self.guesser.on_scale(self.surrogate.transform.inverse(gaussian.mean + step))
+            for step in (-deviation, 0, deviation)
+        )
+        gaps = expected - self.guesser.predictions(rows)
+        return gaps**2, ((high - low) / 2) ** 2
 
     def __str__(self) -> str:
-        return "integrated variance reduction, weighted by the model's expected squared error"
-
-
-def signal_share(surrogate: Surrogate) -> float:
-    """Return the share of the labels' variance that is not noise."""
-    process = surrogate.process
-    # A kernel may take noise for detail, and then still misses the typical label.
-    missed = (np.median(abs(process.residuals)) / _MEDIAN_MISS) ** 2
-    return max(1 - max(surrogate.kernel_scale * process.noise, float(missed)), 0)
+        return "integrated variance reduction, weighted by the model's learnable error"
 
 
 def local_variance_scale(surrogate: Surrogate, gaussian: Gaussian) -> Floats:

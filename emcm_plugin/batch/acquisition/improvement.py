@@ -49,7 +49,7 @@ class Improvement:
     def screen(self, population: Population) -> Screen:
         """Return its quick estimate."""
         quick, needs, width = for_screening(self.surrogates)
-        return Screen(replace(self, surrogates=quick, is_quick=True)._logs, False, needs, width)
+        return Screen(replace(self, surrogates=quick, is_quick=True)._logs, needs, width)
 
     @property
     def _n_objectives(self) -> int:

@@ -2,16 +2,15 @@
 
 import copy
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.batch.acquisition.base import NOTHING, Gains, Population, Scorer, Screen
-from emcm_plugin.batch.acquisition.error import LabelGuesser
+from emcm_plugin.batch.fitter import Fitter
+from emcm_plugin.batch.guesser import LabelGuesser
 from emcm_plugin.extractors.super_features import SuperFeatures
 from emcm_plugin.surrogate.points import Rows
-from emcm_plugin.surrogate.transforms import OutputTransform
 from emcm_plugin.tables.containers import to_dense
 from emcm_plugin.tables.encoder import column_extremes
 
@@ -60,88 +59,76 @@ class LeastSquares:
 
     Attributes
     ----------
-    labelled, labels, weights : Rows and arrays
-    transform : OutputTransform
-        To the scale on which the model is linear.
+    labelled, residuals, weights : Rows and arrays
+        The residuals are on the scale on which the model is linear.
     """
 
     basis: _Basis
     guesser: LabelGuesser
     labelled: Rows
-    labels: Floats
+    residuals: Floats
     weights: Floats
-    transform: OutputTransform
 
     @classmethod
     def of(
-        cls,
-        design: SuperFeatures,
-        guesser: LabelGuesser,
-        labelled: Rows,
-        labels: Floats,
-        weights: Floats,
-        transform: OutputTransform,
-        population: Population,
+        cls, fitter: Fitter, guesser: LabelGuesser, population: Population
     ) -> "LeastSquares | None":
-        """Return it, unless the model has a link, or too few labels for its coefficients."""
-        parts = [labelled, population.rows]
-        mass = _mass(len(labels), population)
+        """Return the criterion, if the model is linear and has labels enough for that."""
+        design = fitter.structure.design
+        if design is None or fitter.query.knowledge.context:
+            return None
+        measured = guesser.outputs.measured
+        parts = [fitter.rows[measured], population.rows]
+        mass = _mass(len(measured), population)
         basis = _Basis.of(design, parts, mass)
         if basis is None:
             return None
-        rows = np.vstack([*map(basis, parts)])
-        if len(labels) < _LABELS_PER_COEFFICIENT * rows.shape[1]:
+        rows = np.vstack([basis(part) for part in parts])
+        if len(measured) < _LABELS_PER_COEFFICIENT * rows.shape[1]:
             return None
-        fitted = guesser.outputs.of(np.vstack([part.predictions for part in parts]))
-        fitted = transform.curve(fitted) if transform.curve else fitted
-        left_over = fitted - rows @ (rows.T @ (mass[:, None] * fitted))
-        if (mass @ left_over**2 > 1e-4 * mass @ (fitted - mass @ fitted) ** 2).all():
+        # A link function leaves the predictions curved in the design.
+        fitted = np.vstack([guesser.predictions(part) for part in parts])
+        curvature = fitted - rows @ (rows.T @ (mass[:, None] * fitted))
+        if (mass @ curvature**2 > 1e-4 * mass @ (fitted - mass @ fitted) ** 2).all():
             return None
-        return cls(basis, guesser, labelled, labels, weights, transform)
+        labels = guesser.on_scale(guesser.outputs.labels(fitter.labels))
+        residuals = labels - fitted[: len(measured)]
+        return cls(basis, guesser, parts[0], residuals, fitter.weights[measured])
 
     def over(self, population: Population) -> Scorer:
         """Return the gains of any rows, given any pending ones."""
-        return partial(self._gains, population)
-
-    def _gains(self, population: Population, rows: Rows, pending: Rows) -> Gains:
-        mass, own = np.split(_mass(len(self.labels), population), [len(self.labels)])[::-1]
-        errors = self._errors(population.rows)
         labelled = self.basis(self.labelled)
-        typical = population.mass @ (errors**2).mean(axis=1)
-        scales = np.sqrt(self.guesser.scales(typical))
-        missed = self._less_model(self.labels[:, None], self.labelled)[:, 0] * scales
-        errors = errors * scales
+        labelled_mass, mass = np.split(_mass(len(labelled), population), [len(labelled)])
+        gaps = self.guesser.gaps(population.rows)
+        scales = np.sqrt(self.guesser.scales(population.mass @ (gaps**2).mean(axis=1)))
+        gaps = gaps * scales
         # Each member's fit to all rows, less the model's.
-        to_go = np.tensordot(self.basis(population.rows).T * mass, errors, 1)
-        to_go += (labelled.T * own @ missed)[:, None]
+        to_go = np.tensordot(self.basis(population.rows).T * mass, gaps, 1)
+        to_go += (labelled.T * labelled_mass @ (self.residuals * scales))[:, None]
         gram = labelled.T * self.weights @ labelled + _PRIOR_ROWS * np.eye(len(to_go))
-        moved = np.zeros_like(to_go)
-        if len(pending):
-            waiting = self.basis(pending)
-            gram += waiting.T @ waiting
-            pull = np.linalg.solve(gram, waiting.T)
-            moved = np.tensordot(pull, self._errors(pending) * scales, 1)
-        noise = population.mass @ errors.var(axis=1).sum(axis=1)
-        at = population.find(rows)
-        errors = errors[at] if (at >= 0).all() else self._errors(rows) * scales
-        # A few trees estimate a row's variance poorly, so it is averaged with the pool's.
-        noises = (errors.var(axis=1).sum(axis=1) + noise) / 2
-        basis = self.basis(rows)
-        residuals = errors - np.tensordot(basis, moved, 1)
-        return _Updates(basis, np.linalg.inv(gram), residuals, to_go - moved, noises)
+        typical_noise = population.mass @ gaps.var(axis=1).sum(axis=1)
+
+        def gains(rows: Rows, pending: Rows) -> Gains:
+            inverse = np.linalg.inv(gram)
+            moved = np.zeros_like(to_go)
+            if len(pending):
+                waiting = self.basis(pending)
+                inverse = np.linalg.inv(gram + waiting.T @ waiting)
+                moved = np.tensordot(inverse @ waiting.T, self.guesser.gaps(pending) * scales, 1)
+            places = population.find(rows)
+            own = gaps[places] if (places >= 0).all() else self.guesser.gaps(rows) * scales
+            # A few trees estimate a row's variance poorly, so it is averaged with the pool's.
+            noises = (own.var(axis=1).sum(axis=1) + typical_noise) / 2
+            basis = self.basis(rows)
+            residuals = own - np.tensordot(basis, moved, 1)
+            updates = _Updates(basis, inverse, residuals, to_go - moved, noises)
+            return self.guesser.less_noisy_labels(updates, rows)
+
+        return gains
 
     def screen(self, population: Population) -> Screen:
-        """Return its quick estimate."""
+        """Return a quick estimate of the gains."""
         return self.guesser.screen(population)
-
-    def _errors(self, rows: Rows) -> Floats:
-        return self._less_model(self.guesser.guess(rows), rows)
-
-    def _less_model(self, guesses: Floats, rows: Rows) -> Floats:
-        return (
-            self.transform.of_guesses(guesses)
-            - self.transform(self.guesser.outputs.of(rows.predictions))[:, None]
-        )
 
     def __str__(self) -> str:
         return "the least-squares update, since the model is linear and has labels enough"
@@ -149,7 +136,9 @@ class LeastSquares:
 
 def _mass(n_labelled: int, population: Population) -> Floats:
     """Return the mass of the labelled rows and then of the population, summing to 1."""
-    mass = np.append(np.full(n_labelled, np.median(population.own_mass)), population.mass)
+    mass = np.append(
+        np.full(n_labelled, np.median(population.own_mass[~population.is_far])), population.mass
+    )
     return np.asarray(mass / mass.sum())
 
 

@@ -29,7 +29,7 @@ class Threshold:
         """Return the gains of any rows, given any pending ones."""
         posterior = self.surrogate.posterior(population.rows)
         logs = self._log_doubt(posterior)
-        errors = np.exp(np.minimum(logs - logs[population.mass > 0].max(), 0))
+        errors = np.exp(np.minimum(logs - logs[~population.is_far].max(), 0))
         known = self.surrogate.process, posterior.gaussian, IntegrationPoints(population, errors)
 
         def gains(rows: Rows, pending: Rows) -> Gains:
@@ -42,7 +42,7 @@ class Threshold:
     def screen(self, population: Population) -> Screen:
         """Return its quick estimate."""
         quick, needs, width = for_screening({0: self.surrogate})
-        return Screen(replace(self, surrogate=quick[0])._logs, True, needs, width)
+        return Screen(replace(self, surrogate=quick[0])._logs, needs, width, is_sampled=True)
 
     def _logs(self, rows: Rows) -> Floats:
         return self._log_doubt(self.surrogate.posterior(rows))

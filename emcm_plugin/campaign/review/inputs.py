@@ -64,10 +64,14 @@ def _fingerprint(predictor: Predictor, names: list[Any]) -> list[Any]:
     """Return the columns that the kernel takes for bits, with any that are all zero."""
     reader = predictor.fitter.reader
     X = predictor.campaign.sheet.X
-    if reader.inputs.featurisers or not len(reader.coordinates.bit_sources):
+    if reader.encoder.inputs.featurisers or not len(reader.encoder.coordinates.bit_sources):
         return []
-    used = X.columns if reader.inputs.columns is None else X.columns[reader.inputs.columns]
-    sources = set(used[reader.coordinates.bit_sources])
+    used = (
+        X.columns
+        if reader.encoder.inputs.columns is None
+        else X.columns[reader.encoder.inputs.columns]
+    )
+    sources = set(used[reader.encoder.coordinates.bit_sources])
     bits = [
         name for name in names if is_numeric(X[name]) and (name in sources or not X[name].any())
     ]

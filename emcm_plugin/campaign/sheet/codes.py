@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats
-from emcm_plugin.batch.outliers import unexpected_sentinels
-from emcm_plugin.batch.sentinels import find_sentinels, is_nines
+from emcm_plugin.batch.sentinels import find_sentinels, is_nines, unexpected_sentinels
 from emcm_plugin.campaign.sheet.cells import Column
 from emcm_plugin.campaign.sheet.columns import Columns
 from emcm_plugin.models.model import Model

@@ -24,11 +24,12 @@ pytestmark = pytest.mark.statistical
 CELLS = make_rows(80, 3)[0]
 ROWS = Rows(Points(CELLS), np.arange(80, dtype=np.uint64))
 ERRORS, MASS = np.linspace(1, 3, 70), np.full(70, 1 / 70)
+POPULATION = Population(ROWS[10:], MASS, MASS, np.zeros(70, dtype=bool))
 
 
 def reduction(pending=()):
     process = Process(DefaultKernel(1.0, 0.1, 0.5, False), 0.1).condition(ROWS[:10])
-    population, waiting = Population(ROWS[10:], MASS, MASS), ROWS[10 + np.array(pending, int)]
+    population, waiting = POPULATION, ROWS[10 + np.array(pending, int)]
     before = process.at(population.rows)
     points = integration.IntegrationPoints(population, ERRORS)
     return variance.VarianceReduction(process, before, points, ROWS[10:], waiting)
@@ -93,22 +94,18 @@ def test_the_local_variance_scale_is_high_beside_a_label_that_was_missed():
     assert rough > 5 * calm
 
 
-@pytest.mark.parametrize("favours_edges", [False, True])
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_matrix])
-def test_coverage_is_the_fall_in_weighted_distance(favours_edges, convert):
+def test_coverage_is_the_fall_in_weighted_distance(convert):
     def gaps(known):
         return cdist(CELLS[10:], CELLS[known], "sqeuclidean").min(axis=1)
 
-    points = integration.IntegrationPoints(Population(ROWS[10:], MASS, MASS), ERRORS)
-    own = (lambda rows: ERRORS) if favours_edges else None
-    covering = Covering(lambda rows: convert(rows.points.smooth), convert(CELLS[:10]), points, own)
+    points = integration.IntegrationPoints(POPULATION, ERRORS)
+    covering = Covering(lambda rows: convert(rows.points.smooth), convert(CELLS[:10]), points)
     gains, known = covering(ROWS[10:], ROWS[15:16]), [*range(10), 15]
     for pick in (4, 20, 9):
         rows = np.setdiff1d(np.arange(70), np.subtract(known, 10))
         falls = np.array([ERRORS @ (gaps(known) - gaps([*known, 10 + row])) for row in rows])
         expected = falls / ERRORS.sum()
-        if favours_edges:
-            expected = np.sqrt(expected * (ERRORS * gaps(known))[rows])
         np.testing.assert_allclose(np.exp(gains.among(rows).logs()), expected, rtol=1e-6)
         gains.add(pick)
         known.append(10 + pick)

@@ -1,0 +1,147 @@
+"""Extra-trees, which see the steps and the uneven roughness that a stationary kernel misses."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from joblib import Parallel, delayed
+from scipy import linalg
+from sklearn.tree import ExtraTreeRegressor
+
+from emcm_plugin._typing import Floats, Mask, Matrix, Positions
+from emcm_plugin._validation import SEED_LIMIT
+from emcm_plugin.surrogate.process import sample_of
+from emcm_plugin.tables.containers import to_dense
+
+_PENALTY = 0.01  # it only keeps the trend finite with more columns than labels
+_IN_BAG = 0.75  # the share of the labels that a tree is fitted to
+_LEAF = 2
+_COARSE_NODES = 8  # a coarse guess is the mean of an eighth of the labels or more
+
+# Round bounds on the time.
+_MOST_ROWS = 4096
+_MOST_COLUMNS = 256
+_MAX_DEPTH = 48
+
+
+class OutOfBag(NamedTuple):
+    """Some labelled rows, and their squared errors by the trees that did not see them.
+
+    The errors are in variances of the labels, and averaged over the outputs.
+
+    Attributes
+    ----------
+    cells : array
+        What the trees split on.
+    fine, coarse : array
+        By the whole trees, and by their first few splits alone.
+    """
+
+    cells: Floats
+    fine: Floats
+    coarse: Floats
+
+
+class ExtraTrees:
+    """Randomised trees. Half of them fit what a linear trend leaves over, so they extrapolate."""
+
+    def __init__(
+        self,
+        points: Matrix,
+        labels: Floats,
+        weights: Floats,
+        n_trees: int,
+        rng: np.random.Generator,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.centre = np.average(labels, axis=0, weights=weights)
+        spread = labels.std(axis=0)
+        self.scale = np.where(spread > 0, spread, 1)
+        targets = _snapped((labels - self.centre) / self.scale)
+        self.columns = _telling_columns(points, targets)
+
+        narrow = self._narrow(points)
+        self.origin = np.average(narrow, axis=0, weights=weights)
+        weighted = (narrow - self.origin).T * weights
+        gram = weighted @ (narrow - self.origin) + _PENALTY * np.eye(len(weighted))
+        self.slopes = linalg.solve(gram, weighted @ targets, assume_a="pos")
+        cells, trend = self.with_trend(points)
+
+        def grow(index: int, bag: Positions, seed: int) -> Any:
+            # Single trees, because a forest spends longer setting one up than fitting it.
+            tree = ExtraTreeRegressor(
+                min_samples_leaf=_LEAF, max_depth=_MAX_DEPTH, max_features=None, random_state=seed
+            )
+            left_over = targets[bag] - trend[bag] * (index % 2)
+            return tree.fit(cells[bag], left_over, weights[bag], check_input=False).tree_
+
+        size = min(math.ceil(_IN_BAG * len(labels)), _MOST_ROWS)
+        bags = [rng.choice(len(labels), size, replace=False) for _ in range(n_trees)]
+        seeds = rng.integers(SEED_LIMIT, size=n_trees).tolist()
+        self.trees = Parallel(n_jobs, require="sharedmem")(
+            delayed(grow)(index, bags[index], seeds[index]) for index in range(n_trees)
+        )
+        judged = sample_of(len(labels), _MOST_ROWS)
+        is_out = np.array([~np.isin(judged, bag) for bag in bags])
+        self.out_of_bag = self._out_of_bag(cells[judged], trend[judged], targets[judged], is_out)
+
+    def guess(self, points: Matrix, n_trees: int | None = None) -> Floats:
+        """Return the guesses of all trees, or of the first few, by row, tree and output."""
+        cells, trend = self.with_trend(points)
+        guesses = [
+            trend * (index % 2) + tree.value[:, :, 0].take(tree.apply(cells), axis=0)
+            for index, tree in enumerate(self.trees[:n_trees])
+        ]
+        return (self.centre + self.scale * np.array(guesses)).swapaxes(0, 1)
+
+    def with_trend(self, points: Matrix) -> tuple[Floats, Floats]:
+        """Return what the trees split on, which ends with the trend, and the trend itself."""
+        narrow = self._narrow(points)
+        trend = _snapped(narrow @ self.slopes - self.origin @ self.slopes)
+        return np.concatenate([narrow, trend], axis=1, dtype=np.float32), trend
+
+    def _narrow(self, points: Matrix) -> Floats:
+        if len(self.columns) < points.shape[1]:
+            points = points[:, self.columns]
+        return to_dense(points)
+
+    def _out_of_bag(self, cells: Floats, trend: Floats, targets: Floats, is_out: Mask) -> OutOfBag:
+        fine = np.zeros_like(targets)
+        coarse = np.zeros_like(targets)
+        for index, (tree, rows) in enumerate(zip(self.trees, is_out, strict=True)):
+            leaves = tree.apply(cells[rows])
+            values = tree.value[:, :, 0]
+            errors = trend[rows] * (index % 2) - targets[rows]
+            fine[rows] += errors + values[leaves]
+            coarse[rows] += errors + values[_coarse_ancestors(tree)[leaves]]
+        counts = is_out.sum(axis=0)
+        rows = counts > 0
+        squares = [((each[rows] / counts[rows, None]) ** 2).mean(axis=1) for each in (fine, coarse)]
+        return OutOfBag(cells[rows], *squares)
+
+
+def _coarse_ancestors(tree: Any) -> Positions:
+    """Return, for each node of a tree, the deepest large one on its way from the root."""
+    nodes = np.arange(tree.node_count)
+    splits = nodes[tree.children_left > 0]
+    parents = np.zeros_like(nodes)
+    parents[tree.children_left[splits]] = splits
+    parents[tree.children_right[splits]] = splits
+    is_large = tree.n_node_samples >= max(tree.n_node_samples[0] / _COARSE_NODES, _COARSE_NODES)
+    ancestors = np.where(is_large, nodes, parents)
+    for _ in range(_MAX_DEPTH.bit_length()):  # each pass doubles the distance covered
+        ancestors = ancestors[ancestors]
+    return ancestors
+
+
+def _telling_columns(points: Matrix, targets: Floats) -> Positions:
+    """Return all columns or, of a wide table, those that vary most with the labels."""
+    if points.shape[1] <= _MOST_COLUMNS:
+        return np.arange(points.shape[1])
+    strength = _snapped(abs(points.T @ (targets - targets.mean(axis=0))).sum(axis=1))
+    return np.sort(np.argsort(-strength, kind="stable")[:_MOST_COLUMNS])
+
+
+def _snapped(values: Floats) -> Floats:
+    """Round, so that the last bits cannot decide between equally good splits."""
+    return np.round(values * 2**16) / 2**16
