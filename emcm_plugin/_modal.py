@@ -91,17 +91,24 @@ def _replace_everywhere(name: str, stock: object, repaired: object) -> None:
 
 def _check_X_y(X: Any, y: Any, *, force_all_finite: bool = True, **options: Any) -> Any:
     """Check new rows and labels. A row may lack some of its targets, but not all."""
+    if force_all_finite and _has_nonfinite_cells(X):
+        raise ValueError(
+            "Input X contains NaN or infinity. If the model takes them, set "
+            "learner.force_all_finite = False after creating the learner."
+        )
     if (is_frame(X) or isinstance(X, pd.Series)) and X.shape[0]:
-        if force_all_finite and len(first_nonfinite_rows(X)):
-            raise ValueError(
-                "Input X contains NaN or infinity. If the model takes them, set "
-                "learner.force_all_finite = False after creating the learner."
-            )
         # scikit-learn would cast a frame of text and booleans to float, so check only its length.
         X = np.zeros(X.shape[0])
     if _has_gaps(y):
         y = np.nan_to_num(as_labels(y, len(y), "y", with_gaps=True))
     return sklearn.utils.check_X_y(X, y, ensure_all_finite=force_all_finite, **options)
+
+
+def _has_nonfinite_cells(X: Any) -> bool:
+    try:
+        return bool(len(first_nonfinite_rows(as_table(X, "X"))))
+    except (TypeError, ValueError):  # scikit-learn says what is wrong with such rows
+        return False
 
 
 def _has_gaps(y: Any) -> bool:
@@ -118,6 +125,8 @@ def _has_gaps(y: Any) -> bool:
 def _vstack(blocks: Sequence[Any]) -> Any:
     """Append rows or labels, in the container of those that came first."""
     first = blocks[0]
+    if isinstance(first, pd.DataFrame):
+        blocks = [_as_frame_row(block, first) for block in blocks]
     if isinstance(first, list) and as_table(first, "X_training").dtype == object:
         # NumPy would turn the numbers in mixed rows into text.
         return stack_rows([as_table(block, "X_training") for block in blocks]).tolist()
@@ -127,6 +136,13 @@ def _vstack(blocks: Sequence[Any]) -> Any:
     if is_frame(first) or is_series or would_turn_sparse:
         return stack_rows(blocks)
     return _stock_vstack(blocks)
+
+
+def _as_frame_row(block: Any, frame: pd.DataFrame) -> Any:
+    """Return a Series that is one row of such a frame as a frame, and any other block as it is."""
+    if isinstance(block, pd.Series) and set(block.index) == set(frame.columns):
+        return block.to_frame().T.infer_objects()
+    return block
 
 
 def _retrieve_rows(X: Any, positions: Any) -> Any:
@@ -274,7 +290,8 @@ def _noting_arguments(fit: _Method, own: set[str]) -> _Method:
     @functools.wraps(fit)
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
         result = fit(self, *args, **kwargs)
-        note_fit(self, (name for name in kwargs if name not in own), left_rows_out=False)
+        extra = {name: value for name, value in kwargs.items() if name not in own}
+        note_fit(self, extra, left_rows_out=False)
         return result
 
     return wrapper

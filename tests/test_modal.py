@@ -2,6 +2,7 @@
 
 import threading
 
+import modAL.utils.data
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -230,3 +231,17 @@ def test_a_loop_in_every_sparse_format(layout, kind, data):
         assert sparse.issparse(learner.X_training) == sparse.issparse(labelled)
         stored = sparse.csr_matrix(learner.X_training).toarray()
         np.testing.assert_array_equal(stored, np.vstack([X, pool[positions]]))
+
+
+def test_one_row_of_a_frame_is_appended_as_a_row():
+    frame, _ = make_messy(9)
+    stacked = modAL.utils.data.data_vstack((frame, frame.iloc[2]))
+    pd.testing.assert_frame_equal(stacked, frame.iloc[[*range(9), 2]])
+
+
+@pytest.mark.parametrize("wrap", [np.array, np.ndarray.tolist, pd.DataFrame, sparse.csr_matrix])
+def test_teaching_nan_names_the_remedy(wrap, data):
+    X, y, pool = data
+    learner = ActiveLearner(Ridge(), X_training=wrap(X), y_training=y)
+    with pytest.raises(ValueError, match="force_all_finite = False"):
+        learner.teach(wrap(np.full((1, 5), np.nan)), y[:1])

@@ -1,6 +1,6 @@
 """Carry the arguments of `fit` over to a resample."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ def member_fit_params(model: Model, fit_params: FitParams, n_rows: int) -> dict[
         if _is_for_evaluation(name) or (name == "groups" and _is_past_its_search(model)):
             continue
         if name == "callbacks" and value is not None:
-            value = [item for item in value if type(item).__name__ not in EVALUATION_CALLBACKS]
+            value = _training_callbacks(value)
         if name in _PER_ROW and length_of(value) not in (None, n_rows):
             raise ValueError(
                 f"fit_params[{key!r}] has length {length_of(value)}, but there are {n_rows} "
@@ -48,6 +48,19 @@ def member_fit_params(model: Model, fit_params: FitParams, n_rows: int) -> dict[
         kept[key] = value
     _check_none_lost(model, fit_params, lambda name: name == "sample_weight")
     return kept
+
+
+def arguments_to_note(fit_params: dict[str, Any]) -> list[str]:
+    """Return the names of a fit's arguments, but for callbacks that a refit does not need."""
+    return [
+        key
+        for key, value in fit_params.items()
+        if argument_name(key) != "callbacks" or _training_callbacks(value or ())
+    ]
+
+
+def _training_callbacks(callbacks: Iterable[Any]) -> list[Any]:
+    return [each for each in callbacks if type(each).__name__ not in EVALUATION_CALLBACKS]
 
 
 def check_same_fit(model: Model, fit_params: FitParams) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from modAL.models.base import BaseCommittee, BaseLearner
 
 from emcm_plugin._typing import Estimator, Floats, Table
+from emcm_plugin.models.fit_params import arguments_to_note
 from emcm_plugin.models.model import Model
 from emcm_plugin.tables.containers import as_labels, as_table, refuse_several_inputs, take_rows
 from emcm_plugin.tables.row_keys import row_hashes
@@ -76,12 +77,12 @@ def _union(sets: list[_Labelled]) -> _Labelled:
     return take_rows(rows, np.flatnonzero(is_kept)), labels[is_kept]
 
 
-def note_fit(learner: Estimator, arguments: Iterable[str], *, left_rows_out: bool) -> None:
+def note_fit(learner: Estimator, arguments: dict[str, Any], *, left_rows_out: bool) -> None:
     """Record the names of a fit's extra arguments, and whether it saw rows that are not stored."""
     notes = learner.__dict__
     notes.pop(_FIT_ARGUMENTS, None)
     notes.pop(_STORED_BEFORE_ONLY_NEW, None)
-    names = tuple(arguments)
+    names = tuple(arguments_to_note(arguments))
     if names:
         notes[_FIT_ARGUMENTS] = names
     if left_rows_out:

@@ -1,7 +1,9 @@
 """What a modAL learner forgets, and a query must therefore mention."""
 
 import pickle
+import warnings
 
+import lightgbm
 import numpy as np
 import pytest
 from modAL.models import ActiveLearner
@@ -33,3 +35,18 @@ def test_arguments_that_modal_forgets_must_be_passed(data):
         learner.query(pool, fit_params={})
     learner.teach(X[:1], y[:1])
     learner.query(pool)
+
+
+def test_only_callbacks_that_change_the_fit_must_be_passed_again(data):
+    X, y, pool = data
+
+    def query(callback):
+        watch = {"eval_set": [(X[60:], y[60:])], "callbacks": [callback]}
+        model = lightgbm.LGBMRegressor(n_estimators=9, min_child_samples=5, verbose=-1)
+        with warnings.catch_warnings(action="ignore"):  # newer releases have renamed eval_set
+            learner = ActiveLearner(model, emcm.emcm_gbdt_sampling, X[:60], y[:60], **watch)
+        return learner.query(pool, n_instances=3)[0]
+
+    assert len(query(lightgbm.early_stopping(2, verbose=False))) == 3
+    with pytest.raises(ValueError, match="fitted with callbacks"):
+        query(lightgbm.reset_parameter(learning_rate=lambda _: 0.3))
