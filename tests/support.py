@@ -97,13 +97,13 @@ def picks(strategy, model, pool, X, y, n=5, **options):
     return strategy(model, pool, n, X_training=X, y_training=y, **options)[0].tolist()
 
 
-def literal_change(model, members, X, phi):
-    """Equations 14 and 18, one row and one member at a time."""
+def literal_change(model, members, X, phi, slope=np.subtract):
+    """Equations 14 and 18, one row and one member at a time. `slope` is that of the loss."""
     own, others = model.predict(X), [member.predict(X) for member in members]
     scores = np.zeros(len(phi))
     for row in range(len(phi)):
         for other in others:
-            gradient = np.outer(np.float64(own[row]) - other[row], phi[row])
+            gradient = np.outer(slope(np.float64(own[row]), np.float64(other[row])), phi[row])
             scores[row] += np.linalg.norm(gradient) / len(members)
     return scores
 

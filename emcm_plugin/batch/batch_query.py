@@ -119,7 +119,7 @@ def naming_undescribed(query: BatchQuery) -> Iterator[None]:
         marks = np.zeros(0, dtype=bool) if query.X is None else holds(query.X, 0)
         if not marks.any():
             marks = query.pool.scan(Scan(holds, np.concatenate))
-            name = "X_pool"
+            name = query.pool_name
         where = f"At position {marks.argmax()} of {name}: " if marks.any() else ""
         raise ValueError(f"{where}{cause}") from error
 

@@ -9,6 +9,8 @@ from emcm_plugin.extractors.hooks import hookimpl
 from emcm_plugin.extractors.trees import TreeFeatures
 from emcm_plugin.models.libraries import is_catboost
 
+_ROWS_FOR_THREADS = 256  # for fewer, starting the threads takes longer than the work
+
 
 @hookimpl
 def emcm_feature_extractor(estimator: Estimator) -> TreeFeatures | None:
@@ -27,7 +29,8 @@ class CatBoostFeatures(TreeFeatures):
         self.bias = np.asarray(bias, dtype=np.float64)
 
     def leaves(self, X: Table) -> Positions:
-        return np.asarray(self.estimator.calc_leaf_indexes(X))
+        n_threads = 1 if X.shape[0] < _ROWS_FOR_THREADS else -1
+        return np.asarray(self.estimator.calc_leaf_indexes(X, thread_count=n_threads))
 
     def raw(self, X: Table) -> Floats:
         stock = sys.modules["catboost"].CatBoost

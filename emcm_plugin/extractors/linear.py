@@ -1,5 +1,6 @@
 """Super features of linear models: phi = [1, x]."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +15,9 @@ from emcm_plugin.tables.stacking import side_by_side
 
 @dataclass(frozen=True)
 class LinearFeatures:
-    """The gradient of a linear prediction with respect to its coefficients."""
+    """The gradient of a linear prediction with respect to coefficients of some `shape`."""
 
+    shape: tuple[int, ...]
     has_intercept: bool
     nan_is_zero: bool = False
 
@@ -29,18 +31,20 @@ class LinearFeatures:
             values[np.isnan(values)] = 0
         return side_by_side([np.ones((x.shape[0], int(self.has_intercept))), x])
 
+    def matches(self, X: Table) -> bool:
+        """Tell whether there is a coefficient for each column. A spline model's are a basis's."""
+        return math.prod(X.shape[1:]) in (*self.shape, math.prod(self.shape))
+
 
 @hookimpl
 def emcm_feature_extractor(estimator: Estimator) -> LinearFeatures | None:
-    """Serve any model that has one coefficient for each column and target."""
+    """Serve any model that has coefficients."""
     coefficients = getattr(estimator, "coef_", None)
     if coefficients is None:
         return None
+    shape = np.shape(coefficients)
     if is_xgboost(estimator):
-        return LinearFeatures(has_intercept=True, nan_is_zero=True)
-    n_columns = getattr(estimator, "n_features_in_", None)
-    if n_columns is not None and n_columns not in np.shape(coefficients):
-        return None
+        return LinearFeatures(shape, has_intercept=True, nan_is_zero=True)
     if hasattr(estimator, "fit_intercept"):
-        return LinearFeatures(bool(estimator.fit_intercept))
-    return LinearFeatures(bool(np.any(getattr(estimator, "intercept_", 0))))
+        return LinearFeatures(shape, bool(estimator.fit_intercept))
+    return LinearFeatures(shape, bool(np.any(getattr(estimator, "intercept_", 0))))

@@ -12,10 +12,20 @@ import pluggy
 from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator
 from emcm_plugin._warnings import warn
-from emcm_plugin.extractors import catboost, hooks, lightgbm, linear, sklearn_trees, xgboost
+from emcm_plugin.extractors import (
+    catboost,
+    ensembles,
+    hooks,
+    kernel_models,
+    lightgbm,
+    linear,
+    networks,
+    sklearn_trees,
+    xgboost,
+)
 
 # pluggy asks the last one first. The linear plugin takes any model with coefficients.
-BUILT_INS = (linear, catboost, xgboost, lightgbm, sklearn_trees)
+BUILT_INS = (linear, networks, kernel_models, ensembles, catboost, xgboost, lightgbm, sklearn_trees)
 
 _HOOKS = ("emcm_feature_extractor", "emcm_kernel")
 _SIGNATURES = " or ".join(f"{hook}(estimator)" for hook in _HOOKS)

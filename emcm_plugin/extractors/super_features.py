@@ -2,13 +2,16 @@
 
 import numpy as np
 from scipy import sparse
-from sklearn.multioutput import MultiOutputRegressor
 from sklearn.utils.extmath import row_norms
 
 from emcm_plugin._typing import Floats, Matrix, Positions, Table
+from emcm_plugin.extractors.ensembles import ResampledFeatures
+from emcm_plugin.extractors.linear import LinearFeatures
 from emcm_plugin.extractors.registry import Offer, find_extractor
 from emcm_plugin.extractors.trees import TreeFeatures, UnsupportedModel
+from emcm_plugin.models.loss import LossGradient
 from emcm_plugin.models.model import Model, RefusedRows
+from emcm_plugin.models.wrappers import Wrapped
 from emcm_plugin.tables.containers import as_rows, stored_width, to_floats
 from emcm_plugin.tables.stacking import side_by_side
 
@@ -34,9 +37,12 @@ class SuperFeatures:
         How many values it stores for a row.
     targets : array of int or None
         The target of each feature, or None where all targets share all features.
+    loss_gradient : LossGradient
+        What multiplies them in the gradient of the model's loss.
     """
 
-    def __init__(self, offer: Offer, sample: Table) -> None:
+    def __init__(self, offer: Offer, sample: Table, loss_gradient: LossGradient) -> None:
+        self.loss_gradient = loss_gradient
         self.plugin = offer.plugin
         self.extractor = offer.function
         self.is_built_in = offer.is_built_in
@@ -45,11 +51,17 @@ class SuperFeatures:
         self.n_features = phi.shape[1]
         self.width = stored_width(phi)
         self.targets: Positions | None = None
-        if isinstance(self.extractor, TreeFeatures | _PerTarget):
+        if isinstance(self.extractor, TreeFeatures | _WrappedFeatures):
             self.targets = self.extractor.targets
+        elif isinstance(self.extractor, ResampledFeatures):
+            n_targets = self.n_features // len(self.extractor.members)
+            self.targets = np.arange(self.n_features) % n_targets
 
-    def __call__(self, features: Table) -> Matrix:
-        """Return the super features of what the final estimator sees."""
+    def __call__(self, features: Table, predictions: Floats | None = None) -> Matrix:
+        """Return the super features of what the final estimator sees.
+
+        The model's `predictions` for these rows, if they are at hand, make the check quicker.
+        """
         try:
             phi = to_floats(self.extractor(features))
         except UnsupportedModel:
@@ -64,7 +76,7 @@ class SuperFeatures:
             )
         # On every row, since a sample would miss some category or marker that the trees split on.
         if isinstance(self.extractor, TreeFeatures):
-            self.extractor.verify(features, phi)
+            self.extractor.verify(features, phi, predictions)
         return phi
 
     def _check_shape(self, phi: Matrix, features: Table) -> None:
@@ -78,25 +90,29 @@ class SuperFeatures:
             f"rows. It must return shape ({n_rows}, {self.n_features or 'n_features'})."
         )
 
-    def squared_norms(self, features: Table) -> Floats:
+    def squared_norms(self, features: Table, predictions: Floats | None = None) -> Floats:
         """Return ||phi||^2, as one column or as one for each target's own features."""
-        phi = self(features)
+        phi = self(features, predictions)
         if self.targets is None or not self.targets.any():
             return np.asarray(row_norms(phi, squared=True))[:, None]
         parts = (phi[:, self.targets == target] for target in range(self.targets.max() + 1))
         return np.column_stack([row_norms(part, squared=True) for part in parts])
 
 
-class _PerTarget:
-    """The super features of a MultiOutputRegressor: those of its models, side by side."""
+class _WrappedFeatures:
+    """The super features of a wrapper: those of the models inside it, side by side."""
 
-    def __init__(self, parts: list[tuple[Model, SuperFeatures]]) -> None:
+    def __init__(self, wrapped: Wrapped, parts: list[SuperFeatures]) -> None:
+        self.wrapped = wrapped
         self.parts = parts
-        counts = [phi.n_features or 0 for _, phi in parts]
-        self.targets = np.repeat(np.arange(len(parts)), counts)
+        self.targets = parts[0].targets
+        if len(parts) > 1:
+            counts = [phi.n_features or 0 for phi in parts]
+            self.targets = np.repeat(np.arange(len(parts)), counts)
 
     def __call__(self, X: Table) -> Matrix:
-        return side_by_side([phi(model.features(X)) for model, phi in self.parts])
+        each = zip(self.parts, self.wrapped.models, self.wrapped.inputs(X), strict=True)
+        return side_by_side([phi(model.features(rows)) for phi, model, rows in each])
 
 
 def find_super_features(model: Model, rows: Table) -> SuperFeatures | None:
@@ -117,7 +133,8 @@ def require_super_features(model: Model, rows: Table) -> SuperFeatures:
 
 def _resolve(model: Model, rows: Table) -> SuperFeatures | None:
     offer = find_extractor(model.final)
-    if offer is None and not isinstance(model.final, MultiOutputRegressor):
+    wrapped = Wrapped(model.final)
+    if offer is None and not wrapped.models:
         return None
     with model.reading("the pool"):
         sample = model.features(rows)
@@ -125,13 +142,22 @@ def _resolve(model: Model, rows: Table) -> SuperFeatures | None:
     if offer is None or offer.is_built_in:
         if isinstance(sample, list) or as_rows(sample, rows.shape[0]) is None:
             return None
-    if offer is not None:
-        return SuperFeatures(offer, sample)
+    if offer is not None and _serves(offer, sample):
+        return SuperFeatures(offer, sample, LossGradient(model))
+    return _resolve_inside(model, wrapped, sample) if wrapped.predicts_as_wrapper(sample) else None
+
+
+def _serves(offer: Offer, sample: Table) -> bool:
+    """Tell whether an offer stands. The linear plugin makes its own without seeing any rows."""
+    return not isinstance(offer.function, LinearFeatures) or offer.function.matches(sample)
+
+
+def _resolve_inside(model: Model, wrapped: Wrapped, sample: Table) -> SuperFeatures | None:
     parts = []
-    for inner in map(Model, model.final.estimators_):
-        phi = _resolve(inner, sample)
+    for inner, rows in zip(wrapped.models, wrapped.inputs(sample), strict=True):
+        phi = _resolve(inner, rows)
         if phi is None:
             return None
-        parts.append((inner, phi))
-    _, first = parts[0]
-    return SuperFeatures(Offer(first.plugin, _PerTarget(parts), first.is_built_in), sample)
+        parts.append(phi)
+    offer = Offer(parts[0].plugin, _WrappedFeatures(wrapped, parts), parts[0].is_built_in)
+    return SuperFeatures(offer, sample, LossGradient(model, [phi.loss_gradient for phi in parts]))

@@ -95,14 +95,20 @@ class TreeFeatures(ABC):
         nodes = self.leaves(X).reshape(n_rows, -1).astype(np.intp, order="C") + self.starts
         return self.values.take(nodes, axis=0).reshape(n_rows, -1)
 
-    def verify(self, X: Table, phi: Floats) -> None:
-        """Refuse super features `phi` of `X` that do not add up to the raw prediction."""
+    def verify(self, X: Table, phi: Floats, predictions: Floats | None = None) -> None:
+        """Refuse super features `phi` of `X` that do not add up to the raw prediction.
+
+        If they add up to the model's `predictions`, as without a link, the library is not asked.
+        """
+        contributes = self.targets[:, None] == np.arange(self.targets.max() + 1)  # by target
+        sums = phi @ contributes.astype(np.float64) + self.intercept(X)
+        size = np.abs(sums).max() + np.abs(phi).sum(axis=1).max()
+        tolerance = self.rounding * np.sqrt(phi.shape[1] + 16) * size
+        if predictions is not None and np.abs(sums - predictions).max() <= tolerance:
+            return
         raw = np.asarray(self.raw(X), dtype=np.float64).reshape(len(phi), -1)
-        contributes = self.targets[:, None] == np.arange(raw.shape[1])  # by feature and target
-        sums = phi @ contributes.astype(np.float64)
-        error = np.abs(sums + self.intercept(X) - raw).max()
-        scale = np.abs(raw).max() + np.abs(phi).sum(axis=1).max()
-        if not error <= self.rounding * np.sqrt(phi.shape[1] + 16) * scale:
+        error = np.abs(sums - raw).max()
+        if not error <= tolerance:
             raise UnsupportedModel(
                 f"The super features of {type(self.estimator).__name__} do not add up to its raw "
                 f"prediction (off by {error:.3g}), so this library version or setting is not "

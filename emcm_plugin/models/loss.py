@@ -1,11 +1,15 @@
-"""Recognise the losses of the Tweedie family, under which an error counts by the label's size."""
+"""Recognise the losses of the Tweedie family, and give the gradient of a model's loss."""
 
 import re
+from collections.abc import Sequence
 
+import numpy as np
 from sklearn.linear_model import GammaRegressor, PoissonRegressor, TweedieRegressor
 
-from emcm_plugin._typing import Estimator
+from emcm_plugin._typing import Estimator, Floats
+from emcm_plugin._warnings import quietly
 from emcm_plugin.models.libraries import is_booster
+from emcm_plugin.models.model import Model
 
 _SETTINGS = ("objective", "application", "loss_function", "loss", "criterion")
 _DEFAULT_TWEEDIE_POWER = 1.5  # in both LightGBM and XGBoost
@@ -37,3 +41,43 @@ def variance_power(estimator: Estimator) -> float:
     if in_name:
         return float(in_name[1])
     return float(settings.get("tweedie_variance_power") or _DEFAULT_TWEEDIE_POWER)
+
+
+def has_log_link(estimator: Estimator) -> bool:
+    """Tell whether a model of the Tweedie family predicts the exponential of its raw output."""
+    if isinstance(estimator, TweedieRegressor) and estimator.link != "auto":
+        return bool(estimator.link == "log")
+    # A forest's criterion only chooses the splits.
+    return variance_power(estimator) > 0 and getattr(estimator, "criterion", None) != "poisson"
+
+
+class LossGradient:
+    """The derivative of a model's loss with respect to its raw prediction, such as `f - y`.
+
+    Absolute, Huber and quantile losses keep `f - y`, since their own is little more than a sign.
+    """
+
+    def __init__(self, model: Model, inside: Sequence["LossGradient"] = ()) -> None:
+        self.model = model
+        self.inside = inside
+        # A Tweedie deviance has the derivative (f - y) / f^p in f. A log link multiplies that by f.
+        self.exponent = 0.0
+        if has_log_link(model.final):
+            self.exponent = 1 - variance_power(model.final)
+        elif isinstance(model.final, TweedieRegressor):
+            self.exponent = -variance_power(model.final)
+
+    def __call__(self, predicted: Floats, labels: Floats) -> Floats:
+        """Return the derivative for each row and target, from predictions in the labels' unit."""
+        if self.model.target_transformers:
+            with quietly():
+                predicted = self.model.in_fitted_units(predicted)
+                labels = self.model.in_fitted_units(labels)
+            # A guess that no label could be, such as a negative one under a logarithm, abstains.
+            labels = np.where(np.isfinite(labels), labels, predicted)
+        if self.inside:
+            shares = (np.hsplit(values, len(self.inside)) for values in (predicted, labels))
+            return np.hstack([loss(*own) for loss, *own in zip(self.inside, *shares, strict=True)])
+        if self.exponent:
+            return np.asarray((predicted - labels) * predicted**self.exponent)
+        return predicted - labels

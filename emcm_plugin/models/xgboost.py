@@ -29,6 +29,13 @@ class XGBoostQuirks(Quirks):
         "interaction_constraints",
     )
 
+    def check_predicts_labels(self, estimator: Estimator) -> None:
+        if estimator.objective == "reg:normal":
+            raise ValueError(
+                "XGBoost's reg:normal predicts a variance beside the label, "
+                "which is not a target. Use objective='reg:squarederror'."
+            )
+
     def refit_settings(self, estimator: Estimator) -> dict[str, Any]:
         has_loaded_score = _has_loaded_score(estimator)
         if estimator.n_estimators is None and (has_loaded_score or _is_bare_load(estimator)):

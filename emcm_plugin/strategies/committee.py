@@ -20,7 +20,7 @@ from emcm_plugin.models.libraries import is_booster, is_plain_linear, with_safe_
 from emcm_plugin.models.model import Model, RefusedRows, is_search
 from emcm_plugin.models.refitting import Copier, Refits, unfitted_copy
 from emcm_plugin.strategies.query import Query
-from emcm_plugin.tables.containers import as_labels, as_table
+from emcm_plugin.tables.containers import as_labels, as_table, check_n_targets
 
 _MAX_RESAMPLES = 5  # for one member; a round number that only bounds the wasted fits
 
@@ -103,6 +103,8 @@ class Committee:
         Whether a member that cannot predict a row is taken to agree with the model.
     loops : CompiledModels or None
         A quicker way to the same predictions, for a large pool.
+    n_targets : int
+        How many labels a row has, or 0 if there are none.
     """
 
     models: list[Model]
@@ -111,6 +113,7 @@ class Committee:
     super_features: list[SuperFeatures]
     may_abstain: bool
     loops: compiled.CompiledModels | None
+    n_targets: int
 
     @property
     def is_compiled(self) -> bool:
@@ -127,6 +130,8 @@ class Committee:
         """Return the predictions of the model and of its members."""
         predictions, squared_norms = self._predict_each(rows)
         predicted = mean_of(predictions[: self.n_own])
+        if self.n_targets:
+            check_n_targets(self.n_targets, predicted)
         guesses = predictions[-self.n_members :]
         if not np.isfinite(sum(values.sum() for values in predictions)):
             if not (self.may_abstain and np.isfinite(predicted).all()):
@@ -157,7 +162,7 @@ class Committee:
                     features = model.features(rows)
                     values = model.predict(rows, features)
                 if has_phi:
-                    squares = self.super_features[index].squared_norms(features)
+                    squares = self.super_features[index].squared_norms(features, values)
             predictions.append(values)
             if has_phi:
                 squared_norms.append(squares)
@@ -216,7 +221,8 @@ def build_committee(
         with query.naming_rows(members):
             loops = compiled.CompiledModels(models, super_features, query.pool.n_rows, query.probe)
     n_own = len(query.models)
-    return Committee(models, n_own, len(members) or n_own, super_features, is_bootstrap, loops)
+    n_members = len(members) or n_own
+    return Committee(models, n_own, n_members, super_features, is_bootstrap, loops, query.n_targets)
 
 
 def given_members(query: Query, committee: Iterable[Estimator], minimum: int = 1) -> list[Model]:

@@ -4,7 +4,8 @@ A new label y for a row x moves the model f by the gradient of the squared error
 `(f(x) - y) * phi(x)` (Equations 13 and 17). The label is not known yet, so each member f_k of a
 bootstrap committee guesses it. The two algorithms differ only in the super features phi: the row
 itself for a linear model, and each tree's output for boosted trees. The model's extractor gives
-either, so one formula serves both.
+either, so one formula serves both. A model that is fitted to transformed labels, or with a gamma or
+Tweedie loss, has its own loss's gradient in the place of `f(x) - y`.
 """
 
 from collections.abc import Iterable
@@ -106,13 +107,15 @@ def model_change(committee: Committee, rows: Table) -> tuple[Floats, PredictionS
     # f(x), each y_k(x) = f_k(x), and ||phi(x)||^2, where phi is x or else Equation 15.
     predicted, guesses, squared_phi = committee.predict(rows)
     phi_norms = np.sqrt(squared_phi)
+    loss_gradient = committee.super_features[0].loss_gradient
     total = np.zeros(len(predicted))
     widest_gap = 0.0
     for guess in guesses:
-        gap = np.abs(predicted - guess)
+        # For squared error this is |f(x) - y_k(x)|.
+        gap = np.abs(loss_gradient(predicted, guess))
         # Equations 13 and 17: the norm of the gradient (f(x) - y_k(x)) * phi(x).
         total += _norm_over_targets(gap * phi_norms)
-        widest_gap = max(widest_gap, float(gap.max()))
+        widest_gap = max(widest_gap, float(np.abs(predicted - guess).max()))
     # Equations 14 and 18: the mean of those norms over the K members.
     scores = total / len(guesses)
     return scores, PredictionSummary.from_predictions(predicted, widest_gap)
@@ -150,7 +153,9 @@ def expected_model_change(
     ndarray of float, shape (n_rows,)
         One score for each row.
     """
-    query = Query.read(regressor, X, 1, X_training, y_training, random_state, progress)
+    query = Query.read(
+        regressor, X, 1, X_training, y_training, random_state, progress, pool_name="X"
+    )
     ensemble = build_committee(query, n_members, n_jobs, fit_params, committee, with_phi=True)
     return score_all(query, ensemble, model_change)
 
@@ -160,7 +165,9 @@ def super_features(estimator: Estimator, X: Table) -> Matrix:
     """Return `phi(x)`, the features in which a model's prediction is linear.
 
     For a linear model that is `[1, x]`. For trees it is each tree's contribution to the raw
-    prediction, with the intercept left out. In a pipeline, `x` is what the last step sees.
+    prediction, with the intercept left out, and for other ensembles each member's. For a kernel
+    model it is the kernel with each support row, and for a network what its last layer sees. In a
+    pipeline, `x` is what the last step sees.
 
     Parameters
     ----------
@@ -174,7 +181,7 @@ def super_features(estimator: Estimator, X: Table) -> Matrix:
     ndarray of shape (n_rows, n_features)
         A CSR matrix instead, for a linear model that sees sparse rows.
     """
-    query = Query.read(estimator, X, random_state=0)
+    query = Query.read(estimator, X, random_state=0, pool_name="X")
     query.require_fitted()
     if len(query.models) > 1:
         raise TypeError("A committee has no single set of super features. Pass one of its members.")

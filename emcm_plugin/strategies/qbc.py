@@ -69,7 +69,9 @@ def committee_variance(
     ndarray of float, shape (n_rows,)
         One score for each row.
     """
-    query = Query.read(regressor, X, 1, X_training, y_training, random_state, progress)
+    query = Query.read(
+        regressor, X, 1, X_training, y_training, random_state, progress, pool_name="X"
+    )
     ensemble = build_committee(query, n_members, n_jobs, fit_params, committee, with_phi=False)
     return score_all(query, ensemble, variance)
 

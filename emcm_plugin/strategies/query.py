@@ -64,6 +64,8 @@ class Query:
         That form, and the pool's first few rows.
     n_instances : int
         The number of rows to pick.
+    pool_name : str
+        The caller's name for the pool, for errors.
     """
 
     models: list[Model]
@@ -75,6 +77,7 @@ class Query:
     is_fitted: bool
     rng: np.random.Generator
     n_instances: int = 1
+    pool_name: str = "X_pool"
 
     @classmethod
     def read(
@@ -121,7 +124,7 @@ class Query:
             refuse_text_for_objects(models[0], probe, pool_name)
         knows_columns = is_fitted or X is not None
         _check_not_ranges(X_pool, pool_name, stored_width(probe) if knows_columns else None)
-        return cls(models, X, y, pool, schema, probe, is_fitted, rng, n_instances)
+        return cls(models, X, y, pool, schema, probe, is_fitted, rng, n_instances, pool_name)
 
     @cached_property
     def tie_seed(self) -> int:
@@ -200,7 +203,7 @@ class Query:
         except RefusedRows as error:
             for models in filter(None, (self.models, members)):
                 search = FindRefusedRows(models)
-                name = "X_pool"
+                name = self.pool_name
                 positions = self.pool.scan(Scan(search.visit, search.merge))
                 if not positions and self.X is not None:
                     name = "X_training"
@@ -257,8 +260,9 @@ def _schema(models: list[Model], rows: Table, name: str) -> Schema:
     names = model.names
     if names is not None and is_frame(rows):
         return Schema.from_rows(match_columns(rows, names, name))
-    # Models disagree on what to count as the columns of an image or a sequence.
-    if model.n_columns is not None and len(rows.shape) <= 2:
+    # Models disagree on what to count as the columns of an image, a sequence or another object.
+    holds_objects = len(rows.shape) == 1 and not is_numeric(rows)
+    if model.n_columns is not None and len(rows.shape) <= 2 and not holds_objects:
         check_width(rows, (model.n_columns,), name)
     # A model that was fitted to a frame wants one again. Only a bare booster takes either.
     if names is not None and not sparse.issparse(rows):

@@ -99,6 +99,11 @@ def as_labels(y: Any, n_rows: int, name: str, *, with_gaps: bool = False) -> Flo
     They are finite, except that `with_gaps` lets a row leave some of its targets NaN.
     """
     table = as_table(y, name)
+    if np.iscomplexobj(table):
+        raise ValueError(
+            f"{name} holds complex numbers. Give their real and imaginary parts as two targets, "
+            "and have the model take and predict them so."
+        )
     try:
         labels = to_floats(table.toarray() if sparse.issparse(table) else table)
     except (TypeError, ValueError) as error:
@@ -127,14 +132,21 @@ def as_labels(y: Any, n_rows: int, name: str, *, with_gaps: bool = False) -> Flo
 
 
 def labels_like(y: Floats, predictions: Floats) -> Floats:
-    """Return labels in the shape of (rows, outputs) predictions. Quantiles share one label."""
+    """Return a copy of the labels, in the shape of (rows, targets) predictions."""
     labels = y.reshape(len(y), -1)
-    if labels.shape[1] not in (1, predictions.shape[1]):
+    check_n_targets(labels.shape[1], predictions)
+    return labels.copy()
+
+
+def check_n_targets(n_targets: int, predictions: Floats) -> None:
+    """Refuse (rows, outputs) predictions that are not one value for each target."""
+    if predictions.shape[1] != n_targets:
         raise ValueError(
-            f"The labels have {labels.shape[1]} targets, but the model predicts "
-            f"{predictions.shape[1]}. Pass the labels that it was trained on."
+            f"The labels have {n_targets} target{'s' * (n_targets > 1)}, but the model predicts "
+            f"{predictions.shape[1]} values for each row. Pass the labels that it was trained on. "
+            "Several quantiles or a variance are no targets: use a model that predicts only the "
+            "mean or the median."
         )
-    return np.array(np.broadcast_to(labels, (len(y), predictions.shape[1])))
 
 
 def take_rows(X: Table, rows: Positions | slice) -> Table:

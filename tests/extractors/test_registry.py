@@ -119,7 +119,7 @@ def test_a_hook_that_raises_stops_nothing_else(data, register):
 
 @pytest.mark.slow
 def test_the_example_plugin_through_its_entry_point(tmp_path):
-    install(ROOT / "examples" / "kernel_ridge_plugin", tmp_path / "site")
+    install(ROOT / "examples" / "curve_plugin", tmp_path / "site")
     broken = tmp_path / "site" / "broken-1.0.dist-info"
     broken.mkdir()
     (broken / "METADATA").write_text("Metadata-Version: 2.1\nName: broken\nVersion: 1.0\n")
@@ -127,20 +127,24 @@ def test_the_example_plugin_through_its_entry_point(tmp_path):
     script = """
 import warnings
 import numpy as np
-from sklearn.kernel_ridge import KernelRidge
-from support import Offer, make_rows
+from emcm_curve import SaturationCurve, saturation
+from scipy.optimize import approx_fprime
+from support import Offer
 import emcm_plugin as emcm
 
-X, y = make_rows(40)
-model, mine = KernelRidge(kernel="rbf").fit(X[:25], y[:25]), Offer(np.abs)
+X = np.linspace(0.1, 9, 40)[:, None]
+y = saturation(X[:, 0], 5, 2) + np.random.default_rng(0).normal(0, 0.1, 40)
+model, mine = SaturationCurve().fit(X[::2], y[::2]), Offer(np.abs)
 with warnings.catch_warnings(record=True) as caught:
     emcm.register_extractor(mine)
 assert len(caught) == 1 and "a_broken" in str(caught[0].message)
 print(emcm.super_features(model, X).shape)
 emcm.unregister_extractor(mine)
 phi = emcm.super_features(model, X)
-assert np.allclose(phi @ model.dual_coef_, model.predict(X))
+slopes = approx_fprime(model.parameters_, lambda each: saturation(X[:, 0], *each))
+assert np.allclose(phi, slopes, atol=1e-5)
+emcm.emcm_linear_sampling(model, X[1::2], 3, X_training=X[::2], y_training=y[::2])
 print(phi.shape)
 """
     path = os.pathsep.join([str(tmp_path / "site"), str(ROOT / "tests")])
-    assert run_python("-c", script, PYTHONPATH=path).splitlines() == ["(40, 5)", "(40, 25)"]
+    assert run_python("-c", script, PYTHONPATH=path).splitlines() == ["(40, 1)", "(40, 2)"]

@@ -121,9 +121,10 @@ def test_contract(name, data):
     extractor = pickle.loads(pickle.dumps(find_extractor(model)[1]))
     np.testing.assert_allclose(extractor(pool), phi)
     members = emcm.bootstrap_committee(model, X, y, n_members=2, random_state=0)
+    power = {"xgb gamma": 2, "xgb tweedie": 1.5}.get(name, 1)
     np.testing.assert_allclose(
         emcm.expected_model_change(model, pool, committee=members),
-        literal_change(model, members, pool, phi),
+        literal_change(model, members, pool, phi, lambda f, y: (f - y) / f ** (power - 1)),
     )
 
 

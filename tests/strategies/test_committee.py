@@ -101,10 +101,12 @@ def expanded():
 def test_wrapped_models(wrap, freeze, data):
     X, y, pool = data
     model = wrap().fit(X, y)
+    scale = getattr(model, "func", np.asarray)
     model = FrozenEstimator(model) if freeze else model
     before = pickle.dumps(model)
     members = emcm.bootstrap_committee(model, X, y, random_state=0)
-    expected = literal_change(model, members, pool, with_ones(expanded().fit(X).transform(pool)))
+    phi = with_ones(expanded().fit(X).transform(pool))
+    expected = literal_change(model, members, pool, phi, lambda f, y: scale(f) - scale(y))
     assert np.median(expected) > 0
     scores = emcm.expected_model_change(model, pool, X_training=X, y_training=y, random_state=0)
     np.testing.assert_allclose(scores, expected, atol=1e-12)

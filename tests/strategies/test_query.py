@@ -13,9 +13,9 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
-from sklearn.svm import SVR
 from support import BOOTSTRAPPING, NEED_LABELS, STRATEGIES, USE_MODEL, make_rows, picks
 from xgboost import XGBRegressor
 
@@ -151,8 +151,8 @@ def test_nan_that_only_the_leaf_lookup_would_take():
 
 
 def test_unsupported_model_shows_how_to_register():
-    with pytest.raises(TypeError, match=r"(?s)SVR.*hookimpl.*register_extractor"):
-        picks(emcm.emcm_gbdt_sampling, SVR().fit(X, Y), POOL, X, Y)
+    with pytest.raises(TypeError, match=r"(?s)KNeighbors.*hookimpl.*register_extractor"):
+        picks(emcm.emcm_gbdt_sampling, KNeighborsRegressor().fit(X, Y), POOL, X, Y)
 
 
 def test_bare_boosters():
@@ -232,3 +232,47 @@ def test_pairs_are_served_as_rows_unless_they_could_be_ranges():
 def test_an_unfitted_gaussian_process_is_not_taken_for_fitted():
     with pytest.raises(ValueError, match="not fitted"):
         picks(emcm.qbc_sampling, GaussianProcessRegressor(), POOL, X, Y)
+
+
+@pytest.mark.parametrize("measure", [emcm.expected_model_change, emcm.committee_variance])
+def test_an_error_names_the_argument_that_the_function_has(measure, data):
+    X, y, pool = data
+    model = Ridge().fit(X, y)
+    with pytest.raises(ValueError, match="^X has shape"):
+        measure(model, pool[0], X_training=X, y_training=y)
+    with pytest.raises(ValueError, match="fails on X at position 120"):
+        measure(model, np.vstack([pool, np.nan * X[0]]), committee=[model, Ridge(9).fit(X, y)])
+
+
+def test_complex_labels_are_refused(data):
+    X, y, pool = data
+    with pytest.raises(ValueError, match="complex.*two targets"):
+        emcm.estimate_error(Ridge().fit(X, y), pool, X_training=X, y_training=y + 1j)
+
+
+@pytest.mark.parametrize("function", [*USE_MODEL, emcm.estimate_error])
+def test_quantiles_are_not_taken_for_targets(function, data):
+    X, y, pool = data
+    model = XGBRegressor(objective="reg:quantileerror", quantile_alpha=[0.1, 0.9], n_estimators=3)
+    with pytest.raises(ValueError, match="1 target, but the model predicts 2 values"):
+        function(model.fit(X, y), pool, X_training=X, y_training=y)
+
+
+def test_xgboosts_variance_is_not_taken_for_a_target(data):
+    X, y, _ = data
+    with pytest.raises(ValueError, match="reg:normal predicts a variance"):
+        emcm.bootstrap_committee(XGBRegressor(objective="reg:normal"), X, y)
+
+
+def describe(structures):
+    return np.array([[len(atoms), np.sum(atoms**2)] for atoms in structures])
+
+
+@pytest.mark.parametrize("strategy", [emcm.emcm_batch_sampling, emcm.emcm_linear_sampling])
+def test_structures_of_any_size_in_a_series(strategy):
+    rng = np.random.default_rng(0)
+    structures = [rng.normal(size=(rng.integers(3, 9), 3)) for _ in range(60)]
+    y = np.sqrt(describe(structures)[:20, 1])
+    model = make_pipeline(FunctionTransformer(describe), Ridge()).fit(structures[:20], y)
+    table = pd.Series(structures)
+    assert len(set(picks(strategy, model, table[20:], table[:20], y))) == 5
