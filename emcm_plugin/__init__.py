@@ -22,10 +22,12 @@ from emcm_plugin.strategies.emcm import (
 )
 from emcm_plugin.strategies.lcmd import lcmd_sampling
 from emcm_plugin.strategies.qbc import committee_variance, qbc_sampling
+from emcm_plugin.strategies.stream import StreamSampler
 
 __all__ = [
     "EmcmWarning",
     "SearchSpace",
+    "StreamSampler",
     "SurrogateRegressor",
     "bootstrap_committee",
     "committee_variance",

@@ -2,10 +2,12 @@
 
 From 256 random labels, 5 rounds each take 256 from a pool of up to 20,000 rows. In the noisy
 variant, a column marks an eighth of the rows, whose labels get noise of one standard deviation.
+As a stream, each round sees 16 rows for each label, and decides on each before it sees the next.
 Figures are errors over random sampling's. An interrupted run resumes.
 """
 
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -22,12 +24,27 @@ ROUNDS = 5
 POOL = 20_000
 TEST = 5000
 NOISY_SHARE = 1 / 8
+ROWS_FOR_A_LABEL = 16
 STRATEGIES = {
     "random": emcm.random_sampling,
     "emcm": emcm.emcm_gbdt_sampling,
     "lcmd": emcm.lcmd_sampling,
     "batch": emcm.emcm_batch_sampling,
 }
+
+
+def stream_strategy(model: Any, seed: np.random.Generator) -> Callable[..., Any]:
+    """Return a strategy that shows one StreamSampler a random stretch of the pool in each round."""
+    sampler = emcm.StreamSampler(model, 1 / ROWS_FOR_A_LABEL, random_state=seed)
+
+    def strategy(
+        model: Any, X_pool: np.ndarray, n: int, random_state: np.random.Generator, **labelled: Any
+    ) -> tuple[np.ndarray, None]:
+        arrivals = random_state.permutation(len(X_pool))[: ROWS_FOR_A_LABEL * n]
+        # The picks are the same whether the rows come together or one at a time.
+        return arrivals[sampler.query(X_pool[arrivals], **labelled)], None
+
+    return strategy
 
 
 def make_model(name: str, seed: int) -> Any:
@@ -54,9 +71,10 @@ def replay(
     for _ in range(2 if name == "random" else 1):
         known, pool = np.split(others[: size + POOL], [size])
         model = make_model(learner, repeat).fit(X[known], y[known])
+        strategy = stream_strategy(model, rng) if name == "stream" else STRATEGIES[name]
         for _ in range(ROUNDS):
             start = time.process_time()
-            picks, _ = STRATEGIES[name](
+            picks, _ = strategy(
                 model, X[pool], size, X_training=X[known], y_training=y[known], random_state=rng
             )
             seconds = time.process_time() - start
@@ -84,7 +102,9 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
     parser.add_argument("--variants", nargs="+", choices=variants, default=variants)
     parser.add_argument("--learner", choices=["lightgbm", "mlp"], default="lightgbm")
-    parser.add_argument("--strategies", nargs="+", choices=list(STRATEGIES), default=["batch"])
+    parser.add_argument(
+        "--strategies", nargs="+", choices=[*STRATEGIES, "stream"], default=["batch"]
+    )
     parser.add_argument("--size", type=int, default=256, help="labels at first, and in a round")
     args = parser.parse_args()
     for variant in args.variants:
