@@ -1,6 +1,7 @@
-"""A growing batch, and all that limits its next pick: repeats, money, contexts and far rows."""
+"""A growing batch, and all that limits its next pick: repeats, money, contexts and quotas."""
 
 import copy
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,17 @@ NEW, LABELLED, FAILED, COPY, BARRED = range(5)
 # The rest confirms the best guesses in it, and is all that is left if the cheap rows are useless.
 _FIRST_OUTSIDE = 0.35
 _MOST_OUTSIDE = 0.5
+# Of their share of the pool, since a noisy segment may have a pattern that no label shows yet.
+_NOISY_QUOTA = 1 / 3
+# Each level of discount has a quota, or the least noisy rows would take all those picks.
+_NOISE_LEVELS = (1e-3, 1e-2, 1e-1)
+
+
+class Quota(NamedTuple):
+    """Some candidates, and the least number of picks that they get, whatever their gains."""
+
+    members: Mask
+    n_picks: int
 
 
 class Batch:
@@ -28,9 +40,11 @@ class Batch:
         The candidates so far, and the logs of their expected gains.
     log_chances, log_prices : array
         For each candidate.
+    quotas : list of Quota
+        Those of a hot spot and of noisy rows, if they are due any picks.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, noise_discounts: Floats) -> None:
         pool = problem.query.pool
         candidates = problem.candidates
         self.n = problem.n
@@ -62,7 +76,9 @@ class Batch:
         # No label says what to expect of far rows, so they get at most their share, or one pick.
         self.is_far = problem.is_far[candidates]
         self.far_picks_left = max(1, round(self.n * problem.shares[problem.is_far].sum()))
-        self.is_hot, self.n_hot = _hot_rows(problem)
+        quotas = [_hot_spot_quota(problem)]
+        quotas += [_noisy_quota(problem, noise_discounts < level) for level in _NOISE_LEVELS]
+        self.quotas = [quota for quota in quotas if quota.n_picks]
 
     def eligible(self, among: Positions) -> Mask:
         """Mark those of some candidates that may be picked next."""
@@ -81,10 +97,10 @@ class Batch:
             if self.may_fall_short or (is_open & ~is_far).any():
                 is_open &= ~is_far
 
-        # A hot spot's picks are spread evenly over the batch.
-        n_due = self.n_hot * (len(self.picks) + 1) // self.n
-        if n_due and self.is_hot[self.picks].sum() < n_due and (is_open & self.is_hot[among]).any():
-            is_open &= self.is_hot[among]
+        for members, n_picks in self.quotas:
+            n_due = n_picks * (len(self.picks) + 1) // self.n  # spread evenly over the batch
+            if members[self.picks].sum() < n_due and (is_open & members[among]).any():
+                is_open &= members[among]
         return is_open
 
     def add(self, candidate: int, log_gain: float) -> None:
@@ -123,12 +139,19 @@ def _tiers(problem: Problem) -> Positions:
     return np.select(list(kinds.values()), list(kinds), NEW)
 
 
-def _hot_rows(problem: Problem) -> tuple[Mask, int]:
+def _hot_spot_quota(problem: Problem) -> Quota:
     """Return the candidates in any hot spot, and the picks that bring it towards its share."""
     if problem.hot_spot is None:
-        return np.zeros(len(problem.candidates), dtype=bool), 0
+        return Quota(np.zeros(len(problem.candidates), dtype=bool), 0)
     is_hot = problem.hot_spot.holds(problem.rows.points.smooth) & ~problem.is_far
     known = np.append(problem.labelled, problem.pending)
     n_behind = round(HOT_SHARE * (len(known) + problem.n)) - is_hot[known].sum()
     most = max(1, round(HOT_SHARE * problem.n))
-    return is_hot[problem.candidates], int(np.clip(n_behind, 0, most))
+    return Quota(is_hot[problem.candidates], int(np.clip(n_behind, 0, most)))
+
+
+def _noisy_quota(problem: Problem, is_noisy: Mask) -> Quota:
+    """Return the noisy candidates, and the picks that keep them from being starved."""
+    n_picks = _NOISY_QUOTA * problem.n * problem.shares[problem.candidates][is_noisy].sum()
+    # Rounded at random, or a loop of small batches would never give them one.
+    return Quota(is_noisy, int(n_picks + np.random.default_rng(problem.query.tie_seed).random()))

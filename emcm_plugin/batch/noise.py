@@ -15,6 +15,7 @@ _SLACK = 0.05  # keeps shares that are all near 0 from being told apart
 # Few labels cannot tell a rough region from a noisy one, so the discount's power grows with them.
 _LABELS_FOR_EACH_POWER = 100
 _MOST_POWER = 4
+_CLEAN_QUANTILE = 0.75  # of the rows' shares: the one that counts as free of noise
 
 
 class LearnableShare:
@@ -45,13 +46,13 @@ class LearnableShare:
             ]
             self.regions.append((splits, np.column_stack(means)))
         self.power = min(len(fine) / _LABELS_FOR_EACH_POWER, _MOST_POWER)
-        self.typical_share = float(np.median(self._shares(typical)))
+        self.clean_share = float(np.quantile(self._shares(typical), _CLEAN_QUANTILE))
 
     def discount(self, points: Matrix) -> Floats:
-        """Return a factor for each point: 1 where the share is typical or more, and else less."""
+        """Return a factor for each point: 1 where the share is a clean region's, and else less."""
         if not self.regions:
             return np.ones(points.shape[0])
-        return np.minimum(self._shares(points) / self.typical_share, 1) ** self.power
+        return np.minimum(self._shares(points) / self.clean_share, 1) ** self.power
 
     def _shares(self, points: Matrix) -> Floats:
         cells, _ = self.trees.with_trend(points)

@@ -14,7 +14,7 @@ from emcm_plugin.batch.acquisition.base import Acquisition, Scorer
 from emcm_plugin.batch.acquisition.near_copies import LessNearCopies
 from emcm_plugin.batch.constraints import Batch
 from emcm_plugin.batch.fitter import Fitter
-from emcm_plugin.batch.for_error import design, for_error
+from emcm_plugin.batch.for_error import design, for_error, noise_discounts
 from emcm_plugin.batch.for_goal import for_goal
 from emcm_plugin.batch.greedy import Scoring, exchanged, fill
 from emcm_plugin.batch.groups import best_groups
@@ -95,7 +95,7 @@ class Rule:
         check_batch(problem, batch)
         picks = np.array(batch.picks)
         gains = np.array(batch.gains)
-        if self.exploring:  # its picks would cap the scores of all after them
+        if self.exploring or batch.quotas:  # such picks would cap the scores of all after them
             order = np.argsort(batch.log_prices[picks] - gains, kind="stable")
             picks = picks[order]
             gains = gains[order]
@@ -113,7 +113,8 @@ class Rule:
         problem = self.problem
         n_groups = problem.conditions.n_groups
         groups = problem.query.pool.groups
-        batch = Batch(problem)
+        empty = Batch(problem, noise_discounts(self.acquisition, problem.rows[problem.candidates]))
+        batch = empty.trial()
         among: Positions = np.arange(len(problem.candidates))
         if groups is not None and n_groups < problem.n:
             scoring = self._score(batch, among)
@@ -121,7 +122,7 @@ class Rule:
         fill(batch, self._score, among)
         # Under a budget, the first picks have also decided what was left for the rest.
         if isinstance(self.acquisition, Balanced) and not batch.may_fall_short:
-            return exchanged(Batch(problem), batch, self._score, among)
+            return exchanged(empty, batch, self._score, among)
         return batch
 
     def _score(self, batch: Batch, among: Positions) -> Scoring:

@@ -8,7 +8,7 @@ from emcm_plugin.batch.acquisition.base import Population, Sum
 from emcm_plugin.batch.acquisition.near_copies import LessNearCopies
 from emcm_plugin.batch.batch_query import BatchQuery
 from emcm_plugin.batch.conditions import Conditions
-from emcm_plugin.batch.constraints import BARRED, LABELLED, NEW, Batch
+from emcm_plugin.batch.constraints import BARRED, LABELLED, NEW, Batch, Quota
 from emcm_plugin.batch.greedy import Scoring, extend
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.strategies.query import Query
@@ -33,7 +33,7 @@ def filled(gains, n, budget=None, **attributes):
     """Fill a batch from distinct rows, whose tiers, costs, chances or quotas are given."""
     size = len(gains.values)
     query = BatchQuery.from_query(Query.read(Ridge(), np.arange(size)[:, None], n, random_state=0))
-    batch = Batch(Problem.read(query, Conditions(n, budget=budget)))
+    batch = Batch(Problem.read(query, Conditions(n, budget=budget)), np.ones(size))
     vars(batch).update(attributes)
     extend(batch, Scoring(np.arange(size), gains), n)
     return batch
@@ -63,8 +63,17 @@ def test_the_loop_uses_up_earlier_tiers_first():
 )
 def test_a_quota_is_served_evenly_and_not_exceeded(gains, least, most, expected):
     members = np.arange(7) >= 4
-    quota = {"is_hot": members, "n_hot": least, "is_far": members, "far_picks_left": most}
+    quota = {"quotas": [Quota(members, least)], "is_far": members, "far_picks_left": most}
     assert filled(Fixed(*gains), 4, **quota).picks == expected
+
+
+def test_a_loop_of_single_picks_gives_noisy_rows_a_third_of_their_share():
+    def n_due(seed):
+        query = Query.read(Ridge(), np.arange(10)[:, None], 1, random_state=seed)
+        problem = Problem.read(BatchQuery.from_query(query), Conditions(1))
+        return len(Batch(problem, np.repeat([0.05, 1], [6, 4])).quotas)
+
+    assert np.mean([n_due(seed) for seed in range(150)]) == pytest.approx(0.2, abs=0.08)
 
 
 def test_a_sum_measures_each_part_against_its_own_best_typical_row():
