@@ -14,14 +14,14 @@ from unittest.mock import patch
 import campaign
 import goals
 import labels
+import large
+import large_tables
 import numpy as np
 import ordinary
 import pandas as pd
 from common import markdown, read_table, resumable, run_each, study_parser
 from goal_tasks import SUITES
 from simulators import SIMULATORS
-
-from emcm_plugin.batch.acquisition.error import ErrorReduction
 
 TABLES = ["concrete", "energy", "airfoil", "housing", "yacht"]
 
@@ -42,6 +42,12 @@ def on_ordinary(suite: str, learner: str, data: Path, seed: int) -> list[float]:
     return [ordinary.replay(learner, suite, task, seed, at)["MAE"].item() for task, at in tasks]
 
 
+def on_noisy_source(data: Path, seed: int) -> list[float]:
+    tables = list(large_tables.TABLES)[:3]
+    runs = (large.replay("lightgbm", "noisy", table, "batch", 256, seed, 0) for table in tables)
+    return [run["MAE"].mean() for run in runs]
+
+
 def on_goals(data: Path, seed: int) -> list[float]:
     runs = (goals.replay(data, "best", table, "goal", seed, 0) for table in SUITES["best"][:-1])
     return [-np.log(np.mean([run["found"].item() for run in runs]))]
@@ -53,21 +59,23 @@ RUNS: dict[str, Callable[..., list[float]]] = {
     "simulators, Gaussian process": on_simulators,
     "screens, ridge": partial(on_ordinary, "screens", "ridge"),
     "noise, Gaussian process": partial(on_ordinary, "noise", "gaussian"),
+    "noisy source, LightGBM": on_noisy_source,
     "goals, forest": on_goals,
 }
-LINEAR, TREES, SMOOTH, SCREENS, NOISE, GOALS = RUNS
+LINEAR, TREES, SMOOTH, SCREENS, NOISE, SOURCE, GOALS = RUNS
 # Each part's suite, and the name that is replaced to switch it off.
 PARTS: dict[str, tuple[str, str, Any]] = {
-    "least-squares update": (LINEAR, "acquisition.least_squares._MOST_COEFFICIENTS", 0),
-    "coverage": (TREES, "batch.for_error.LocalError", lambda *parts: ErrorReduction(*parts[:2])),
+    "least-squares update": (LINEAR, "batch.acquisition.least_squares._MOST_COEFFICIENTS", 0),
+    "discount on noise": (SOURCE, "batch.noise._MOST_POWER", 0),
+    "less weighting with noise": (NOISE, "batch.acquisition.error._LUCK", np.inf),
     "leave-one-out factor": (
         SMOOTH,
-        "acquisition.error.local_variance_scale",
-        lambda s, _: s.kernel_scale,
+        "batch.acquisition.error.local_variance_scale",
+        lambda surrogate, _: surrogate.kernel_scale,
     ),
-    "the model's own kernel": (SMOOTH, "fitting.structure.built_in_kernel", lambda _: None),
+    "the model's own kernel": (SMOOTH, "batch.structure.ModelKernel.from_process", lambda _: None),
+    "logarithmic inputs": (TREES, "surrogate.log_inputs._LEAST_SKEW", np.inf),
     "balance": (SCREENS, "batch.for_error.Balanced", lambda spread, _: spread),
-    "less weighting with noise": (NOISE, "acquisition.error._NOISE_POWER", 0),
     "a quantile as incumbent": (GOALS, "batch.for_goal._INCUMBENT", 1),
 }
 

@@ -104,8 +104,6 @@ def main() -> None:
         for table in tables:
             curves = []
             for name in dict.fromkeys(["random", *args.strategies]):
-                if (learner, name) == ("svr", "emcm"):  # SVR has no super features
-                    continue
                 for index in range(args.seeds):
                     inputs = (learner, name, *data[table], args.repeats, args.seed + index)
                     run = partial(replay, *inputs, args.jobs)

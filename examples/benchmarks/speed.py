@@ -14,6 +14,7 @@ import pandas as pd
 import psutil
 from common import markdown
 from lightgbm import LGBMRegressor
+from modAL.models import ActiveLearner
 from skactiveml.pool import ExpectedModelChangeMaximization
 from skactiveml.regressor import SklearnRegressor
 from sklearn.base import clone
@@ -147,6 +148,21 @@ def fits_and_predictions(
         member.predict(pool)
 
 
+def stream(_: int) -> pd.DataFrame:
+    """One arriving row's time over that of the model's and its members' predictions of it."""
+    rows: dict[str, list[float]] = {name: [] for name in MODELS}
+    for name, blank in MODELS.items():
+        for container in (np.asarray, pd.DataFrame):
+            labelled = container(X)
+            row = container(make_pool(1))
+            learner = ActiveLearner(clone(blank), X_training=labelled, y_training=Y)
+            models = [learner.estimator, *emcm.bootstrap_committee(blank, labelled, Y)]
+            ours = best_time(partial(emcm.StreamSampler(learner, 0.05).query, row), 200)
+            theirs = sum(best_time(partial(model.predict, row), 200) for model in models)
+            rows[name].append(ours / theirs)
+    return table(rows, "array", "DataFrame")
+
+
 def scaling(n_rows: int) -> pd.DataFrame:
     """LightGBM queries with their fits, on a pool and on one ten times as large."""
     pool, model, rows = make_pool(10 * n_rows), MODELS["LightGBM"], {}
@@ -184,7 +200,7 @@ def table(rows: dict[str, Any], *columns: str) -> pd.DataFrame:
 
 def main() -> None:
     """Run the chosen parts."""
-    parts = {part.__name__: part for part in (scoring, whole, small, scaling)}
+    parts = {part.__name__: part for part in (scoring, whole, small, stream, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
     parser.add_argument("--rows", type=int, default=1_000_000)

@@ -1,5 +1,6 @@
 """The benchmarks run, on small inputs."""
 
+import pkgutil
 import re
 import runpy
 from pathlib import Path
@@ -120,6 +121,16 @@ def test_the_speed_benchmark_computes_the_same_formula():
     assert re.findall(r"(\d+) \|$", output, re.MULTILINE)[-4:] == ["100"] * 4
 
 
+def test_the_speed_benchmark_of_a_stream():
+    assert len(figures(run_here(BENCHMARKS / "speed.py", "--parts", "stream"), "LightGBM")) == 2
+
+
+def test_the_large_benchmark():
+    options = ["--tables", "diamonds", "--variants", "noisy", "--size", 64, "--repeats", 1]
+    output = run_here(BENCHMARKS / "large.py", *options, "--strategies", "batch", "stream")
+    assert 0.5 < figures(output, "batch")[0] < 1 and 0.5 < figures(output, "stream")[0] < 1.2
+
+
 def test_the_cluster_benchmark():
     assert run_python(BENCHMARKS / "cluster.py", "--rows", 1000).count("100 rows in") == 3
 
@@ -154,6 +165,12 @@ def test_the_benchmarks_of_goals_and_designs(command, row, low, high):
     script, *words = [Path.cwd() if word == "." else word for word in command.split()]
     output = run_here(BENCHMARKS / script, "--repeats", 1, "--jobs", 1, *words)
     assert low <= figures(output, row)[0] <= high
+
+
+def test_every_part_of_the_ablation_exists(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    for _, name, _ in runpy.run_path(BENCHMARKS / "ablation.py")["PARTS"].values():
+        assert pkgutil.resolve_name(f"emcm_plugin.{name}") is not None
 
 
 def test_the_molecules_benchmark():
