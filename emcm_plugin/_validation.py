@@ -21,6 +21,7 @@ _SAMPLE_ROWS = 4096  # of a pool, which any function may hold at once
 _REMEDIES = {
     "columns": "Pass them as a sparse matrix, or cut the columns, as with PCA.",
     "guesses": "Lower n_members, or model fewer targets.",
+    "levels": "Use a model that takes categories, such as LightGBM, or merge the rare levels.",
     "targets": "Model fewer targets, such as the principal components of a curve.",
 }
 
@@ -65,7 +66,7 @@ def as_generator(random_state: Seed) -> np.random.Generator:
 
 
 def check_size(n_rows: int, count: int, what: str) -> None:
-    """Refuse rows whose "columns", "guesses" or "targets" number more than the limit in all."""
+    """Refuse rows whose "columns", "guesses", "levels" or "targets" pass the limit in all."""
     if n_rows * count > MAX_VALUES:
         raise ValueError(
             f"This query is too large: {n_rows:,} labelled and candidate rows by {count:,} {what} "

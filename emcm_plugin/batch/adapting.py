@@ -16,6 +16,7 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from emcm_plugin._typing import Estimator, Floats, Table
+from emcm_plugin._validation import check_size
 from emcm_plugin._warnings import quietly
 from emcm_plugin.batch.cross_fitting import fit_copy, fixed_splits_advice
 from emcm_plugin.models.fit_params import member_fit_params
@@ -146,6 +147,7 @@ def _ways(
         yield [*for_boosters, partial(_with_blank_level, texts)], True
     if encoded := [name for name in texts if name not in for_pipeline]:
         indicated = {name: _indicated(X[name], others[name], levels[name]) for name in encoded}
+        check_size(len(X), sum(map(len, indicated.values())), "levels")
         yield [*changes, partial(_one_hot, indicated)], False
 
 

@@ -190,3 +190,11 @@ def test_what_cannot_fit_is_refused_with_its_size(monkeypatch):
         picks(batch, Ridge().fit(X, Y), X + 1, X, Y)
     with pytest.raises(ValueError, match="too large: 300 .* rows by 5 columns.*sparse"):
         batch(Ridge(), make_rows(300)[0])
+
+
+def test_too_many_levels_to_encode_are_refused_before_the_fit(monkeypatch):
+    sheet = pd.DataFrame({"lot": [f"lot {at // 3}" for at in range(60)], "x": X[:, 0], "y": Y})
+    sheet.loc[55:, "y"] = np.nan
+    monkeypatch.setattr(_validation, "MAX_VALUES", 1000)
+    with pytest.raises(ValueError, match="55 .* rows by 20 levels.*takes categories"):
+        emcm.plan_batch(Ridge(), sheet, "y", 2)
