@@ -15,7 +15,9 @@ _SLACK = 0.05  # keeps shares that are all near 0 from being told apart
 # Few labels cannot tell a rough region from a noisy one, so the discount's power grows with them.
 _LABELS_FOR_EACH_POWER = 100
 _MOST_POWER = 4
-_CLEAN_QUANTILE = 0.75  # of the rows' shares: the one that counts as free of noise
+# A share counts as free of noise once it reaches this quantile of the rows' shares, or this value.
+_CLEAN_QUANTILE = 0.75
+_CLEAN_SHARE = 0.35
 
 
 class LearnableShare:
@@ -46,7 +48,8 @@ class LearnableShare:
             ]
             self.regions.append((splits, np.column_stack(means)))
         self.power = min(len(fine) / _LABELS_FOR_EACH_POWER, _MOST_POWER)
-        self.clean_share = float(np.quantile(self._shares(typical), _CLEAN_QUANTILE))
+        quantile = float(np.quantile(self._shares(typical), _CLEAN_QUANTILE))
+        self.clean_share = min(quantile, _CLEAN_SHARE)
 
     def discount(self, points: Matrix) -> Floats:
         """Return a factor for each point: 1 where the share is a clean region's, and else less."""
