@@ -15,7 +15,6 @@ from emcm_plugin.surrogate.outputs import Outputs
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.transforms import Curve
 
-_BLUR = 0.25  # the power of the discount on a noisy label.
 _SCREENING_MEMBERS = 8  # they are half of a scan's time
 
 
@@ -81,9 +80,9 @@ class LabelGuesser:
             return np.ones(len(rows))
         return self.learnable.discount(rows.points.joined)
 
-    def less_noisy_labels(self, gains: Gains, rows: Rows) -> Gains:
-        """Return some rows' gains, lowered where noise would blur the label itself."""
-        return Weighted(gains, _BLUR * np.log(self.discount(rows)))
+    def less_noisy_labels(self, gains: Gains, rows: Rows, power: float) -> Gains:
+        """Return some rows' gains times a power of their discount, since noise blurs a label."""
+        return Weighted(gains, power * np.log(self.discount(rows)))
 
     def scales(self, typical: Floats) -> Floats:
         """Return what turns each output's typical error into its weight."""

@@ -246,7 +246,7 @@ def test_outputs_count_equally_in_any_unit_or_as_weighted(model):
     assert ends() == ends(units=[1024, 1]) and min(ends()) >= 6
     assert ends(output_weights=[1, 0])[0] >= 15
     assert ends(output_weights={"right": 1, "left": 0}) == ends(output_weights=[0, 5])
-    assert ends(output_weights=[0, 5])[1] >= 15
+    assert np.mean([ends(output_weights=[0, 5], random_state=seed)[1] for seed in range(3)]) >= 15
 
 
 class OneModelForEach(RegressorMixin, BaseEstimator):

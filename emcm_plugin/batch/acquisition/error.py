@@ -22,6 +22,7 @@ _FLOOR = 60
 # Among few and noisy labels, a large error is mostly bad luck. All rows count alike once the
 # noise's share of the variance reaches this times the root of the number of labels.
 _LUCK = 0.065
+_DISCOUNT_POWER = 0.25  # on a candidate. It is small, since the errors have the whole discount.
 _MEDIAN_SQUARE = 0.455  # of a standard normal
 _NEARLY_EXACT = 0.02  # the share of noise up to which the process's own variance counts
 
@@ -47,7 +48,7 @@ class ErrorReduction:
 
         def gains(rows: Rows, pending: Rows) -> Gains:
             reduction = VarianceReduction(process, before, points, rows, pending)
-            return self.guesser.less_noisy_labels(reduction, rows)
+            return self.guesser.less_noisy_labels(reduction, rows, _DISCOUNT_POWER)
 
         return gains
 

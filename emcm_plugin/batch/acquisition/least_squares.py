@@ -14,6 +14,7 @@ from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.tables.containers import to_dense
 from emcm_plugin.tables.encoder import column_extremes
 
+_DISCOUNT_POWER = 0.5  # with less, a noisy source gets twice its share of the picks
 _MOST_COEFFICIENTS = 512  # it bounds the columns-by-columns matrices
 _LABELS_PER_COEFFICIENT = 2  # least squares amplifies noise most at 1
 _PRIOR_ROWS = 0.1  # keeps the inverse finite in directions that no label varies
@@ -122,7 +123,7 @@ class LeastSquares:
             basis = self.basis(rows)
             residuals = own - np.tensordot(basis, moved, 1)
             updates = _Updates(basis, inverse, residuals, to_go - moved, noises)
-            return self.guesser.less_noisy_labels(updates, rows)
+            return self.guesser.less_noisy_labels(updates, rows, _DISCOUNT_POWER)
 
         return gains
 
