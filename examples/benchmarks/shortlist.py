@@ -24,7 +24,7 @@ def on_whole_pool(learner: Any, X_pool: Any, n_instances: int, random_state: int
 
 def without_scan(learner: Any, X_pool: Any, n_instances: int, random_state: int) -> Any:
     """Query with only the uniform part of the shortlist."""
-    with mock.patch.object(rule, "prescreen", lambda problem, *_: problem):
+    with mock.patch.object(rule, "with_best_rows", lambda problem, *_: problem):
         return emcm.emcm_batch_sampling(learner, X_pool, n_instances, random_state=random_state)
 
 

@@ -148,17 +148,18 @@ def fits_and_predictions(
         member.predict(pool)
 
 
-def stream(_: int) -> pd.DataFrame:
+def stream(n_rows: int) -> pd.DataFrame:
     """One arriving row's time over that of the model's and its members' predictions of it."""
+    repeats = max(2, n_rows // 5000)
     rows: dict[str, list[float]] = {name: [] for name in MODELS}
     for name, blank in MODELS.items():
         for container in (np.asarray, pd.DataFrame):
-            labelled = container(X)
+            labelled = container(X[:200])
             row = container(make_pool(1))
-            learner = ActiveLearner(clone(blank), X_training=labelled, y_training=Y)
-            models = [learner.estimator, *emcm.bootstrap_committee(blank, labelled, Y)]
-            ours = best_time(partial(emcm.StreamSampler(learner, 0.05).query, row), 200)
-            theirs = sum(best_time(partial(model.predict, row), 200) for model in models)
+            learner = ActiveLearner(clone(blank), X_training=labelled, y_training=Y[:200])
+            models = [learner.estimator, *emcm.bootstrap_committee(blank, labelled, Y[:200])]
+            ours = best_time(partial(emcm.StreamSampler(learner, 0.05).query, row), repeats)
+            theirs = sum(best_time(partial(model.predict, row), repeats) for model in models)
             rows[name].append(ours / theirs)
     return table(rows, "array", "DataFrame")
 

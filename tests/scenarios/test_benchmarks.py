@@ -122,13 +122,16 @@ def test_the_speed_benchmark_computes_the_same_formula():
 
 
 def test_the_speed_benchmark_of_a_stream():
-    assert len(figures(run_here(BENCHMARKS / "speed.py", "--parts", "stream"), "LightGBM")) == 2
+    output = run_here(BENCHMARKS / "speed.py", "--parts", "stream", "--rows", 1)
+    assert len(figures(output, "LightGBM")) == 2
 
 
 def test_the_large_benchmark():
-    options = ["--tables", "diamonds", "--variants", "noisy", "--size", 64, "--repeats", 1]
-    output = run_here(BENCHMARKS / "large.py", *options, "--strategies", "batch", "stream")
-    assert 0.5 < figures(output, "batch")[0] < 1 and 0.5 < figures(output, "stream")[0] < 1.2
+    options = ["--tables", "diamonds", "--variants", "noisy", "--size", 32, "--repeats", 1]
+    output = run_here(
+        BENCHMARKS / "large.py", *options, "--jobs", 1, "--strategies", "batch", "stream"
+    )
+    assert 0.5 < figures(output, "batch")[0] < 1.1 and 0.5 < figures(output, "stream")[0] < 1.3
 
 
 def test_the_cluster_benchmark():

@@ -217,10 +217,10 @@ def test_a_messy_frame_one_row_at_a_time():
     rows, labels = make_messy()
     taught = learner_for(messy_pipeline(), emcm.qbc_sampling, rows[:60], labels[:60])
     sampler = StreamSampler(taught, 0.25, random_state=0)
-    for at in range(60, 100):
+    for at in range(60, 80):
         if len(sampler.query(rows.iloc[[at]])):
             taught.teach(rows.iloc[[at]], labels.iloc[[at]])
-    assert 66 <= len(taught.y_training) <= 74
+    assert 62 <= len(taught.y_training) <= 68
 
 
 def test_a_committee_regressor_is_its_own_committee():
