@@ -159,9 +159,15 @@ def stream(n_rows: int) -> pd.DataFrame:
             learner = ActiveLearner(clone(blank), X_training=labelled, y_training=Y[:200])
             models = [learner.estimator, *emcm.bootstrap_committee(blank, labelled, Y[:200])]
             ours = best_time(partial(emcm.StreamSampler(learner, 0.05).query, row), repeats)
-            theirs = sum(best_time(partial(model.predict, row), repeats) for model in models)
+            theirs = best_time(partial(predict_with_each, models, row), repeats)
             rows[name].append(ours / theirs)
     return table(rows, "array", "DataFrame")
+
+
+def predict_with_each(models: list[Any], rows: Any) -> None:
+    """Do the work that no score from a committee can avoid."""
+    for model in models:
+        model.predict(rows)
 
 
 def scaling(n_rows: int) -> pd.DataFrame:

@@ -1,8 +1,11 @@
 """A cheap measurement in another context is no substitute for one in the wanted context."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
-from emcm_plugin.batch.acquisition.across_contexts import _Gains
+from emcm_plugin.batch.acquisition.across_contexts import AcrossContexts, _Gains
+from emcm_plugin.surrogate.points import Points, Rows
 
 
 class Halving:
@@ -24,3 +27,15 @@ def test_picks_outside_the_context_lower_no_gain_inside_it():
     np.testing.assert_allclose(np.exp(gains.logs()), [1, 1, 0.5, 0.5])
     gains.add(0)
     np.testing.assert_allclose(np.exp(gains.logs()), [0.5, 0.5, 0.25, 0.25])
+
+
+def test_pending_rows_outside_the_context_lower_no_gain_inside_it():
+    def scorer(rows, pending):
+        gains = Halving()
+        gains.values = gains.values / 2 ** len(pending)
+        return gains
+
+    factors = SimpleNamespace(in_context=lambda at: at.smooth[:, 0] < 2, moved_in=lambda at: at)
+    rows = Rows(Points(np.arange(4.0)[:, None]))
+    across = AcrossContexts(SimpleNamespace(over=lambda _: scorer), [], factors)
+    np.testing.assert_allclose(np.exp(across.over(None)(rows, rows[1:]).logs()[:2]), 0.5)

@@ -20,8 +20,10 @@ from emcm_plugin.surrogate.surrogate import Surrogate
 # Even a noisy row keeps part of a typical row's error: this, over the number of labels.
 _FLOOR = 60
 # Among few and noisy labels, a large error is mostly bad luck. All rows count alike once the
-# noise's share of the variance reaches this times the root of the number of labels.
+# noise's share of the variance reaches this times the root of the number of labels, or, if that
+# is less, the second times the number itself.
 _LUCK = 0.065
+_LUCK_OF_FEW = 0.005
 _DISCOUNT_POWER = 0.25  # on a candidate. It is small, since the errors have the whole discount.
 _MEDIAN_SQUARE = 0.455  # of a standard normal
 _NEARLY_EXACT = 0.02  # the share of noise up to which the process's own variance counts
@@ -82,7 +84,9 @@ class ErrorReduction:
         by_process = relative(squared_gaps + variances * _NEARLY_EXACT / (_NEARLY_EXACT + noise))
         members_share = process_miss**2 / (process_miss**2 + members_miss**2)
         errors = members_share * by_members + (1 - members_share) * by_process
-        trust = max(1 - noise / (_LUCK * math.sqrt(len(self.surrogate.known))), 0)
+        n_labels = len(self.surrogate.known)
+        most_noise = min(_LUCK * math.sqrt(n_labels), _LUCK_OF_FEW * n_labels)
+        trust = max(1 - noise / most_noise, 0)
         return np.asarray(errors**trust)
 
     def _process_errors(self, rows: Rows, gaussian: Gaussian) -> tuple[Floats, Floats]:
