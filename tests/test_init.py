@@ -1,6 +1,7 @@
 """The package loads its plugin tier alone, and yet shows every public name."""
 
 import pydoc
+import re
 from pathlib import Path
 
 import pytest
@@ -41,7 +42,7 @@ show_loaded()
 def test_help_shows_the_names_that_load_on_first_use():
     text = pydoc.render_doc(emcm, renderer=pydoc.plaintext)
     assert [name for name in emcm.__all__ if name not in text] == []
-    assert "plan_batch(estimator" in text and "class SearchSpace" in text
+    assert re.search(r"plan_batch\(\s*estimator", text) and "class SearchSpace" in text
 
 
 def test_an_unknown_name_is_an_attribute_error():
