@@ -24,8 +24,8 @@ from emcm_plugin.extractors import (
     xgboost,
 )
 
-# pluggy asks the last one first. The linear plugin takes any model with coefficients.
-BUILT_INS = (linear, networks, kernel_models, ensembles, catboost, xgboost, lightgbm, sklearn_trees)
+# pluggy asks the last one first, so the commonest models come last.
+BUILT_INS = (networks, kernel_models, ensembles, catboost, linear, xgboost, lightgbm, sklearn_trees)
 
 _HOOKS = ("emcm_feature_extractor", "emcm_kernel")
 _SIGNATURES = " or ".join(f"{hook}(estimator)" for hook in _HOOKS)

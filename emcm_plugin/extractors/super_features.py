@@ -133,8 +133,7 @@ def require_super_features(model: Model, rows: Table) -> SuperFeatures:
 
 def _resolve(model: Model, rows: Table) -> SuperFeatures | None:
     offer = find_extractor(model.final)
-    wrapped = Wrapped(model.final)
-    if offer is None and not wrapped.models:
+    if offer is None and not Wrapped(model.final).models:
         return None
     with model.reading("the pool"):
         sample = model.features(rows)
@@ -144,6 +143,7 @@ def _resolve(model: Model, rows: Table) -> SuperFeatures | None:
             return None
     if offer is not None and _serves(offer, sample):
         return SuperFeatures(offer, sample, LossGradient(model))
+    wrapped = Wrapped(model.final)
     return _resolve_inside(model, wrapped, sample) if wrapped.predicts_as_wrapper(sample) else None
 
 
