@@ -18,7 +18,8 @@ NEW, LABELLED, FAILED, COPY, BARRED = range(5)
 # The rest confirms the best guesses in it, and is all that is left if the cheap rows are useless.
 _FIRST_OUTSIDE = 0.35
 _MOST_OUTSIDE = 0.5
-# Of their share of the pool, since a noisy segment may have a pattern that no label shows yet.
+# Noisy rows get at least this fraction of their share of the pool's picks, since they may have a
+# pattern that no label shows yet.
 _NOISY_QUOTA = 1 / 3
 # Each level of discount has a quota, or the least noisy rows would take all those picks.
 _NOISE_LEVELS = (1e-3, 1e-2, 1e-1)

@@ -19,12 +19,12 @@ from emcm_plugin.surrogate.surrogate import Surrogate
 
 # Even a noisy row keeps part of a typical row's error: this, over the number of labels.
 _FLOOR = 60
-# Among few and noisy labels, a large error is mostly bad luck. All rows count alike once the
-# noise's share of the variance reaches this times the root of the number of labels, or, if that
-# is less, the second times the number itself.
+# Among few and noisy labels, a large error is mostly chance. With n labels, all rows weigh alike
+# once the noise's share of the variance reaches min(_LUCK * sqrt(n), _LUCK_OF_FEW * n).
 _LUCK = 0.065
 _LUCK_OF_FEW = 0.005
-_DISCOUNT_POWER = 0.25  # on a candidate. It is small, since the errors have the whole discount.
+# The power of the noise discount on a candidate's gain. The errors carry the whole discount.
+_DISCOUNT_POWER = 0.25
 _MEDIAN_SQUARE = 0.455  # of a standard normal
 _NEARLY_EXACT = 0.02  # the share of noise up to which the process's own variance counts
 
