@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from emcm_plugin._typing import Floats
 from emcm_plugin.batch.acquisition.balance import Balanced
 from emcm_plugin.batch.acquisition.base import Acquisition, Sum
 from emcm_plugin.batch.acquisition.design import Design
@@ -12,7 +11,6 @@ from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.batch.guesser import LabelGuesser
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.surrogate.outputs import Outputs, group_outputs
-from emcm_plugin.surrogate.points import Rows
 
 
 def design(fitter: Fitter, reason: str) -> Acquisition:
@@ -39,14 +37,3 @@ def _for_outputs(problem: Problem, fitter: Fitter, outputs: Outputs, n_members: 
     guesser = LabelGuesser.fit(fitter, outputs, n_members)
     exact = LeastSquares.of(fitter, guesser, problem.population)
     return exact or ErrorReduction(fitter.for_error(outputs, guesser.curve), guesser)
-
-
-def noise_discounts(acquisition: Acquisition, rows: Rows) -> Floats:
-    """Return the factor by which noise lowers each row's error, in its least noisy output."""
-    parts = acquisition.parts if isinstance(acquisition, Sum) else [acquisition]
-    discounts = np.zeros(len(rows))
-    for part in parts:
-        if not isinstance(part, ErrorReduction | LeastSquares):
-            return np.ones(len(rows))
-        discounts = np.maximum(discounts, part.guesser.discount(rows))
-    return discounts

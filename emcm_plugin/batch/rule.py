@@ -14,7 +14,7 @@ from emcm_plugin.batch.acquisition.base import Acquisition, Scorer
 from emcm_plugin.batch.acquisition.near_copies import LessNearCopies
 from emcm_plugin.batch.constraints import Batch
 from emcm_plugin.batch.fitter import Fitter
-from emcm_plugin.batch.for_error import design, for_error, noise_discounts
+from emcm_plugin.batch.for_error import design, for_error
 from emcm_plugin.batch.for_goal import for_goal
 from emcm_plugin.batch.greedy import Scoring, exchanged, fill
 from emcm_plugin.batch.groups import best_groups
@@ -113,7 +113,7 @@ class Rule:
         problem = self.problem
         n_groups = problem.conditions.n_groups
         groups = problem.query.pool.groups
-        empty = Batch(problem, noise_discounts(self.acquisition, problem.rows[problem.candidates]))
+        empty = Batch(problem, self.acquisition.noise_discounts(problem.rows[problem.candidates]))
         batch = empty.trial()
         among: Positions = np.arange(len(problem.candidates))
         if groups is not None and n_groups < problem.n:

@@ -29,7 +29,7 @@ _ROWS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
-class AcrossContexts:
+class AcrossContexts(Acquisition):
     """An acquisition function for rows in any context, with a process for each target."""
 
     acquisition: Acquisition

@@ -15,7 +15,7 @@ _MOST_LEVELS = 16  # a column with more values is continuous, and the kernel spr
 
 
 @dataclass(frozen=True)
-class Balanced:
+class Balanced(Acquisition):
     """Gains whose log falls by one for each row too many at one of a candidate's levels."""
 
     acquisition: Acquisition

@@ -1,5 +1,6 @@
 """What every acquisition function offers."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -79,14 +80,20 @@ class Screen(NamedTuple):
     is_sampled: bool = False
 
 
-class Acquisition(Protocol):
+class Acquisition(ABC):
     """A way to score any rows. Its `str` says what it is and why, for the log."""
 
+    @abstractmethod
     def over(self, population: Population) -> Scorer:
         """Do once the work that depends only on the rows where the error counts."""
 
+    @abstractmethod
     def screen(self, population: Population) -> Screen | None:
         """Return its quick estimate, or None if a uniform sample of the pool will do."""
+
+    def noise_discounts(self, rows: Rows) -> Floats:
+        """Return the factor by which it lowers each row's error for noise."""
+        return np.ones(len(rows))
 
 
 @dataclass
@@ -110,7 +117,7 @@ class Weighted:
 
 
 @dataclass(frozen=True)
-class Sum:
+class Sum(Acquisition):
     """A weighted sum of acquisition functions, such as one for each output."""
 
     parts: Sequence[Acquisition]
@@ -139,6 +146,10 @@ class Sum:
         needs = frozenset[str]().union(*(screen.needs for screen in screens))
         width = max(screen.width for screen in screens)
         return Screen(_SummedScreens(screens, weights), needs, width, screens[0].is_sampled)
+
+    def noise_discounts(self, rows: Rows) -> Floats:
+        """Return each row's discount in its least noisy part."""
+        return np.asarray(np.max([part.noise_discounts(rows) for part in self.parts], axis=0))
 
     def __str__(self) -> str:
         return " plus ".join(dict.fromkeys(map(str, self.parts)))

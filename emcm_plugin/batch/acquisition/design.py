@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from emcm_plugin._typing import Matrix
-from emcm_plugin.batch.acquisition.base import Population, Scorer, Screen
+from emcm_plugin.batch.acquisition.base import Acquisition, Population, Scorer, Screen
 from emcm_plugin.batch.acquisition.coverage import Covering
 from emcm_plugin.batch.acquisition.integration import IntegrationPoints
 from emcm_plugin.batch.acquisition.variance import VarianceReduction
@@ -19,7 +19,7 @@ from emcm_plugin.tables.encoder import column_extremes
 
 
 @dataclass(frozen=True)
-class Design:
+class Design(Acquisition):
     """Coverage, or variance reduction among fingerprints, weighted by any members' errors."""
 
     prior: DefaultKernel

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from emcm_plugin._typing import Floats
-from emcm_plugin.batch.acquisition.base import Gains, Population, Scorer, Screen
+from emcm_plugin.batch.acquisition.base import Acquisition, Gains, Population, Scorer, Screen
 from emcm_plugin.batch.acquisition.integration import IntegrationPoints
 from emcm_plugin.batch.acquisition.variance import VarianceReduction
 from emcm_plugin.batch.guesser import LabelGuesser
@@ -30,7 +30,7 @@ _NEARLY_EXACT = 0.02  # the share of noise up to which the process's own varianc
 
 
 @dataclass(frozen=True)
-class ErrorReduction:
+class ErrorReduction(Acquisition):
     """Integrated variance reduction, weighted by the model's learnable error."""
 
     surrogate: Surrogate
@@ -57,6 +57,10 @@ class ErrorReduction:
     def screen(self, population: Population) -> Screen:
         """Return a quick estimate of the gains."""
         return self.guesser.screen(population)
+
+    def noise_discounts(self, rows: Rows) -> Floats:
+        """Return the factor by which it lowers each row's error for noise."""
+        return self.guesser.discount(rows)
 
     def _expected_errors(self, population: Population, gaussian: Gaussian) -> Floats:
         """Return each row's squared error, as the members and the process expect it."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emcm_plugin._typing import Floats, Positions
-from emcm_plugin.batch.acquisition.base import Gains, Population, Scorer, Screen
+from emcm_plugin.batch.acquisition.base import Acquisition, Gains, Population, Scorer, Screen
 from emcm_plugin.batch.acquisition.chances import for_screening, log_better, log_feasible
 from emcm_plugin.batch.acquisition.hypervolume import Front
 from emcm_plugin.batch.goal import Goal
@@ -19,7 +19,7 @@ _SMALL_BATCH = 24  # a larger one explores by its breadth, so its deviations cou
 
 
 @dataclass(frozen=True)
-class Improvement:
+class Improvement(Acquisition):
     """The acquisition function of every goal.
 
     Attributes

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from emcm_plugin._typing import Floats, Positions
-from emcm_plugin.batch.acquisition.base import NOTHING, Gains, Population, Scorer, Screen
+from emcm_plugin.batch.acquisition.base import (
+    NOTHING,
+    Acquisition,
+    Gains,
+    Population,
+    Scorer,
+    Screen,
+)
 from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.batch.guesser import LabelGuesser
 from emcm_plugin.extractors.super_features import SuperFeatures
@@ -55,7 +62,7 @@ class _Basis:
 
 
 @dataclass(frozen=True)
-class LeastSquares:
+class LeastSquares(Acquisition):
     """How much closer a row moves the fit to the one that all labels would give.
 
     Attributes
@@ -130,6 +137,10 @@ class LeastSquares:
     def screen(self, population: Population) -> Screen:
         """Return a quick estimate of the gains."""
         return self.guesser.screen(population)
+
+    def noise_discounts(self, rows: Rows) -> Floats:
+        """Return the factor by which it lowers each row's error for noise."""
+        return self.guesser.discount(rows)
 
     def __str__(self) -> str:
         return "the least-squares update, since the model is linear and has labels enough"

@@ -5,7 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emcm_plugin._typing import Floats
-from emcm_plugin.batch.acquisition.base import Gains, Population, Scorer, Screen, Weighted
+from emcm_plugin.batch.acquisition.base import (
+    Acquisition,
+    Gains,
+    Population,
+    Scorer,
+    Screen,
+    Weighted,
+)
 from emcm_plugin.batch.acquisition.chances import for_screening
 from emcm_plugin.batch.acquisition.integration import IntegrationPoints
 from emcm_plugin.batch.acquisition.variance import VarianceReduction
@@ -19,7 +26,7 @@ _BESIDE = 0.3
 
 
 @dataclass(frozen=True)
-class Threshold:
+class Threshold(Acquisition):
     """The fall in the share of the population that is on the wrong side."""
 
     surrogate: Surrogate
