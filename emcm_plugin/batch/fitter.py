@@ -3,27 +3,20 @@
 import copy
 import logging
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn import get_config
-from sklearn.base import BaseEstimator
 
 from emcm_plugin._typing import FitParams, Floats, Positions, Table
-from emcm_plugin._validation import SEED_LIMIT
 from emcm_plugin.batch.batch_query import BatchQuery
 from emcm_plugin.batch.conditions import Readings
-from emcm_plugin.batch.cross_fitting import CrossFits, deal_folds
 from emcm_plugin.batch.fitted_scale import transformer_curve
 from emcm_plugin.batch.label_leaks import has_seen_labels
+from emcm_plugin.batch.model_folds import ModelFolds
 from emcm_plugin.batch.model_kernel import ModelKernel
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.batch.reader import Reader, inputs_of
 from emcm_plugin.batch.structure import Structure
-from emcm_plugin.models.fit_params import argument_name, length_of, member_fit_params
-from emcm_plugin.models.model import Model
+from emcm_plugin.models.fit_params import member_fit_params, sample_weights
 from emcm_plugin.surrogate.fitted import TargetFit
 from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
@@ -34,7 +27,7 @@ from emcm_plugin.surrogate.settings import Curves
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.transforms import Curve
 from emcm_plugin.surrogate.tuning import prior_kernel
-from emcm_plugin.tables.containers import as_table, labels_like, to_floats
+from emcm_plugin.tables.containers import labels_like
 from emcm_plugin.tables.stacking import stack_rows
 
 STACKING_FOLDS = 5  # enough to weigh the model against the process
@@ -60,6 +53,8 @@ class Fitter:
     ----------
     labels, weights : array of shape (n_labelled, n_outputs) and (n_labelled,)
         A label that is missing, or has no weight, is NaN.
+    folds : ModelFolds
+        Cross-validates the model.
     prior : DefaultKernel
         The kernel that is likeliest before any label.
     """
@@ -82,10 +77,10 @@ class Fitter:
         self.rows = rows
         self.others = others
         self.readings = readings
-        self.fit_params = fit_params
         self.n_jobs = n_jobs
-        self.n_folds = n_folds
-        self.prior = prior_kernel(others.points, reader.encoder.factors.n_levels)
+        self.encoder = reader.encoder
+        self.folds = ModelFolds(query, rows.keys, n_folds, fit_params, n_jobs)
+        self.prior = prior_kernel(others.points, self.encoder.factors.n_levels)
 
         predictions = np.empty((0, 1)) if others.predictions is None else others.predictions
         self.labels = np.full((len(rows), predictions.shape[1]), np.nan)
@@ -93,9 +88,8 @@ class Fitter:
         if query.y is not None and len(predictions):
             params = member_fit_params(query.models[0], fit_params, len(rows))
             self.labels = labels_like(query.y, predictions)
-            self.weights = _sample_weights(query.models[0], params, len(rows))
+            self.weights = sample_weights(query.models[0], params, len(rows))
             self.labels[self.weights == 0] = np.nan
-        self._validations: dict[bytes, tuple[Positions, Floats]] = {}
         self._of_target: dict[int, Surrogate | None] = {}
         self._fits: dict[bytes, TargetFit] = {}
 
@@ -215,21 +209,24 @@ class Fitter:
     ) -> Surrogate:
         """Calibrate a target's surrogate for new rows or, given the labels' groups, new ones."""
         measured = surrogate.known.positions
-        folds = None if groups is None else self.cross_validate(groups)[0][measured]
+        folds = held_out = None
+        if groups is not None:
+            folds, held_out = self.folds.cross_validate(groups)
+            folds = folds[measured]
         guesses = None
         # The surrogate cannot be weighed against itself, and no other model gives each level of a
         # context a scale and a likeness of its own.
         if not self.structure.regressors and self.rows.points.levels is None:
-            held_out = self._held_out if groups is None else self.cross_validate(groups)[1]
+            held_out = self.folds.predictions if held_out is None else held_out
             guesses = held_out[measured, target]
         surrogate = surrogate.calibrated(guesses, folds)
         if groups is not None:
             calibration = surrogate.calibration.from_groups(len(np.unique(groups[measured])))
             surrogate = replace(surrogate, calibration=calibration)
 
-        seen = self.reader.encoder.seen
+        seen = self.encoder.seen
         assert seen is not None
-        unseen = seen.variance(self.experiments if groups is None else groups)
+        unseen = seen.variance(self.folds.experiments if groups is None else groups)
         scatter = 0.0 if self.readings.scatter is None else self.readings.scatter[target]
         return replace(surrogate, column=target, unseen_variance=unseen, scatter=scatter)
 
@@ -238,7 +235,7 @@ class Fitter:
         levels = self.rows.points.levels
         if levels is None:
             return self
-        self.cross_validate()
+        self.folds.cross_validate()
         fitter = copy.copy(self)
         fitter.labels = np.where((levels == 0)[:, None], self.labels, np.nan)
         fitter._fits = {}
@@ -259,46 +256,16 @@ class Fitter:
             measured, self.rows[measured], labels, self.weights[measured], sides, declared
         )
 
-    @cached_property
-    def refits(self) -> CrossFits:
-        """Copies of the user's model, for the labelled rows."""
-        query = self.query
-        seed = int(query.rng.integers(SEED_LIMIT))
-        return CrossFits(query.models, *query.require_labels(), self.fit_params, seed, self.n_jobs)
-
-    @cached_property
-    def experiments(self) -> Positions:
-        """A code from 0 for each labelled row, which its repeats share."""
-        return np.asarray(pd.factorize(self.rows.keys)[0])
-
-    def cross_validate(self, groups: Positions | None = None) -> tuple[Positions, Floats]:
-        """Return folds that keep groups or repeats whole, and the model's held-out predictions."""
-        groups = self.experiments if groups is None else groups
-        key = groups.tobytes()
-        if key not in self._validations:
-            folds = deal_folds(groups, self.n_folds, self.query.rng)
-            self._validations[key] = folds, self.refits.held_out(folds)
-        return self._validations[key]
-
-    @cached_property
-    def _held_out(self) -> Floats:
-        try:
-            return self.cross_validate()[1]
-        except (TypeError, ValueError) as error:
-            logger.info("The model is judged on the rows that it was fitted to. %s", error)
-            return self.query.predict(self.query.X, "the labelled rows")
-
     def _fit(self, known: Observations, curves: Curves | None, rank: int) -> TargetFit:
         # Always the same seed, so that an order and a review agree.
         regressor = SurrogateRegressor(random_state=0)
-        return regressor._fit_encoded(self.reader.encoder, [known], self.prior, curves, rank)._fits[
-            0
-        ]
+        regressor._fit_encoded(self.encoder, [known], self.prior, curves, rank)
+        return regressor._fits[0]
 
     def _users_own(self, outputs: Outputs, known: Observations) -> Surrogate | None:
         """Return the fit of the user's SurrogateRegressor, unless a sheet or a space knows more."""
         regressors = self.structure.regressors
-        if not regressors or self.reader.encoder.inputs.place or self.query.knowledge.context:
+        if not regressors or self.encoder.inputs.place or self.query.knowledge.context:
             return None
         return regressors[outputs.columns[0]].surrogate(known)
 
@@ -316,20 +283,3 @@ class Fitter:
 def varies(values: Floats) -> bool:
     """Tell whether some values differ by more than rounding."""
     return len(values) > 1 and bool(np.ptp(values) > 1e-12 * abs(values).max())
-
-
-def _sample_weights(model: Model, fit_params: dict[str, Any], n_rows: int) -> Floats:
-    """Return the labelled rows' weights, scaled to a mean of one."""
-    name = "sample_weight"
-    if get_config()["enable_metadata_routing"] and isinstance(model.final, BaseEstimator):
-        requests = getattr(getattr(model.final.get_metadata_routing(), "fit", None), "requests", {})
-        name = (
-            alias if isinstance(alias := requests.get(name), str) and alias in fit_params else name
-        )
-    for key, value in fit_params.items():
-        if argument_name(key) == name and length_of(value) is not None:
-            weights: Floats = to_floats(as_table(value, key)).ravel()
-            if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-                raise ValueError(f"fit_params[{key!r}] must be finite, non-negative and not all 0.")
-            return weights / weights.mean()
-    return np.ones(n_rows)

@@ -104,7 +104,7 @@ def _interval(posterior: Posterior, predicted: Floats, level: float) -> Floats:
 
 def _held_out(fitter: Fitter) -> Floats:
     try:
-        return fitter.cross_validate()[1]
+        return fitter.folds.cross_validate()[1]
     except ValueError:
         if len(fitter.rows) >= MIN_LABELS:
             raise

@@ -56,7 +56,8 @@ class Predictor:
         if not self.query.is_fitted or len(fitter.rows) < MIN_LABELS:
             return {}
         if not fitter.structure.regressors and fitter.rows.points.levels is None:
-            fitter.cross_validate()  # picks can do without it, but intervals would be flattered
+            # Picks can do without it, but intervals would be flattered.
+            fitter.folds.cross_validate()
         labels = [column[~np.isnan(column)] for column in fitter.labels.T]
         targets = [target for target, own in enumerate(labels) if len(own) >= MIN_LABELS]
         constant = [target for target in targets if not varies(labels[target])]
@@ -162,7 +163,7 @@ class Predictor:
     def likeness(self) -> dict[str, float]:
         """Return how alike each other level of the context proved, by its name, or else NaN."""
         headings = self.campaign.sheet.X.columns
-        other_levels = self.fitter.reader.encoder.factors.other_levels.astype(object)
+        other_levels = self.fitter.encoder.factors.other_levels.astype(object)
         likeness = {}
         for level, (_, row) in enumerate(other_levels.iterrows(), start=1):
             targets = self.at_level(level).keys() & self.at_level(0).keys()

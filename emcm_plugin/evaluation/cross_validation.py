@@ -39,12 +39,12 @@ class CrossValidation:
     """
 
     def __init__(self, fitter: Fitter, groups: Positions | None = None) -> None:
-        assert fitter.reader.encoder.seen is not None
+        assert fitter.encoder.seen is not None
         self.fitter = fitter
-        self.seen = fitter.reader.encoder.seen
-        self.groups = fitter.experiments if groups is None else groups
+        self.seen = fitter.encoder.seen
+        self.groups = fitter.folds.experiments if groups is None else groups
         labels = fitter.labels
-        folds, self.held_out = fitter.cross_validate(groups)
+        folds, self.held_out = fitter.folds.cross_validate(groups)
         if frozen := [
             name for m in fitter.query.models for name in thaw(unfitted_copy(m.estimator))
         ]:

@@ -108,7 +108,7 @@ def estimate_error(
     fitter = Fitter.from_fitted_model(query, rows, Readings(), fit_params, n_jobs, FOLDS)
     if (~np.isnan(fitter.labels)).sum(axis=0).min() < MIN_LABELS:
         raise ValueError(_too_few("Fewer than that have a sample_weight above 0"))
-    _check_enough(fitter.experiments, codes)
+    _check_enough(fitter.folds.experiments, codes)
     validation = CrossValidation(fitter, codes)
     return as_estimate(*error_interval(validation, rows, fitter.others, power, level, n_more))
 

@@ -43,7 +43,7 @@ def _fantasised_fall(
     validation: CrossValidation, unlabelled: Unlabelled, n_new: int, power: int
 ) -> Floats:
     """Draw labels for some unlabelled rows, teach the model a part, and test it on the others."""
-    refits = validation.fitter.refits
+    refits = validation.fitter.folds.refits
     rng = validation.fitter.query.rng
     some = rng.permutation(len(unlabelled.rows))[:_FANTASY_ROWS]
     outputs = validation.outputs
@@ -72,7 +72,7 @@ def _fantasised_fall(
 
 def _last_fall(validation: CrossValidation, power: int) -> Floats:
     """Return the fall since half the labels, less the share that the model cannot even fit."""
-    refits = validation.fitter.refits
+    refits = validation.fitter.folds.refits
     query = validation.fitter.query
     halved = refits.held_out(deal_folds(validation.groups, 2, query.rng))
     fitted = query.predict(refits.X)

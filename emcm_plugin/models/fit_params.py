@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 from sklearn import get_config
+from sklearn.base import BaseEstimator
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.multioutput import MultiOutputRegressor
 
-from emcm_plugin._typing import Estimator, FitParams, Positions
+from emcm_plugin._typing import Estimator, FitParams, Floats, Positions
 from emcm_plugin.models.lightgbm import EVALUATION_CALLBACKS
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of, quirks_of
-from emcm_plugin.tables.containers import as_table, take_rows
+from emcm_plugin.tables.containers import as_table, take_rows, to_floats
 
 _PER_ROW = frozenset({"sample_weight", "base_margin", "init_score", "baseline"})
 _BY_COLUMN = frozenset(
@@ -138,3 +139,20 @@ def _recorded_fit_params(model: Model) -> dict[str, Any]:
     # With metadata routing, arguments go by their own names to the steps that request them.
     prefix = "" if get_config()["enable_metadata_routing"] else model.fit_prefix
     return {f"{prefix}{name}": value for name, value in recorded.items()}
+
+
+def sample_weights(model: Model, fit_params: dict[str, Any], n_rows: int) -> Floats:
+    """Return the labelled rows' weights, scaled to a mean of one."""
+    name = "sample_weight"
+    if get_config()["enable_metadata_routing"] and isinstance(model.final, BaseEstimator):
+        requests = getattr(getattr(model.final.get_metadata_routing(), "fit", None), "requests", {})
+        name = (
+            alias if isinstance(alias := requests.get(name), str) and alias in fit_params else name
+        )
+    for key, value in fit_params.items():
+        if argument_name(key) == name and length_of(value) is not None:
+            weights: Floats = to_floats(as_table(value, key)).ravel()
+            if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+                raise ValueError(f"fit_params[{key!r}] must be finite, non-negative and not all 0.")
+            return weights / weights.mean()
+    return np.ones(n_rows)

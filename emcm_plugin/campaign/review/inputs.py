@@ -62,16 +62,13 @@ def find_inputs(predictor: Predictor, rows: pd.DataFrame) -> list[Input]:
 
 def _fingerprint(predictor: Predictor, names: list[Any]) -> list[Any]:
     """Return the columns that the kernel takes for bits, with any that are all zero."""
-    reader = predictor.fitter.reader
+    encoder = predictor.fitter.encoder
     X = predictor.campaign.sheet.X
-    if reader.encoder.inputs.featurisers or not len(reader.encoder.coordinates.bit_sources):
+    bit_sources = encoder.coordinates.bit_sources
+    if encoder.inputs.featurisers or not len(bit_sources):
         return []
-    used = (
-        X.columns
-        if reader.encoder.inputs.columns is None
-        else X.columns[reader.encoder.inputs.columns]
-    )
-    sources = set(used[reader.encoder.coordinates.bit_sources])
+    used = X.columns if encoder.inputs.columns is None else X.columns[encoder.inputs.columns]
+    sources = set(used[bit_sources])
     bits = [
         name for name in names if is_numeric(X[name]) and (name in sources or not X[name].any())
     ]
