@@ -67,7 +67,7 @@ LINEAR, TREES, SMOOTH, SCREENS, NOISE, SOURCE, GOALS = RUNS
 PARTS: dict[str, tuple[str, str, Any]] = {
     "least-squares update": (LINEAR, "batch.acquisition.least_squares._MOST_COEFFICIENTS", 0),
     "discount on noise": (SOURCE, "batch.noise._MOST_POWER", 0),
-    "less weighting with few labels": (NOISE, "batch.acquisition.error._LUCK_OF_FEW", np.inf),
+    "less weighting with few labels": (NOISE, "batch.acquisition.error._LABELS_FOR_NOISE", 0),
     "leave-one-out factor": (
         SMOOTH,
         "batch.acquisition.error.local_variance_scale",

@@ -3,7 +3,6 @@
 docs/method/batch.md derives this from the paper's expected model change.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,12 +16,9 @@ from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import Gaussian
 from emcm_plugin.surrogate.surrogate import Surrogate
 
-# Even a noisy row keeps part of a typical row's error: this, over the number of labels.
-_FLOOR = 60
-# Among few and noisy labels, a large error is mostly chance. With n labels, all rows weigh alike
-# once the noise's share of the variance reaches min(_LUCK * sqrt(n), _LUCK_OF_FEW * n).
-_LUCK = 0.065
-_LUCK_OF_FEW = 0.005
+# Among few and noisy labels, a large error is mostly chance. All rows weigh alike until there are
+# this many labels, times the noise's share of the variance.
+_LABELS_FOR_NOISE = 200
 # The power of the noise discount on a candidate's gain. The errors carry the whole discount.
 _DISCOUNT_POWER = 0.25
 _MEDIAN_SQUARE = 0.455  # of a standard normal
@@ -42,9 +38,7 @@ class ErrorReduction(Acquisition):
         before = process.at(population.rows)
         errors = self._expected_errors(population, before)
         typical = np.median(errors)
-        # Noise is worth nothing, but a noisy segment may have a pattern that no label shows yet.
-        floor = min(_FLOOR / len(self.surrogate.known), 1) * np.minimum(errors, typical)
-        errors = np.maximum(errors * self.guesser.discount(population.rows), floor)
+        errors *= self.guesser.discount(population.rows)
         errors[population.is_far] = typical
         points = IntegrationPoints(population, errors)
 
@@ -88,9 +82,7 @@ class ErrorReduction(Acquisition):
         by_process = relative(squared_gaps + variances * _NEARLY_EXACT / (_NEARLY_EXACT + noise))
         members_share = process_miss**2 / (process_miss**2 + members_miss**2)
         errors = members_share * by_members + (1 - members_share) * by_process
-        n_labels = len(self.surrogate.known)
-        most_noise = min(_LUCK * math.sqrt(n_labels), _LUCK_OF_FEW * n_labels)
-        trust = max(1 - noise / most_noise, 0)
+        trust = max(1 - _LABELS_FOR_NOISE * noise / len(self.surrogate.known), 0)
         return np.asarray(errors**trust)
 
     def _process_errors(self, rows: Rows, gaussian: Gaussian) -> tuple[Floats, Floats]:
