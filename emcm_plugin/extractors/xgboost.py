@@ -109,8 +109,10 @@ def _base_margin(learner: dict[str, Any]) -> Floats:
 def _without_infinity(X: Table, marker: float) -> Table:
     """Return `X` with infinities clipped. XGBoost's `predict` takes them, but not its `apply`."""
     if isinstance(X, pd.DataFrame):
+        floats = np.flatnonzero([dtype.kind == "f" for dtype in X.dtypes])
+        cells = X.iloc[:, floats].to_numpy(float, na_value=np.nan)
         X = X.copy(deep=False)
-        for position in np.flatnonzero([dtype.kind == "f" for dtype in X.dtypes]):
+        for position in floats[(abs(cells) > _LARGEST).any(axis=0)]:
             X.isetitem(position, _without_infinity(X.iloc[:, position].to_numpy(float), marker))
         return X
     if sparse.issparse(X):
