@@ -98,6 +98,8 @@ def _regressor_from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     target["kernels"] = [{"parts": [], "log_scales": None} | each for each in state["kernels"]]
     for kernel in target["kernels"]:
         kernel["inverse_length_scale"] = kernel.pop("stretch")
+        kernel["trend_columns"] = kernel.pop("levels")
+        kernel["slope_variance"] = kernel.pop("offset")
     return state | {"descriptors": descriptors, "targets": [target]}
 
 

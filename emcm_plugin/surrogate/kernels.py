@@ -53,7 +53,7 @@ class Embedded:
 
 @dataclass(frozen=True)
 class DefaultKernel:
-    """Matern 5/2 on smooth columns times Tanimoto on bits, plus levels' offsets and a constant.
+    """Matern 5/2 on smooth columns times Tanimoto on bits, plus a linear trend and a constant.
 
     scikit-learn's kernels take no sparse rows, and hold a rows-by-rows matrix for each column.
 
@@ -63,24 +63,27 @@ class DefaultKernel:
         Variances, for standardised labels.
     inverse_length_scale : float or array
         For all the smooth columns, or for each.
-    levels, origins, offset : arrays and float
-        The columns that take two values, such as a factor's levels; their means; and the variance
-        of the shift that each gives the label.
+    trend_columns, origins, slope_variance : arrays and float
+        The columns that have a slope, their means, and the variance of each slope. Without a trend,
+        predictions beyond the labels would fall back to their mean. A level's slope is its offset.
     parts : tuple
         One for each described column, and for a context.
     log_scales : LogScales or None
         Of the columns whose distances are taken in logarithms.
+    numbers_have_slopes : bool
+        Whether tuning this kernel may give a slope to more than the levels.
     """
 
     signal: float
     noise: float
     inverse_length_scale: Floats | float
     has_bits: bool
-    levels: Positions | None = None
+    trend_columns: Positions | None = None
     origins: Floats | float = 0.0
-    offset: float = 0.0
+    slope_variance: float = 0.0
     parts: tuple[Part, ...] = ()
     log_scales: LogScales | None = None
+    numbers_have_slopes: bool = True
 
     @property
     def has_fingerprints(self) -> bool:
@@ -107,8 +110,9 @@ class DefaultKernel:
         else:
             stretched = smooth * self.inverse_length_scale
         linear = None
-        if self.offset:
-            linear = (to_dense(smooth[:, self.levels]) - self.origins) * np.sqrt(self.offset)
+        if self.slope_variance:
+            centred = to_dense(smooth[:, self.trend_columns]) - self.origins
+            linear = centred * np.sqrt(self.slope_variance)
         return Embedded(
             stretched,
             row_norms(stretched, squared=True),

@@ -1,5 +1,6 @@
 """Choose the labels' scale, the inputs' scales and the kernel, by their marginal likelihood."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
@@ -9,7 +10,7 @@ import numpy as np
 from emcm_plugin._typing import Floats
 from emcm_plugin.surrogate.censoring import sites_for
 from emcm_plugin.surrogate.kernels import DefaultKernel
-from emcm_plugin.surrogate.log_inputs import LogScales
+from emcm_plugin.surrogate.log_inputs import OTHER_KNEES, LogScales
 from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.process import Process
 from emcm_plugin.surrogate.transforms import Curve, OutputTransform, candidate_curves
@@ -18,7 +19,7 @@ from emcm_plugin.surrogate.tuning import TUNING_ROWS, Hyperparameters
 _MOST_DRAWS = 11
 _DRAWN_LABELS = 1100  # the most kernels times labels
 _CENSORED_ROUNDS = 3  # a limit's site depends on the kernel, so the two are fitted in turn
-_MOST_TRIALS = 16  # of inputs on their plain scale, which bounds the time
+_MOST_TRIED_COLUMNS = 8  # whose knees are chosen, which bounds the time
 
 Curves: TypeAlias = Sequence[tuple[Curve | None, float]]  # each with a penalty for its parameters
 
@@ -59,7 +60,7 @@ def tune(known: Observations, prior: DefaultKernel, curves: Curves | None = None
     losses = [fit.loss + penalty for fit, (_, penalty) in zip(fits, curves, strict=True)]
     best = fits[int(np.argmin(losses))]
 
-    log_scales = _helpful_log_scales(best, sample)
+    log_scales = _likeliest_log_scales(best, sample)
     if log_scales is not prior.log_scales:
         prior = replace(prior, log_scales=log_scales)
         best = _most_probable(sample, prior, known.transform(best.curve), best.theta)
@@ -88,20 +89,21 @@ def _most_probable(
     return Settings(transform.curve, posterior, theta, loss - log_jacobian)
 
 
-def _helpful_log_scales(fit: Settings, known: Observations) -> LogScales | None:
-    """Put each input back on its plain scale in turn, and leave it so if the labels fit better."""
+def _likeliest_log_scales(fit: Settings, known: Observations) -> LogScales | None:
+    """Try other knees for each long-tailed input in turn, and keep what fits the labels best."""
     posterior = fit.posterior
-    log_scales = posterior.prior.log_scales
-    if log_scales is None:
+    best = posterior.prior.log_scales
+    if best is None:
         return None
-    is_kept = np.ones(len(log_scales.columns), dtype=bool)
-    best = posterior.negative_log_likelihood(fit.theta)
-    relevance = np.asarray(fit.kernel.inverse_length_scale)[log_scales.columns]
-    for position in np.argsort(-relevance, kind="stable")[:_MOST_TRIALS]:
-        is_kept[position] = False
-        prior = replace(posterior.prior, log_scales=log_scales.only(is_kept))
-        trial = Hyperparameters(prior, known.rows.points, posterior.sites, known.weights)
+    points = known.rows.points
+    least_loss = posterior.negative_log_likelihood(fit.theta)
+    relevance = np.asarray(fit.kernel.inverse_length_scale)[best.columns]
+    positions = np.argsort(-relevance, kind="stable")[:_MOST_TRIED_COLUMNS]
+    for position, knee in itertools.product(positions, OTHER_KNEES):
+        scales = best.with_knee(points.smooth, position, knee)
+        prior = replace(posterior.prior, log_scales=scales)
+        trial = Hyperparameters(prior, points, posterior.sites, known.weights)
         loss = trial.negative_log_likelihood(fit.theta)
-        is_kept[position] = loss > best - 1e-6
-        best = min(best, loss)
-    return log_scales if is_kept.all() else log_scales.only(is_kept)
+        if loss < least_loss - 1e-6:
+            best, least_loss = scales, loss
+    return best

@@ -20,7 +20,7 @@ _MOST_LENGTHS = 256  # so does this. Of more columns, the labels say which get t
 _MOST_ITERATIONS = 40
 _THINNING = 4
 _LEAST_ANGLE = 1e-9
-# The logs of the signal, the noise, the offsets, the shared inverse length scale and each column's
+# The logs of the signal, the noise, the trend, the shared inverse length scale and each column's
 # own are these multiples of standard normals. Some go through sinh, so that a few may lie far out.
 _SPREADS = 1, 2, 2, 0.7
 _NUMBER_SPREAD, _LEVEL_SPREAD = 0.7, 0.4  # a factor's many levels would soon be overfitted
@@ -29,7 +29,7 @@ _BOUNDS = [(-2.5, 2.8), (-6.5, 2), (-4, 4), (-5, 4)]
 _OWN_BOUNDS = (-3.5, 3.5)
 _LEVEL_STRETCH = 1 / 3  # two levels are a whole range apart, and two typical numbers this much
 _NOISE, _NOISE_WITH_BITS = 0.15, 0.2  # the share of the labels' variance that noise is taken to be
-_OFFSETS = 0.1  # the share of the labels' variance that levels' offsets are first taken to have
+_TREND = 0.2  # the share of the labels' variance that a linear trend is first taken to have
 
 
 def prior_kernel(points: Points, n_levels: int = 0) -> DefaultKernel:
@@ -67,10 +67,14 @@ class Hyperparameters:
         factors = np.where(self.is_level, _LEVEL_STRETCH, 1)
         variances = self.own.var(axis=0) + 1e-12
         self.own_prior = factors * np.sqrt(variances.sum() / (variances @ factors**2))
-        levels = to_dense(points.smooth[:, self.columns[self.is_level]])
-        self.origins = levels.mean(axis=0)
-        self.products = (levels - self.origins) @ (levels - self.origins).T
-        self.prior_offset = _OFFSETS / (levels.var(axis=0).sum() or np.inf)
+        # Where the labels chose the columns, a trend on all of those would fit them by chance.
+        has_trend = prior.numbers_have_slopes and len(self.columns) == self.n_columns
+        has_slope = low < high if has_trend else self.is_level
+        self.trend_columns = self.columns[has_slope]
+        cells = self.own[:, has_slope] / prior.inverse_length_scale
+        self.origins = cells.mean(axis=0)
+        self.products = (cells - self.origins) @ (cells - self.origins).T
+        self.prior_slope_variance = _TREND / (cells.var(axis=0).sum() or np.inf)
         n_own = len(self.columns)
         self.n_plain = len(_BOUNDS) + n_own
         n_of_parts = sum(len(p.theta) for p in prior.parts)
@@ -135,18 +139,19 @@ class Hyperparameters:
 
     def kernel(self, theta: Floats) -> DefaultKernel:
         """Return the kernel at some coordinates."""
-        signal, noise, offset, shared, own = self._settings(theta)
+        signal, noise, slope_variance, shared, own = self._settings(theta)
         inverse_length_scale = np.full(self.n_columns, self.prior.inverse_length_scale * shared)
         inverse_length_scale[self.columns] *= own
         # A smooth fit has a huge signal, which says nothing of a column that no label varies.
         inverse_length_scale[~self.varies] /= np.sqrt(max(signal, 1))
-        offsets = self.columns[self.is_level], self.origins, offset
         return DefaultKernel(
             signal,
             noise,
             inverse_length_scale,
             self.prior.has_bits,
-            *offsets,
+            self.trend_columns,
+            self.origins,
+            slope_variance,
             self._parts(theta),
             self.prior.log_scales,
         )
@@ -163,12 +168,12 @@ class Hyperparameters:
     def _settings(self, theta: Floats) -> tuple[float, float, float, float, Floats]:
         theta = np.clip(theta, self.bounds[:, 0], self.bounds[:, 1])[: self.n_plain]
         factors = np.exp(self.spreads * np.where(self.is_heavy, np.sinh(theta), theta))
-        signal, noise, offset = factors[:3] * [
+        signal, noise, slope_variance = factors[:3] * [
             self.prior.signal,
             self.prior.noise,
-            self.prior_offset,
+            self.prior_slope_variance,
         ]
-        return signal, noise, offset, factors[3], self.own_prior * factors[4:]
+        return signal, noise, slope_variance, factors[3], self.own_prior * factors[4:]
 
     def _squares(self, shared: float, own: Floats) -> tuple[Floats, Floats]:
         """Return the columns that have their own length, stretched, and all squared distances."""
@@ -178,14 +183,19 @@ class Hyperparameters:
         return stretched, np.maximum(squares + shared**2 * self.shared_squares, 0)
 
     def _covariance(
-        self, signal: float, noise: float, offset: float, squares: Floats, terms: list[Terms]
+        self,
+        signal: float,
+        noise: float,
+        slope_variance: float,
+        squares: Floats,
+        terms: list[Terms],
     ) -> tuple[Floats, ...]:
         """Return the Matern part, its fall with `squares`, and the labels' root."""
         reach = np.sqrt(5 * squares)
         decay = signal * self.likeness * np.exp(-reach)
         falling = (1 + reach) * decay
         smooth = falling + 5 / 3 * squares * decay
-        covariance = smooth + offset * self.products
+        covariance = smooth + slope_variance * self.products
         for factor, addend in terms:
             covariance = covariance * factor + addend
         covariance += 1
@@ -198,10 +208,10 @@ class Hyperparameters:
 
     def negative_log_likelihood(self, theta: Floats) -> float:
         """Return the negative log likelihood, for each output."""
-        signal, noise, offset, shared, own = self._settings(theta)
+        signal, noise, slope_variance, shared, own = self._settings(theta)
         try:
             root = self._covariance(
-                signal, noise, offset, self._squares(shared, own)[1], self._terms(theta)
+                signal, noise, slope_variance, self._squares(shared, own)[1], self._terms(theta)
             )[2]
         except np.linalg.LinAlgError:
             return np.inf
@@ -210,11 +220,11 @@ class Hyperparameters:
 
     def _negative_log_posterior(self, theta: Floats) -> tuple[float, Floats]:
         """Return the negative log posterior, and its gradient."""
-        signal, noise, offset, shared, own = self._settings(theta)
+        signal, noise, slope_variance, shared, own = self._settings(theta)
         stretched, squares = self._squares(shared, own)
         terms = self._terms(theta)
         try:
-            smooth, falling, root = self._covariance(signal, noise, offset, squares, terms)
+            smooth, falling, root = self._covariance(signal, noise, slope_variance, squares, terms)
         except np.linalg.LinAlgError:
             return 1e12, np.zeros(len(theta))
         loss, gradient_in_covariance = self._likelihood_and_gradient(root)
@@ -222,14 +232,14 @@ class Hyperparameters:
         of_parts: list[float] = []
         if terms:
             gradient_in_covariance, of_parts = self._through_parts(
-                theta, terms, smooth + offset * self.products, gradient_in_covariance
+                theta, terms, smooth + slope_variance * self.products, gradient_in_covariance
             )
         gradient_in_squares = -2 * gradient_in_covariance * falling
         gradient = np.append(
             [
                 np.vdot(gradient_in_covariance, smooth),
                 of_noise,
-                offset * np.vdot(gradient_in_covariance, self.products),
+                slope_variance * np.vdot(gradient_in_covariance, self.products),
                 np.vdot(gradient_in_squares, squares),
             ],
             _by_column(gradient_in_squares, stretched),

@@ -128,7 +128,7 @@ def test_the_tuned_likelihood_is_the_kernels_and_its_gradient_is_right(convert, 
     covariance = kernel.between(embedded, embedded) + kernel.noise * np.eye(30)
     expected = -stats.multivariate_normal(cov=covariance).logpdf(y) - 15 * np.log(2 * np.pi)
     loss, gradient = posterior._negative_log_posterior(steps)
-    assert loss == pytest.approx(expected + steps @ steps / 2) and kernel.offset > 0
+    assert loss == pytest.approx(expected + steps @ steps / 2) and kernel.slope_variance > 0
     slopes = optimize.approx_fprime(
         steps, lambda at: posterior._negative_log_posterior(at)[0], 1e-6
     )
