@@ -147,6 +147,7 @@ CONTAINERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.containers
 @pytest.mark.parametrize("size", [100, 4096])
 def test_all_arguments_together_in_every_container(size, monkeypatch):
@@ -170,6 +171,7 @@ def test_all_arguments_together_in_every_container(size, monkeypatch):
             assert query(convert) == expected, container
 
 
+@pytest.mark.slow
 @pytest.mark.containers
 def test_every_form_of_costs_gives_one_batch():
     pool, prices = frame(POOL).iloc[:, ::-1], 0.1 + POOL[:, 2]
@@ -234,6 +236,7 @@ def two_outputs(rows):
     return np.column_stack([ripple * (rows[:, 0] < 0.3), ripple * (rows[:, 0] > 0.7)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [KNeighborsRegressor(3), PROCESS])
 def test_outputs_count_equally_in_any_unit_or_as_weighted(model):
     known = np.random.default_rng(2).random((120, 3))

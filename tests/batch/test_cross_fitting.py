@@ -36,6 +36,7 @@ def noise_with_lots():
     return make_pipeline(make_column_transformer(*steps), Ridge()), rows, rng.normal(size=120)
 
 
+@pytest.mark.slow
 def test_kept_steps_forget_the_labels():
     model, rows, y = noise_with_lots()
     seen = []
@@ -53,6 +54,7 @@ def test_kept_steps_forget_the_labels():
     assert len(folds) == 10 and not any(np.isin(values, whole).all() for values in folds)
 
 
+@pytest.mark.slow
 def test_the_seed_reaches_a_step_that_shuffles():
     model, rows, y = noise_with_lots()
     sheet, orders = rows.assign(y=pd.Series(y))[20:], []

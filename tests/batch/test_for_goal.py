@@ -28,6 +28,7 @@ def ask(y=Y, pool=POOL, n=8, X=X, model=None, **told):
     return picks(batch, (model or KNeighborsRegressor(3)).fit(X, y), pool, X, y, n, **told)
 
 
+@pytest.mark.slow
 def test_each_goal_gets_its_rows():
     assert (TRUTH[ask(goal="max")] > np.quantile(TRUTH, 0.9)).all()
     assert (TRUTH[ask(goal="min")] < np.quantile(TRUTH, 0.1)).all()
@@ -59,6 +60,7 @@ def test_minimising_is_maximising_the_negative(y, goal, mirrored):
     assert ask(y, goal=goal) == ask(-y, goal=mirrored)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1e-9, 1e9])
 def test_a_targets_unit_changes_nothing(unit):
     assert ask(TWO * [unit, 1], goal=["max", "min"]) == ask(TWO, goal=["max", "min"])
@@ -153,6 +155,7 @@ def test_every_row_of_a_large_pool_is_scored(convert, monkeypatch):
     assert chosen[0] == 12_345 and chosen[1] < 5000 and pool[chosen[2:]].sum(axis=1).min() > 2.25
 
 
+@pytest.mark.slow
 def test_many_objectives_need_little_memory():
     with peak_memory() as peak:
         chosen = ask(

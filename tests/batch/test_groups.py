@@ -85,6 +85,7 @@ def test_refusals(told, message):
         ask(**told)
 
 
+@pytest.mark.slow
 def test_a_sheets_group_may_be_several_columns_and_need_not_be_a_feature():
     sheet = lab_sheet()[0].assign(oven=np.arange(200) % 3, rack=list("pq") * 100)
     for features in (None, list("abc")):
@@ -95,6 +96,7 @@ def test_a_sheets_group_may_be_several_columns_and_need_not_be_a_feature():
         emcm.plan_batch(Ridge(), sheet, "y", 6, group="rack", features=list("abc"))
 
 
+@pytest.mark.slow
 def test_intervals_hold_for_new_patients():
     held = []
     for seed in range(5):

@@ -135,6 +135,7 @@ def test_the_scanned_shortlist_favours_error_yet_represents_the_pool(monkeypatch
     assert counts.sum() == pytest.approx(50_000, rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_collinear", [False, True])
 def test_least_squares_beats_random_sampling_with_few_labels_for_its_columns(is_collinear):
     rng = np.random.default_rng(0)
@@ -166,6 +167,7 @@ def test_very_wide_rows_are_not_picked_for_their_length(convert):
     assert np.median(lengths[chosen]) < np.quantile(lengths, 0.8)
 
 
+@pytest.mark.slow
 def test_many_labels_on_id_like_columns_need_no_labels_by_labels_matrix():
     rows = sparse.hstack([sparse.eye(5200), make_rows(5200, 3)[0]], format="csr")
     y = make_rows(5200, 3)[1][:5000]

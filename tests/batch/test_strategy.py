@@ -47,6 +47,7 @@ def test_any_model_looks_where_it_has_no_labels(model):
     assert (pool[chosen, 0] > 0).mean() >= 0.7
 
 
+@pytest.mark.slow
 def test_it_beats_random_sampling_on_a_rare_steep_region():
     X = np.random.default_rng(0).random((600, 3))
     y = np.exp(8 * X[:, 0] * X[:, 1])
@@ -170,6 +171,7 @@ def test_plugins_and_weights_count_but_n_jobs_does_not(data, register):
     assert picks(*problem) != expected
 
 
+@pytest.mark.slow
 def test_no_pool_by_pool_matrix(monkeypatch):
     monkeypatch.setattr(shortlist, "SHORTLIST_ROWS", 10**6)
     X, y = make_rows(10_000)

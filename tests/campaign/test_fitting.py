@@ -92,6 +92,7 @@ class SameDtype:
         return [name for name in rows if str(rows[name].dtype) in self.dtypes]
 
 
+@pytest.mark.slow
 def test_settings_by_position_find_their_columns():
     rows, model = X[["whole", "real"]], KNeighborsRegressor(2, metric_params={"w": [1, 1e-6]})
     assert_as_own_fit(model, rows)
@@ -102,6 +103,7 @@ def test_settings_by_position_find_their_columns():
     np.testing.assert_allclose(order["predicted"], expected)
 
 
+@pytest.mark.slow
 def test_encoding_refused_text_moves_no_other_column():
     model = make_pipeline(FunctionTransformer(lambda rows: rows.iloc[:, [1, 2]]), Ridge())
     rows = X[["text", "whole", "real"]]
@@ -114,6 +116,8 @@ def test_encoding_refused_text_moves_no_other_column():
     )
 
 
+@pytest.mark.slow
+@pytest.mark.containers
 def test_a_booster_gets_what_it_asks_for():
     small = LGBMRegressor(n_estimators=9, min_child_samples=3, n_jobs=1, verbose=-1)
     assert_as_own_fit(small, X.astype({"flag": object}), X.astype({"text": "category"}))
@@ -183,6 +187,7 @@ def test_a_saved_index_and_a_long_barcode_in_polars(heading):
     assert order["plate"].n_unique() == 1
 
 
+@pytest.mark.slow
 def test_an_earlier_reviews_columns_under_two_header_rows():
     sheet = X[["whole", "real"]].assign(y=Y[:30])
     sheet.columns = pd.MultiIndex.from_tuples([("in", "whole"), ("in", "real"), ("out", "y")])

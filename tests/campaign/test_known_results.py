@@ -41,6 +41,7 @@ def test_its_chances_have_no_doubt_about_the_bound():
     assert f"{(logp > 3).sum()} ruled out" in str(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cost", [None, "logp"])
 def test_a_known_price_is_minimised_exactly(cost):
     goal = {"potency": (8, None), "logp": "min"}
@@ -56,6 +57,7 @@ def test_a_large_pool_is_scanned_with_what_is_known(monkeypatch):
     assert plan(n=1, goal={"potency": (6, None), "logp": "min"}).index[0] == LOGP[30:].idxmin()
 
 
+@pytest.mark.slow
 def test_a_cheap_assay_teaches_and_closes_only_the_rows_that_fail_it():
     sheet = X.assign(potency=POTENCY[:12], logp=(6 * X.b)[:150])
     order = plan(sheet, 8)
@@ -93,6 +95,7 @@ def test_a_first_order_and_one_for_a_target_with_no_labels():
     assert order.a.min() > 0.9 and order["predicted_logp"].isna().all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [Ridge(1e-3), small_trees()])
 def test_a_blank_target_leaves_the_others_their_review(model):
     told = {"goal": {"potency": "max"}, "random_state": 0}

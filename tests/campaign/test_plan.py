@@ -74,6 +74,7 @@ def test_the_nearest_measured_row():
     assert order["nearest_measured"].tolist() == [abs(measured - v).idxmin() for v in order["x"]]
 
 
+@pytest.mark.slow
 @pytest.mark.statistical
 def test_intervals_hold_the_labels():
     rng, held = np.random.default_rng(0), []
@@ -123,6 +124,8 @@ def test_several_targets(model, n_second):
         np.testing.assert_allclose(order["predicted_z"], expected)
 
 
+@pytest.mark.slow
+@pytest.mark.containers
 @pytest.mark.parametrize(
     "model", [messy_pipeline(), LGBMRegressor(n_estimators=9, min_child_samples=3, n_jobs=1)]
 )
@@ -187,6 +190,7 @@ def test_a_typed_sheet_gives_the_clean_ones_order(retype, clean_order):
     pd.testing.assert_frame_equal(found[ADDED], clean_order[ADDED], check_index_type=False)
 
 
+@pytest.mark.slow
 def test_features_or_a_fitted_model_fix_the_column_order():
     sheet = make_sheet()
     expected, turned = plan(sheet)[ADDED], sheet.iloc[:, ::-1]
@@ -196,6 +200,7 @@ def test_features_or_a_fitted_model_fix_the_column_order():
     )
 
 
+@pytest.mark.slow
 def test_a_repeated_index():
     sheet = make_sheet().set_axis(np.arange(150) % 3)
     numbers = [*FEATURES, *ADDED[:4]]
@@ -217,6 +222,7 @@ def test_repeated_measurements_are_averaged_and_widen_the_intervals():
     assert np.isclose(found["high"] - found["low"], expected, rtol=1e-3).sum() >= 4
 
 
+@pytest.mark.slow
 def test_features_leave_other_columns_out():
     sheet = make_sheet().assign(note=[f"see page {row}" for row in range(len(make_sheet()))])
     assert plan(sheet, features=FEATURES).index.equals(plan(make_sheet()).index)

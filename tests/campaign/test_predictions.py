@@ -23,6 +23,7 @@ def on_space(sheet, target="y", space=SQUARE, **told):
     return emcm.review_campaign(Ridge(), sheet, target, space=space, random_state=0, **told)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sign", [1, -1])
 def test_labels_over_decades_give_what_their_logs_give(sign):
     logs, goal = 3 - 5 * ROWS["b"] + 0.4 * NOISE, "min" if sign > 0 else "max"
@@ -54,6 +55,7 @@ def test_a_result_below_a_limit_meets_bounds_from_zero():
     assert found.predictions["chance"][ROWS["a"] < 0.4].min() > 0.9
 
 
+@pytest.mark.slow
 def test_a_loose_limit_is_not_the_best_and_a_tight_one_is():
     cells = (10 * ROWS["a"]).astype(object)
     cells[5] = "<40"
@@ -69,6 +71,7 @@ def test_a_threshold_at_the_limit_is_mapped_along_the_boundary():
     assert abs(truth[order.index] - 0.2).max() < 0.15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("told", "inside", "outside"), [({"goal": (0, 0)}, 1, 0), ({"threshold": 0}, 0, 1)]
 )
@@ -79,6 +82,7 @@ def test_ties_at_zero_have_a_chance_of_their_own(told, inside, outside):
     assert rows["low"].min() == 0
 
 
+@pytest.mark.slow
 def test_a_declared_range_bounds_every_figure():
     y = 20 + 70 * ROWS["a"] + 8 * NOISE
     y = y.clip(upper=y[:60].max())
@@ -103,6 +107,7 @@ def test_a_wrong_range_is_refused(target_range, message):
         review(ROWS["a"], target_range=target_range)
 
 
+@pytest.mark.slow
 def test_ordered_rows_claim_little_in_pure_noise():
     said = []
     for seed in range(8):
@@ -112,6 +117,7 @@ def test_ordered_rows_claim_little_in_pure_noise():
     assert np.mean(said) < 0.25  # it is 0.1 for every row
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("goal", ["max", "min", 5.0])
 def test_the_regrets_interval_holds(goal):
     held = []
@@ -139,6 +145,7 @@ def test_the_regret_reaches_the_best_of_many_rows(monkeypatch):
     assert review(y, 15, goal="max").regret[0] == pytest.approx(y.max() - y[:15].max(), abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_measured_optimum_leaves_no_regret_and_a_poor_corner_leaves_much():
     sheet = pd.concat(
         [SQUARE.sample(30, 0), pd.DataFrame({"a": [0.6], "b": 0.2})], ignore_index=True
@@ -150,6 +157,7 @@ def test_a_measured_optimum_leaves_no_regret_and_a_poor_corner_leaves_much():
         assert on_space(corner, goal="max").regret[0] == pytest.approx(2 - corner.y.max(), rel=0.3)
 
 
+@pytest.mark.slow
 def test_on_a_space_noise_is_no_room_to_improve():
     sheet = SQUARE.sample(120, 0).eval("y = -4 * (a - 0.5) ** 2 - 4 * (b - 0.5) ** 2")
     sheet["y"] += 0.2 * NOISE[:120]
@@ -158,6 +166,7 @@ def test_on_a_space_noise_is_no_room_to_improve():
     assert low - 0.02 <= 4 * (best.a - 0.5) ** 2 + 4 * (best.b - 0.5) ** 2 <= high < 0.4
 
 
+@pytest.mark.slow
 def test_bounds_are_counted_in_the_text():
     y = ROWS["a"] + 0.02 * NOISE
     found = review(y, goal=(0.8, None))
@@ -168,6 +177,7 @@ def test_bounds_are_counted_in_the_text():
     assert "Expected to meet the bounds: 25% of the space" in text
 
 
+@pytest.mark.slow
 def test_the_chance_of_joining_the_front_knows_the_front():
     results = pd.DataFrame({"y": ROWS["a"] - ROWS["b"], "z": -ROWS["a"] - ROWS["b"]})
     sheet, front = ROWS.join(results[:40]), results[:40].to_numpy()
@@ -176,6 +186,7 @@ def test_the_chance_of_joining_the_front_knows_the_front():
     assert 0.05 < joins.mean() < 0.5 and abs(found.predictions["chance"][40:] - joins).mean() < 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "outside",
     [{"a": 1.2}, {"salt": "Li"}, {"n": 4}, {"b": 0.95, "c": 0.05}, {"c": 0.8}],

@@ -21,6 +21,7 @@ def plan(sheet=MEASURED, n=6, space=CUBE, **told):
     return emcm.plan_batch(Ridge(), sheet, "y", n, space=space, random_state=0, **told)
 
 
+@pytest.mark.slow
 def test_refinement_beats_any_fixed_pool():
     sheet = None
     for _ in range(5):
@@ -30,6 +31,8 @@ def test_refinement_beats_any_fixed_pool():
     assert sheet["y"].max() > 9.995 > 9.98 > response(CUBE.sample(2048, 0)).max()
 
 
+@pytest.mark.slow
+@pytest.mark.containers
 @pytest.mark.parametrize("told", [{}, {"goal": "max"}, {"goal": (7, 8)}, {"threshold": 7}])
 def test_steps_mixtures_and_rules_hold_through_a_file(told):
     space = SearchSpace(
@@ -73,6 +76,7 @@ def test_tiny_and_huge_ranges(unit):
     assert order["a"].nunique() == 6 and abs(order["a"].median() / unit - 0.7) < 0.1
 
 
+@pytest.mark.slow
 def test_the_planner_chooses_the_plates_setting():
     order = plan(n=8, group="a", goal="max")
     assert len(order) == 8 and order["a"].nunique() == 1 and abs(order["a"].iloc[0] - 0.7) < 0.1
@@ -88,6 +92,8 @@ def test_a_cost_function_and_a_budget():
     assert 9 < (1 + 9 * order["c"]).sum() <= 10 and len(order) > 5
 
 
+@pytest.mark.slow
+@pytest.mark.containers
 def test_polars_and_empty_sheets():
     expected, found = plan(goal="max"), plan(pl.from_pandas(MEASURED), goal="max")
     np.testing.assert_allclose(found["a", "b", "c"].to_numpy(), expected[list("abc")])
@@ -95,6 +101,7 @@ def test_polars_and_empty_sheets():
         np.testing.assert_allclose(plan(empty)["a"], plan(None)["a"])
 
 
+@pytest.mark.slow
 def test_a_review_of_a_space():
     review = emcm.review_campaign(Ridge(), MEASURED, "y", goal="max", space=CUBE, random_state=0)
     rows = CUBE.sample(2000, 1)

@@ -39,6 +39,7 @@ def unseeded(learner, pool, n_instances=1):
     return np.random.choice(len(pool), n_instances, replace=False)
 
 
+@pytest.mark.slow
 def test_the_papers_protocol_by_default(capsys):
     seen = []
 
@@ -81,6 +82,8 @@ def test_any_modal_style_strategy(capsys):
     assert capsys.readouterr() == ("", "")
 
 
+@pytest.mark.slow
+@pytest.mark.containers
 def test_same_curves_for_every_container():
     expected = compare(Ridge(solver="lsqr", tol=1e-12), OURS).curves
     for rows in (X.tolist(), pd.DataFrame(X), pl.DataFrame(X), sparse.coo_matrix(X)):

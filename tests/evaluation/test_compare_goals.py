@@ -50,6 +50,7 @@ def test_other_goals_pay_too(y, told, metric):
     assert compare(y, **told).summary(metric=metric)["relative_error"]["batch"] < 0.9
 
 
+@pytest.mark.slow
 def test_a_threshold_is_judged_on_the_test_rows():
     result = compare(X[:, 0], threshold=5)
     assert result.metric == "wrong_side" and (result.curves["wrong_side"] == 0).all()

@@ -61,6 +61,7 @@ def test_hard_labelled_rows_do_not_inflate_it():
     assert hard > 3 * easy
 
 
+@pytest.mark.slow
 def test_the_forecast_follows_the_model():
     tree, line = DecisionTreeRegressor(random_state=0), LinearRegression()
     now, soon, later = (estimate(tree, n_more=n) for n in (0, 20, 120))
@@ -139,6 +140,8 @@ def test_several_targets_with_their_own_units_and_gaps():
         estimate(model, y=y, is_fitted=True)
 
 
+@pytest.mark.slow
+@pytest.mark.containers
 def test_every_container_gives_the_same():
     model = Ridge(solver="lsqr", tol=1e-12)
     expected = estimate(model, n_more=20)
@@ -162,6 +165,8 @@ def test_wide_sparse_rows():
     np.testing.assert_allclose(dense, thin, rtol=1e-3)
 
 
+@pytest.mark.slow
+@pytest.mark.containers
 @pytest.mark.parametrize(
     "model",
     [

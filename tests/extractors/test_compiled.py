@@ -187,6 +187,8 @@ def test_cells_that_the_library_refuses_are_refused(model, bad, data):
         emcm.emcm_gbdt_sampling(model, pool, committee=members)
 
 
+@pytest.mark.slow
+@pytest.mark.containers
 @pytest.mark.parametrize("backend", ["threading", "loky"])
 def test_threads_workers_and_memory_maps(backend, monkeypatch):
     X, y = make_rows(60_000)

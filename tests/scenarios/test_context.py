@@ -41,6 +41,7 @@ def likeness(found):
     return float(re.search(r"kind = old: (\S+)", str(found))[1])
 
 
+@pytest.mark.slow
 def test_an_earlier_campaign_guides_the_first_order_but_says_nothing_of_its_scale():
     order = plan(sheet_of(0), goal="max")
     assert TRUTH[order.index].min() > TRUTH[60:].quantile(0.9)
@@ -48,6 +49,7 @@ def test_an_earlier_campaign_guides_the_first_order_but_says_nothing_of_its_scal
     assert review(sheet_of(0), goal="max").best.empty
 
 
+@pytest.mark.slow
 @pytest.mark.statistical
 @pytest.mark.parametrize(
     ("old", "least", "most"),
@@ -67,6 +69,7 @@ def test_likeness_is_learnt_and_the_review_judges_only_the_context(old, least, m
     assert TRUTH[plan(sheet_of(12, old), goal="max").index].mean() > TRUTH[60:].quantile(0.9)
 
 
+@pytest.mark.slow
 @pytest.mark.statistical
 def test_a_context_of_pure_noise_does_not_flatten_what_a_few_labels_show():
     sheets = [sheet_with_noise(60, 6, seed) for seed in range(4)]
@@ -74,6 +77,7 @@ def test_a_context_of_pure_noise_does_not_flatten_what_a_few_labels_show():
     assert np.mean(means) > TRUTH[60:].quantile(0.85)
 
 
+@pytest.mark.slow
 @pytest.mark.statistical
 def test_twenty_labels_of_pure_noise_soon_seem_unrelated():
     found = [likeness(review(sheet_with_noise(20, 4, seed), goal="max")) for seed in range(6)]
@@ -92,6 +96,7 @@ def test_intervals_in_the_context_hold():
     assert np.mean(held) > 0.8
 
 
+@pytest.mark.slow
 def test_the_error_is_the_contexts():
     sheet = sheet_of(25)
     found = review(sheet)
@@ -119,6 +124,7 @@ def test_goals_are_in_the_contexts_unit(told, centre):
     assert abs(TRUTH[plan(sheet_of(8), **told).index] - centre).mean() < 3
 
 
+@pytest.mark.slow
 @pytest.mark.statistical
 def test_a_front_in_a_context():
     sheet = sheet_of(6).assign(
@@ -148,6 +154,7 @@ def test_the_model_need_not_see_the_context():
     assert TRUTH[order.index].min() > TRUTH[60:].quantile(0.9)
 
 
+@pytest.mark.slow
 def test_a_condition_that_varies_smoothly():
     sheet = pd.DataFrame({"x": X.a[:40], "humidity": 100 * X.b[:40]})
     sheet["y"] = -((sheet.x - sheet.humidity / 100) ** 2)
@@ -157,6 +164,7 @@ def test_a_condition_that_varies_smoothly():
         assert best.humidity == humidity and abs(best.x - humidity / 100) < 0.05
 
 
+@pytest.mark.slow
 def test_cheap_runs_explore_and_each_order_confirms():
     space, sheet = SearchSpace({"a": (0, 1), "b": (0, 1), "fine": [0, 1]}), None
     told = {"goal": "min", "space": space, "cost": lambda rows: 1 + 9 * rows.fine, "budget": 30}
@@ -171,6 +179,7 @@ def test_cheap_runs_explore_and_each_order_confirms():
         assert own.y.between(own.low, own.high).mean() > 0.7 and (own.high - own.low).median() < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.statistical
 @pytest.mark.parametrize("told", [{}, {"goal": "max"}])
 def test_cheap_rows_that_tell_nothing_are_not_bought(told):

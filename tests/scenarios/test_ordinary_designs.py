@@ -36,6 +36,7 @@ def test_a_later_order_varies_what_the_labels_have_not(model):
     assert emcm.plan_batch(model, sheet, "y", 8, random_state=0)["hours"].ne(2).sum() >= 3
 
 
+@pytest.mark.slow
 def test_a_rough_region_draws_picks_and_a_noisy_one_does_not():
     shares = {"rough": [], "noisy": []}
     for seed in range(4):

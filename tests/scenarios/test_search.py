@@ -64,6 +64,7 @@ def test_a_setting_that_lowers_every_result_does_not_move_the_picks():
     assert peak(order, 0.3, 0.7, 0.6).median() > 0.9
 
 
+@pytest.mark.slow
 def test_an_exhausted_peak_is_left_for_a_higher_one():
     near = 0.25 + (SQUARE.sample(12, 1) - 0.5) / 10
     sheet = pd.concat([SQUARE.sample(14, 0) * [1, 0.55], near], ignore_index=True)
@@ -85,6 +86,7 @@ def test_an_order_says_when_nothing_is_left():
         plan(sheet, 3, space=SQUARE)
 
 
+@pytest.mark.slow
 def test_a_bound_that_equal_labels_break_is_searched_for():
     sheet = (SQUARE.sample(9, 0) / 2).eval("y = -a - b").assign(z=0.0)
     told = {"target": ["y", "z"], "space": SQUARE}

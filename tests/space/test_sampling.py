@@ -24,6 +24,7 @@ def test_sorted_columns_are_the_order_statistics():
     np.testing.assert_allclose(space.sample(1000, 0).mean(), np.arange(1, 13) / 13, atol=0.05)
 
 
+@pytest.mark.slow
 def test_one_of_two_parts_gives_both_their_turn():
     parts = dict.fromkeys("abcd", (0, 1))
     space = SearchSpace(parts, mixtures={tuple(parts): 1}, where=lambda r: (r.a == 0) | (r.b == 0))
@@ -33,6 +34,7 @@ def test_one_of_two_parts_gives_both_their_turn():
     np.testing.assert_allclose(rows.mean(), np.array([1, 1, 2, 2]) / 6, atol=0.06)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [None, {"loading": 0.01}])
 @pytest.mark.parametrize("levels", [["none", "Pd"], [0, 1], range(2)])
 def test_a_level_that_needs_a_loading_of_zero_is_drawn_and_found(levels, steps):

@@ -27,6 +27,7 @@ def problems(draw):
     return draw(st.sampled_from(MODELS)).fit(X, y), pool, X, y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", STRATEGIES)
 @seeded
 @given(problems(), st.floats(0, 1), st.integers(1, 60))
@@ -52,6 +53,7 @@ def test_scores_follow_a_permutation(measure, problem, random):
     np.testing.assert_allclose(shuffled, scores[order])
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_rows_times_trees(monkeypatch):
     monkeypatch.setattr(pools, "BLOCK_CELLS", 100_000)
     X, y = make_rows(20_040, 3)

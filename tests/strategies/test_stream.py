@@ -213,6 +213,8 @@ def test_other_refusals():
         StreamSampler(Ridge(), 0.1).query(X[:9], X_training=X[:40], y_training=y[:40])
 
 
+@pytest.mark.slow
+@pytest.mark.containers
 def test_a_messy_frame_one_row_at_a_time():
     rows, labels = make_messy()
     taught = learner_for(messy_pipeline(), emcm.qbc_sampling, rows[:60], labels[:60])

@@ -94,6 +94,7 @@ def test_three_hundred_useless_descriptors_do_not_drown_the_temperature():
     assert abs(model.fit(rows[:30], y[:30]).predict(rows[30:]) - y[30:]).mean() < 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [small_trees(), SurrogateRegressor()])
 def test_a_sheet_of_smiles(model):
     order = plan(LIBRARY, AS_SMILES, model, 6)
@@ -113,6 +114,7 @@ def test_a_first_order_of_molecules_is_spread():
     assert all(order.smiles.str.endswith(tail).any() for tail in TAILS)
 
 
+@pytest.mark.slow
 def test_two_spellings_are_one_experiment():
     other = MOLECULES.smiles.map(
         lambda text: Chem.MolToSmiles(Chem.MolFromSmiles(text), rootedAtAtom=2)
@@ -137,6 +139,7 @@ def test_each_distinct_value_is_described_once(is_review, monkeypatch):
     assert counts == Counter(SMILES) and sizes == [50, 50, 28]
 
 
+@pytest.mark.slow
 def test_a_transformer_that_must_be_fitted_and_several_jobs(monkeypatch):
     counter = CountVectorizer(analyzer="char", ngram_range=(1, 3), lowercase=False)
     order = plan(LIBRARY, {"smiles": counter})
@@ -164,6 +167,7 @@ POOLS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.containers
 @pytest.mark.parametrize("pool", POOLS)
 def test_a_query_on_a_large_pool_of_smiles(pool, monkeypatch):

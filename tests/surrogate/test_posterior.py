@@ -142,6 +142,7 @@ def test_drawing_kernels_ends_where_no_likelihood_can_be_computed():
     assert [kernel.noise for kernel in posterior.drawn(np.zeros(5), 2, rng)] == [start.noise] * 2
 
 
+@pytest.mark.slow
 def test_drawn_kernels_follow_their_posterior():
     rng = np.random.default_rng(0)
     cells = rng.random((12, 1))

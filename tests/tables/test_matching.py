@@ -38,6 +38,7 @@ def test_a_context_that_is_a_long_number_takes_in_no_neighbour(first):
     assert order["lot"].tolist() == [first + 1] * 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("last", "is_best"),
     [([2.508, 110], True), ([2.5, 109.8], True), ([2.6, 110], False), ([2.5, 105], False)],

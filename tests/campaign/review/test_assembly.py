@@ -34,6 +34,7 @@ def test_predictions_are_the_models_and_out_of_sample_for_measured_rows():
     assert found.error == pytest.approx(emcm.estimate_error(model, SHEET[FEATURES][30:], **known))
 
 
+@pytest.mark.slow
 def test_the_best_rows_never_break_a_bound():
     sheet = SHEET.assign(cost=SHEET["a"][:30])
     assert review(goal="min").best.index.tolist() == [TRUTH[:30].idxmin()]
@@ -45,6 +46,7 @@ def test_the_best_rows_never_break_a_bound():
     assert review(sheet, ["y", "cost"], goal=["max", "min"]).best.index.tolist() == front
 
 
+@pytest.mark.slow
 def test_the_text_answers_the_weekly_questions():
     sheet = SHEET.assign(state=None, note="seen")
     sheet.loc[30:33, "state"] = ["pending", "pending", "failed", "skip"]
@@ -62,6 +64,7 @@ def test_the_text_answers_the_weekly_questions():
         assert words in text
 
 
+@pytest.mark.slow
 def test_it_says_when_to_stop():
     sheet = SHEET.assign(y=TRUTH[(TRUTH > 8.5) | (TRUTH.index < 30)])
     assert review(sheet, goal="max").regret[2] == 0
@@ -72,6 +75,7 @@ def test_it_says_when_to_stop():
     assert f"y {expected:.3g} higher (90% interval {low:.3g} to {high:.3g})" in str(found)
 
 
+@pytest.mark.slow
 @pytest.mark.statistical
 @pytest.mark.parametrize(
     ("told", "happens"),
@@ -154,6 +158,7 @@ def test_equal_labels_get_no_interval():
     assert order[["low", "high", "chance"]].isna().all(axis=None)
 
 
+@pytest.mark.slow
 def test_a_curve_of_many_outputs():
     X = SHEET[FEATURES].to_numpy()
     curves = np.sin(X[:, :1] * np.linspace(1, 4, 1000)) + X[:, 1:2]

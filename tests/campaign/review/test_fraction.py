@@ -12,6 +12,7 @@ def review(sheet, target="y", **told):
     return emcm.review_campaign(emcm.SurrogateRegressor(), sheet, target, random_state=0, **told)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_failure_probability_follows_distributions_on_steps(seed):
     space = emcm.SearchSpace(dict.fromkeys("ab", stats.norm()), steps=dict.fromkeys("ab", 0.1))
@@ -21,6 +22,7 @@ def test_a_failure_probability_follows_distributions_on_steps(seed):
     assert expected == pytest.approx(truth, rel=0.1) and low < truth < high
 
 
+@pytest.mark.slow
 def test_counts_are_weighed_by_their_chances():
     space = emcm.SearchSpace({"a": stats.poisson(2), "b": stats.binom(5, 0.2)})
     runs = space.sample(30, random_state=0).eval("y = a + b")
@@ -28,6 +30,7 @@ def test_counts_are_weighed_by_their_chances():
     assert review(runs, space=space, threshold=6.5).fraction[0] == pytest.approx(truth, rel=0.15)
 
 
+@pytest.mark.slow
 def test_noise_counts_for_listed_rows():
     rng = np.random.default_rng(0)
     x = rng.random(500)
@@ -36,6 +39,7 @@ def test_noise_counts_for_listed_rows():
     assert review(sheet.assign(x=x), threshold=1.5).fraction[0] == pytest.approx(truth, abs=0.06)
 
 
+@pytest.mark.slow
 def test_the_rows_of_a_new_plate_shift_together():
     rng = np.random.default_rng(0)
     sheet = pd.DataFrame({"x": rng.random(180), "plate": np.minimum(np.arange(180) // 10, 8)})
@@ -45,6 +49,7 @@ def test_the_rows_of_a_new_plate_shift_together():
     assert low < 0.1 and high > 0.9
 
 
+@pytest.mark.slow
 def test_targets_that_move_together_cannot_meet_opposite_bounds():
     rng = np.random.default_rng(1)
     sheet = pd.DataFrame(rng.random((240, 2)), columns=["a", "b"])

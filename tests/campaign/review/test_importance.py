@@ -47,6 +47,7 @@ def test_inputs_vary_as_they_do_in_the_target_rows():
     np.testing.assert_allclose(shares(review(sheet, X_target=narrow))[["a", "b"]], [0.1, 0.9], 0.2)
 
 
+@pytest.mark.slow
 def test_importance_is_that_within_the_context():
     X = uniform(200, "ab").assign(lot=np.resize(["old", "new"], 200))
     sheet = X.assign(y=X.a.where(X.lot == "old", X.b)[:80])
@@ -54,6 +55,7 @@ def test_importance_is_that_within_the_context():
     assert set(found.index) == {"a", "b"} and found["b"] > 0.9 and found["a"] < 0.1
 
 
+@pytest.mark.slow
 def test_a_fingerprint_and_a_described_column_are_one_input_each():
     rng = np.random.default_rng(0)
     bits = pd.DataFrame(rng.random((150, 64)) < 0.1).astype(int).add_prefix("bit_")
@@ -83,6 +85,7 @@ def test_labels_over_decades_are_judged_by_their_logarithm():
     np.testing.assert_allclose(found[["a", "b"]], [0.8, 0.2], atol=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.statistical
 @pytest.mark.statistical
 def test_nothing_matters_in_pure_noise():
@@ -92,6 +95,7 @@ def test_nothing_matters_in_pure_noise():
         assert "no input stands out yet" in str(found) and found.importance["high"].notna().all()
 
 
+@pytest.mark.slow
 def test_each_target_has_its_own_ranking_once_it_has_ten_labels():
     X = uniform(100)
     sheet = X.assign(u=X.a[:30], v=X.c[:30], w=X.b[:5])
@@ -101,6 +105,7 @@ def test_each_target_has_its_own_ranking_once_it_has_ten_labels():
         review(X.assign(y=X.a[:5])).plot_effects()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("truth", [0.08, 1e-4])
 def test_the_fraction_of_a_space_above_a_threshold(truth):
     runs = pd.concat([SQUARE.sample(30, 0), pd.DataFrame({"a": [1, 1, 0.95], "b": [1, 0.95, 1]})])
@@ -111,6 +116,7 @@ def test_the_fraction_of_a_space_above_a_threshold(truth):
     assert "of the space" in str(found)
 
 
+@pytest.mark.slow
 def test_the_fraction_is_of_the_target_rows_or_else_the_open_ones():
     X, deployed = uniform(330, "ab"), uniform(1000, "ab", 1).eval("a = 0.5 + a / 2")
     sheet = X.assign(y=(X.a + X.b)[:30])
@@ -120,6 +126,7 @@ def test_the_fraction_is_of_the_target_rows_or_else_the_open_ones():
     assert review(sheet, goal="max").fraction is None
 
 
+@pytest.mark.slow
 def test_a_pickled_review_keeps_its_figures_and_plots():
     X = uniform(100)
     found = emcm.review_campaign(Ridge(), X.assign(y=X.a[:30]), "y", threshold=0.5)
@@ -134,6 +141,7 @@ def shares_of(sheet, **told):
     return found, found.importance.set_index("feature")
 
 
+@pytest.mark.slow
 def test_inputs_vary_only_as_a_rule_allows():
     space = emcm.SearchSpace(dict.fromkeys("abc", (0, 1)), where=lambda r: abs(r.a - r.b) < 0.1)
     sheet = space.sample(50, random_state=1).eval("y = 10 * (a - b) + 3 * c")
@@ -143,6 +151,7 @@ def test_inputs_vary_only_as_a_rule_allows():
     assert shares["a"] == pytest.approx(0.33 / 1.08, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_sheets_mixture_is_varied_as_a_spaces_is():
     space = emcm.SearchSpace(dict.fromkeys("abc", (0, 1)), mixtures={tuple("abc"): 1})
     sheet = space.sample(300, random_state=0).round(3).eval("y = 10 * a")
@@ -153,6 +162,7 @@ def test_a_sheets_mixture_is_varied_as_a_spaces_is():
     assert listed["b"] > 0.15  # it dilutes
 
 
+@pytest.mark.slow
 def test_near_copies_of_a_column_are_one_input():
     rng = np.random.default_rng(0)
     sheet = pd.DataFrame({"celsius": rng.uniform(20, 120, 150), "conc": rng.random(150)})
@@ -164,6 +174,7 @@ def test_near_copies_of_a_column_are_one_input():
     assert np.polyfit(*curve.get_data(), 1)[0] == pytest.approx(0.5, rel=0.1)
 
 
+@pytest.mark.slow
 def test_an_interval_widens_with_the_noise_in_the_labels():
     rng = np.random.default_rng(0)
     sheet = pd.DataFrame(rng.random((400, 2)), columns=["a", "b"])

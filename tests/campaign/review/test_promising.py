@@ -17,6 +17,7 @@ def review(sheet, target="y", model=None, **told):
     return emcm.review_campaign(model, sheet, target, random_state=0, **told)
 
 
+@pytest.mark.slow
 def test_where_runs_fail_nothing_is_promised():
     is_tried = X.index < 70
     works = X["a"] < 0.6
@@ -27,11 +28,13 @@ def test_where_runs_fail_nothing_is_promised():
     assert review(sheet, goal=(45, None), status="state").fraction[0] < 0.01
 
 
+@pytest.mark.slow
 def test_a_price_is_no_input():
     sheet = X.assign(y=TRUTH[:30], price=1 + X["a"])
     assert "Features: a, b\n" in str(review(sheet, goal="max", cost="price"))
 
 
+@pytest.mark.slow
 def test_a_noisy_setting_is_not_promising_for_its_luck():
     rng = np.random.default_rng(4)
     rate = rng.random(70)
@@ -41,6 +44,7 @@ def test_a_noisy_setting_is_not_promising_for_its_luck():
     assert found.promising["rate"].iloc[0] < 0.65
 
 
+@pytest.mark.slow
 def test_promising_rows_keep_to_the_bounds_and_extend_the_front():
     sheet = X.assign(y=TRUTH[:30], z=X["a"][:30])
     within = review(sheet, ["y", "z"], goal={"y": "max", "z": (None, 0.5)}).promising
@@ -48,6 +52,7 @@ def test_promising_rows_keep_to_the_bounds_and_extend_the_front():
     assert (review(sheet, ["y", "z"], goal=["max", "min"]).promising["b"] > 0.7).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("space", [None, emcm.SearchSpace({"a": (0, 1), "b": (0, 1)})])
 def test_nothing_is_promised_beyond_the_range(space):
     noisy = (TRUTH + np.random.default_rng(0).normal(0, 8, 200))[:30]
@@ -64,6 +69,7 @@ def test_a_models_prediction_is_kept_within_the_range():
     assert found.predictions["predicted"].max() == 100
 
 
+@pytest.mark.slow
 def test_the_surrogate_predicts_behind_a_limit_and_the_plots_mark_it():
     cells = pd.Series(["<20" if value < 20 else value for value in TRUTH[:40]])
     found = review(X.assign(y=cells), goal="max")
@@ -80,6 +86,7 @@ def test_results_that_are_all_at_one_limit_claim_no_error():
     assert error == pytest.approx((0, 0, np.inf), abs=1e-9)
 
 
+@pytest.mark.slow
 def test_the_best_line_has_the_mean_of_repeats_and_whole_settings():
     sheet = X.assign(y=TRUTH[:30])
     sheet.loc[200] = sheet.loc[201] = [0.9876543, 0.5, 70.0]
@@ -88,6 +95,7 @@ def test_the_best_line_has_the_mean_of_repeats_and_whole_settings():
     assert expected in str(review(sheet, goal="max"))
 
 
+@pytest.mark.slow
 def test_names_with_colons_and_line_breaks_keep_their_cells_in_html():
     sheet = X.assign(y=TRUTH[:30]).rename(columns={"a": "Heat\n(C)", "y": "ratio: E/Z"})
     table = review(sheet, "ratio: E/Z")._repr_html_().split("</table>")[0]

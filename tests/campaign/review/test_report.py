@@ -40,6 +40,7 @@ def test_html_escapes_the_users_text():
     assert "&lt;script&gt;a" in html and "<script>" not in html and html.count("<table>") == 2
 
 
+@pytest.mark.slow
 def test_the_promising_settings_differ():
     space = emcm.SearchSpace({"a": (0, 1), "b": (0, 1)})
     runs = space.sample(15, 0).eval("y = (a - 0.3) ** 2 + (b - 0.6) ** 2")
@@ -56,6 +57,7 @@ def test_the_best_so_far_is_drawn_and_legends_lie_outside_the_points():
         assert ax.get_legend().get_window_extent().y0 >= ax.get_window_extent().y1
 
 
+@pytest.mark.slow
 def test_labels_over_decades_get_a_log_axis():
     found = review(SHEET.assign(y=10 ** (6 * SHEET.a[:40])), goal="min")
     axes = [*found.plot().axes, found.plot_effects().axes[1]]
@@ -74,6 +76,7 @@ def test_an_effect_is_the_mean_over_the_other_inputs_and_the_map_marks_the_best_
     assert line_of(both, "best row").get_xydata().tolist() == [[X.a[y.idxmax()], 1]]
 
 
+@pytest.mark.slow
 def test_long_levels_that_differ_in_the_middle_are_told_apart():
     levels = [f"C[N+]12CC(=O)O[B-]1({ring})OC(=O)C2" for ring in ("c1ccsc1", "c1ccoc1")]
     X = SHEET[["a"]].assign(fragment=np.resize(levels, 200))
@@ -84,6 +87,7 @@ def test_long_levels_that_differ_in_the_middle_are_told_apart():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_inputs", [1, 40])
 def test_names_with_dollar_signs_are_drawn_as_text(n_inputs):
     X = pd.DataFrame(np.random.default_rng(0).random((60, n_inputs))).add_prefix("cost_$_per_$_")

@@ -95,6 +95,7 @@ def test_levels_that_case_may_tell_apart(levels):
     assert_same_order(sheet.astype({"k": "category"}), with_levels("p", "q"))
 
 
+@pytest.mark.slow
 def test_a_context_is_matched_as_it_is_typed():
     sheet = with_levels("1.1", "1.10")
     assert set(plan(sheet, n=8, context={"k": "1.10"})["k"]) == {"1.10"}
@@ -117,6 +118,7 @@ def test_a_code_in_an_input_is_refused_unless_the_model_expects_it():
     assert len(plan(sheet, make_pipeline(SimpleImputer(missing_values=-999), Ridge()))) == 4
 
 
+@pytest.mark.slow
 def test_labelled_totals_are_left_out():
     foot = pd.DataFrame([SHEET.sum().round(), SHEET.mean().round(1)], ["Total", "Average"])
     assert_same_order(pd.concat([SHEET, foot]))

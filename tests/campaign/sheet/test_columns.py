@@ -37,6 +37,8 @@ def plan(sheet, space, n=3, **told):
     return emcm.plan_batch(small_trees(), sheet, "y", n, space=space, **told)
 
 
+@pytest.mark.slow
+@pytest.mark.containers
 @pytest.mark.parametrize("levels", LEVELS, ids=str)
 def test_a_space_reads_its_own_order_back(levels):
     space = SearchSpace({"k": levels, "a": range(10)})
@@ -65,6 +67,7 @@ def test_levels_that_a_file_has_merged_are_refused(levels):
         plan(TRIPS["pandas"](sheet), space)
 
 
+@pytest.mark.slow
 def test_a_level_in_another_case_than_the_spaces():
     sheet = pd.DataFrame({"k": ["XPhos", "SPhos"] * 4, "t": np.arange(8), "y": range(8)})
     space = SearchSpace({"k": ["XPhos", "SPhos"], "t": (0, 9)})
@@ -83,6 +86,7 @@ def test_skipped_settings_are_never_ordered():
     assert len(order.merge(space.sample(8, 0)[6:], on=["k", "a"])) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [{"T": 300}, {"T": 63.3}, {"s": "gone"}])
 def test_groups_when_the_best_row_lies_outside_the_space(change):
     space = SearchSpace({"T": range(60, 121, 10), "s": ["w", "d"], "x": (0, 1)})
@@ -112,6 +116,7 @@ def test_a_budget_bounds_how_many_rows_are_drawn(budget, n_ordered):
     assert len(order) == n_ordered and sum(priced) <= max(2048, 8 * n_ordered)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_review", [False, True])
 def test_each_row_is_encoded_once(monkeypatch, is_review):
     def counting(encoder, rows):

@@ -40,6 +40,7 @@ AFTERWARDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", AFTERWARDS)
 def test_a_column_known_only_with_the_result_is_no_input(name):
     sheet = SHEET.assign(**{name: AFTERWARDS[name]})
@@ -55,6 +56,7 @@ def test_status_words_that_were_not_named():
         plan(SHEET.assign(progress=np.where(IS_MEASURED, "done", "pending")))
 
 
+@pytest.mark.slow
 def test_a_result_at_a_limit_is_fitted_there_and_counted_rightly():
     sheet = typed("y", 3, "> 12", typed("y", 4, "<0.1"))
     order, exact = plan(sheet), plan(typed("y", 3, 12, typed("y", 4, 0.1)))
@@ -98,6 +100,8 @@ def test_repeats_for_want_of_new_rows_are_warned_of():
         plan(pd.concat([SHEET[:22], SHEET[:5].assign(y=np.nan)], ignore_index=True))
 
 
+@pytest.mark.slow
+@pytest.mark.containers
 def test_one_file_gives_one_order_and_a_bare_model_takes_its_levels():
     salt = np.resize(["Na", "none", "K"], 60)
     text = SHEET.assign(salt=salt, y=SHEET["y"] + 50 * (salt == "Na")).to_csv(index=False)
@@ -118,6 +122,7 @@ def test_polars_keeps_its_time_zone():
     np.testing.assert_allclose(order["predicted"], order["at"].dt.hour(), atol=0.01)
 
 
+@pytest.mark.slow
 def test_the_columns_of_earlier_orders_are_no_inputs():
     earlier = plan(goal="max")
     assert_as_clean(plan(SHEET.join(earlier.drop(columns=SHEET.columns))))
