@@ -18,7 +18,6 @@ from emcm_plugin.batch.reader import Reader, inputs_of
 from emcm_plugin.batch.structure import Structure
 from emcm_plugin.models.fit_params import member_fit_params, sample_weights
 from emcm_plugin.surrogate.fitted import TargetFit
-from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
 from emcm_plugin.surrogate.points import Rows
@@ -144,9 +143,7 @@ class Fitter:
             known.positions, known.rows, known.labels, known.weights, 0 * known.sides
         )
         surrogate = surrogate or self._in_model_kernel(outputs, known, curve)
-        # A trend would send the picks to the ends of a range, but trees need labels all along it.
-        prior = replace(self.prior, numbers_have_slopes=False)
-        surrogate = surrogate or self._fit(known, prior, [(curve, 0)], _ERROR_RANK).most_probable
+        surrogate = surrogate or self._fit(known, [(curve, 0)], _ERROR_RANK).most_probable
         logger.info("Surrogate: %s.", surrogate)
         return surrogate
 
@@ -165,7 +162,7 @@ class Fitter:
             # Past that many, time must grow only in step with the labels.
             is_exact = len(known) <= _PREDICTION_RANK // self.labels.shape[1]
             rank = max(len(known), RANK) if is_exact else RANK
-            self._fits[key] = self._fit(known, self.prior, [(curve, 0)] if curve else None, rank)
+            self._fits[key] = self._fit(known, [(curve, 0)] if curve else None, rank)
         fit = self._fits[key]
 
         # Features that were learnt from the labels would flatter their kernel.
@@ -259,12 +256,10 @@ class Fitter:
             measured, self.rows[measured], labels, self.weights[measured], sides, declared
         )
 
-    def _fit(
-        self, known: Observations, prior: DefaultKernel, curves: Curves | None, rank: int
-    ) -> TargetFit:
+    def _fit(self, known: Observations, curves: Curves | None, rank: int) -> TargetFit:
         # Always the same seed, so that an order and a review agree.
         regressor = SurrogateRegressor(random_state=0)
-        regressor._fit_encoded(self.encoder, [known], prior, curves, rank)
+        regressor._fit_encoded(self.encoder, [known], self.prior, curves, rank)
         return regressor._fits[0]
 
     def _users_own(self, outputs: Outputs, known: Observations) -> Surrogate | None:

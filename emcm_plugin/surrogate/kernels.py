@@ -53,7 +53,7 @@ class Embedded:
 
 @dataclass(frozen=True)
 class DefaultKernel:
-    """Matern 5/2 on smooth columns times Tanimoto on bits, plus a linear trend and a constant.
+    """Matern 5/2 on smooth columns times Tanimoto on bits, plus some slopes and a constant.
 
     scikit-learn's kernels take no sparse rows, and hold a rows-by-rows matrix for each column.
 
@@ -64,14 +64,13 @@ class DefaultKernel:
     inverse_length_scale : float or array
         For all the smooth columns, or for each.
     trend_columns, origins, slope_variance : arrays and float
-        The columns that have a slope, their means, and the variance of each slope. Without a trend,
-        predictions beyond the labels would fall back to their mean. A level's slope is its offset.
+        The columns that have a slope, their means, and the variance of each slope. A level's slope
+        is its offset. A long-tailed column has one because few labels lie at its ends, where
+        predictions would otherwise fall back to the labels' mean.
     parts : tuple
         One for each described column, and for a context.
     log_scales : LogScales or None
         Of the columns whose distances are taken in logarithms.
-    numbers_have_slopes : bool
-        Whether tuning this kernel may give a slope to more than the levels.
     """
 
     signal: float
@@ -83,7 +82,6 @@ class DefaultKernel:
     slope_variance: float = 0.0
     parts: tuple[Part, ...] = ()
     log_scales: LogScales | None = None
-    numbers_have_slopes: bool = True
 
     @property
     def has_fingerprints(self) -> bool:

@@ -29,7 +29,7 @@ _BOUNDS = [(-2.5, 2.8), (-6.5, 2), (-4, 4), (-5, 4)]
 _OWN_BOUNDS = (-3.5, 3.5)
 _LEVEL_STRETCH = 1 / 3  # two levels are a whole range apart, and two typical numbers this much
 _NOISE, _NOISE_WITH_BITS = 0.15, 0.2  # the share of the labels' variance that noise is taken to be
-_TREND = 0.2  # the share of the labels' variance that a linear trend is first taken to have
+_TREND = 0.1  # the share of the labels' variance that the slopes are first taken to have
 
 
 def prior_kernel(points: Points, n_levels: int = 0) -> DefaultKernel:
@@ -67,9 +67,10 @@ class Hyperparameters:
         factors = np.where(self.is_level, _LEVEL_STRETCH, 1)
         variances = self.own.var(axis=0) + 1e-12
         self.own_prior = factors * np.sqrt(variances.sum() / (variances @ factors**2))
-        # Where the labels chose the columns, a trend on all of those would fit them by chance.
-        has_trend = prior.numbers_have_slopes and len(self.columns) == self.n_columns
-        has_slope = low < high if has_trend else self.is_level
+        has_slope = self.is_level.copy()
+        # Where the labels chose the columns, slopes on so many would fit them by chance.
+        if prior.log_scales is not None and len(self.columns) == self.n_columns:
+            has_slope[prior.log_scales.columns] = True
         self.trend_columns = self.columns[has_slope]
         cells = self.own[:, has_slope] / prior.inverse_length_scale
         self.origins = cells.mean(axis=0)

@@ -55,3 +55,11 @@ def test_young_concrete_is_weak_though_a_search_measures_few_weak_mixes():
     young = mixes["age"] == 3
     predicted = model.fit(mixes.loc[known], strength[known]).predict(mixes[young])
     assert predicted.mean() == pytest.approx(strength[young].mean(), abs=4)
+
+
+def test_hundreds_of_long_tails_do_not_drown_the_useful_ones():
+    X = np.random.default_rng(0).random((300, 600))
+    y = np.sin(5 * X[:, 7]) + X[:, 50] * (1 + 2 * X[:, 99])
+    doses = np.exp(5 * X)
+    model = SurrogateRegressor(random_state=0).fit(doses[:90], y[:90])
+    assert model.score(doses[90:], y[90:]) > 0.95

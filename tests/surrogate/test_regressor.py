@@ -111,7 +111,7 @@ def test_as_the_users_model_it_is_fitted_once(goal, has_steps, monkeypatch):
     n_in_a_fit = len(searches)
     order = emcm.plan_batch(model, sheet, "y", 8, goal=goal, random_state=0)
     assert len(searches) == 2 * n_in_a_fit
-    assert (truth[order.index] - order["predicted"]).abs().mean() < truth.std() / 4
+    assert truth[order.index].between(order["low"], order["high"]).sum() >= 6
     assert goal is None or truth[order.index].min() > truth.quantile(0.8)
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, Matern
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern
 from sklearn.neighbors import KNeighborsRegressor
 from support import fitter_of, make_rows
 
@@ -26,10 +26,8 @@ def rows(cells):
     return Rows(Points(cells))
 
 
-def textbook(alpha, signal=2.0, stretch=STRETCH, slope_variance=0.0):
+def textbook(alpha, signal=2.0, stretch=STRETCH):
     kernel = signal * Matern(1 / stretch, nu=2.5) + ConstantKernel(1)
-    if slope_variance:
-        kernel += slope_variance * DotProduct(0, "fixed")
     return GaussianProcessRegressor(kernel, alpha=alpha, optimizer=None)
 
 
@@ -76,11 +74,13 @@ def test_past_its_rank_it_still_learns_from_every_label():
 def test_folds_are_left_out_as_by_refitting():
     surrogate = first_surrogate(KNeighborsRegressor())
     smoother, kernel = Smoother(surrogate, np.arange(60) // 6), surrogate.process.kernel
-    points = surrogate.known.rows.points.smooth
-    points = points - points.mean(axis=0)
-    z = surrogate.transform(surrogate.known.labels)[:, 0]
-    settings = kernel.noise, kernel.signal, kernel.inverse_length_scale, kernel.slope_variance
-    refit = textbook(*settings).fit(points[6:], z[6:])
+    points, z = (
+        surrogate.known.rows.points.smooth,
+        surrogate.transform(surrogate.known.labels)[:, 0],
+    )
+    refit = textbook(kernel.noise, kernel.signal, kernel.inverse_length_scale).fit(
+        points[6:], z[6:]
+    )
     mean, deviation = refit.predict(points[:6], return_std=True)
     np.testing.assert_allclose((smoother.leave_out @ z)[:6], z[:6] - mean, rtol=1e-5)
     np.testing.assert_allclose(smoother.variances[:6], deviation**2 + kernel.noise, rtol=1e-5)
