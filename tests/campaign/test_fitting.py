@@ -125,6 +125,18 @@ def test_a_booster_gets_what_it_asks_for():
     assert_as_own_fit(cat, X, X.astype({"whole": int}))
 
 
+def test_catboost_gets_a_level_for_blank_text():
+    cat = CatBoostRegressor(9, verbose=0, cat_features=("text",), allow_writing_files=False)
+    rows = X.assign(text=X["text"].mask(X.index % 7 == 0))
+    assert_as_own_fit(cat, rows, rows.fillna(""))
+
+
+def test_a_model_that_refuses_nullable_numbers_gets_plain_ones():
+    as_array = FunctionTransformer(lambda rows: np.log(rows.to_numpy()))
+    rows = pd.DataFrame({"real": X["real"], "half": X["real"] / 2 + X["flag"]})
+    assert_as_own_fit(make_pipeline(as_array, Ridge()), rows.astype("Float64"), rows)
+
+
 def test_headings_that_mix_numbers_and_text():
     rows = X[["whole", "real"]]
     assert_as_own_fit(Ridge(), rows.rename(columns={"real": 450}), rows)
