@@ -11,6 +11,7 @@ from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import Gaussian, Process, appended
 
 _PICKS_BETWEEN_SUMS = 32  # updating a sum of squares cancels digits, so it is redone this often
+_ROWS_AHEAD = 16  # candidates whose covariances are worked out together
 
 
 class VarianceReduction:
@@ -50,6 +51,8 @@ class VarianceReduction:
         self.cross = at_points.covariance(self.candidates)
         # Each pick takes the outer product of a row of `left` and one of `right` off `cross`.
         self.left: Floats = np.empty((0, len(points)))
+        self.products: Floats = np.empty((0, len(rows)))  # (left * weights) @ cross
+        self.ahead: dict[int, tuple[Floats, Floats]] = {}
         self._apply_updates()
 
     def logs(self) -> Floats:
@@ -60,13 +63,19 @@ class VarianceReduction:
 
     def add(self, candidate: int) -> None:
         """Condition on a candidate."""
-        column = self.cross[:, candidate] - self._right[:, candidate] @ self.left
-        column /= np.sqrt(self.candidates.variance[candidate] + self.noise)
+        if candidate not in self.ahead:
+            self._look_ahead(candidate)
+        covariance, product = self.ahead[candidate]
+        deviation = np.sqrt(self.candidates.variance[candidate] + self.noise)
+        earlier = self._right[:, candidate]
+        column = (self.cross[:, candidate] - earlier @ self.left) / deviation
+        product = (product - earlier @ self.products) / deviation
         weighted = self.weights * column
-        overlap = weighted @ self.cross - (self.left @ weighted) @ self._right
-        update = self.candidates.condition(candidate)
+        overlap = product - (self.left @ weighted) @ self._right
+        update = self.candidates.condition(candidate, covariance)
         self.squares += update * (update * (weighted @ column) - 2 * overlap)
         self.left = appended(self.left, column)
+        self.products = appended(self.products, product)
         if len(self.left) == _PICKS_BETWEEN_SUMS:
             self._apply_updates()
 
@@ -78,12 +87,30 @@ class VarianceReduction:
         part.own_weights = self.own_weights[candidates]
         part.squares = self.squares[candidates]
         part.left = self.left.copy()
+        part.products = self.products[:, candidates].copy()
+        part.ahead = {}
         return part
 
     @property
     def _right(self) -> Floats:
         updates = self.candidates.updates
         return updates[len(updates) - len(self.left) :]
+
+    def _look_ahead(self, candidate: int) -> None:
+        """Work out what `add` needs for a candidate, and for those with the next lower gains.
+
+        They are likely to be picked soon, and a few take little longer than one, since the time
+        goes into reading the same two matrices.
+        """
+        some = np.array([candidate])
+        if len(self.candidates.updates) >= _PICKS_BETWEEN_SUMS:  # a short batch would not use them
+            logs = self.logs()
+            shortfalls = np.where(logs <= logs[candidate], logs[candidate] - logs, np.inf)
+            shortfalls[list(self.ahead)] = np.inf
+            some = np.union1d(some, np.argsort(shortfalls)[:_ROWS_AHEAD])
+        covariances = self.candidates[some].covariance(self.candidates)
+        products = (self.cross[:, some].T * self.weights) @ self.cross
+        self.ahead.update(zip(some.tolist(), zip(covariances, products, strict=True), strict=True))
 
     def _apply_updates(self) -> None:
         self.squares = np.zeros(self.cross.shape[1])
@@ -93,3 +120,5 @@ class VarianceReduction:
                 self.cross[at] -= self.left[:, at].T @ self._right
             self.squares += self.weights[at] @ self.cross[at] ** 2
         self.left = self.left[:0].copy()
+        self.products = self.products[:0].copy()
+        self.ahead = {}

@@ -62,6 +62,15 @@ def test_variance_reduction_against_actual_conditioning(picks_between_sums, monk
     )
 
 
+def test_a_long_batch_has_the_gains_of_actual_conditioning():
+    gains, known = reduction(), []
+    for _ in range(50):
+        known.append(int(np.argmax(gains.logs())))
+        gains.add(known[-1])
+    expected = [error_left(known) - error_left([*known, row]) for row in (0, 40, 69)]
+    np.testing.assert_allclose(np.exp(gains.logs()[[0, 40, 69]]), expected, rtol=1e-6)
+
+
 def test_a_sample_of_integration_points_gives_the_whole_sum_on_average(monkeypatch):
     whole = np.exp(reduction().logs()).mean()
     monkeypatch.setattr(integration, "INTEGRATION_POINTS", 35)
