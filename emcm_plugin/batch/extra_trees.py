@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from joblib import Parallel, delayed
 from scipy import linalg
+from sklearn import config_context
 from sklearn.tree import ExtraTreeRegressor
 
 from emcm_plugin._typing import Floats, Mask, Matrix, Positions
@@ -73,7 +74,8 @@ class ExtraTrees:
                 min_samples_leaf=_LEAF, max_depth=_MAX_DEPTH, max_features=None, random_state=seed
             )
             left_over = targets[bag] - trend[bag] * (index % 2)
-            return tree.fit(cells[bag], left_over, weights[bag], check_input=False).tree_
+            with config_context(skip_parameter_validation=True):  # a quarter of a small query
+                return tree.fit(cells[bag], left_over, weights[bag], check_input=False).tree_
 
         size = min(math.ceil(_IN_BAG * len(labels)), _MOST_ROWS)
         bags = [rng.choice(len(labels), size, replace=False) for _ in range(n_trees)]
