@@ -67,6 +67,7 @@ class ExtraTrees:
         gram = weighted @ (narrow - self.origin) + _PENALTY * np.eye(len(weighted))
         self.slopes = linalg.solve(gram, weighted @ targets, assume_a="pos")
         cells, trend = self.with_trend(points)
+        is_weighted = bool((weights != 1).any())
 
         def grow(index: int, bag: Positions, seed: int) -> Any:
             # Single trees, because a forest spends longer setting one up than fitting it.
@@ -74,8 +75,10 @@ class ExtraTrees:
                 min_samples_leaf=_LEAF, max_depth=_MAX_DEPTH, max_features=None, random_state=seed
             )
             left_over = targets[bag] - trend[bag] * (index % 2)
-            with config_context(skip_parameter_validation=True):  # a quarter of a small query
-                return tree.fit(cells[bag], left_over, weights[bag], check_input=False).tree_
+            # On a small table, checking the settings and the weights takes longer than the fit.
+            own_weights = weights[bag] if is_weighted else None
+            with config_context(skip_parameter_validation=True):
+                return tree.fit(cells[bag], left_over, own_weights, check_input=False).tree_
 
         size = min(math.ceil(_IN_BAG * len(labels)), _MOST_ROWS)
         bags = [rng.choice(len(labels), size, replace=False) for _ in range(n_trees)]
