@@ -43,18 +43,21 @@ def test_young_concrete_is_weak_also_after_pickling():
     np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).predict(mixes[young]), predicted)
 
 
+@pytest.mark.slow
 def test_young_concrete_is_weak_though_a_search_measures_few_weak_mixes():
     mixes = data("modeldata", "concrete").drop(columns="rownames")
     strength = mixes.pop("compressive_strength")
-    sheet = mixes.assign(strength=np.nan)
-    model = SurrogateRegressor(random_state=0)
-    for _ in range(4):
-        order = plan_batch(model, sheet, "strength", 15, goal="max", random_state=0)
-        sheet.loc[order.index, "strength"] = strength[order.index]
-    known = sheet.dropna().index
     young = mixes["age"] == 3
-    predicted = model.fit(mixes.loc[known], strength[known]).predict(mixes[young])
-    assert predicted.mean() == pytest.approx(strength[young].mean(), abs=4)
+    means = []
+    for seed in range(4):
+        sheet = mixes.assign(strength=np.nan)
+        model = SurrogateRegressor(random_state=seed)
+        for _ in range(4):
+            order = plan_batch(model, sheet, "strength", 15, goal="max", random_state=seed)
+            sheet.loc[order.index, "strength"] = strength[order.index]
+        known = sheet.dropna().index
+        means.append(model.fit(mixes.loc[known], strength[known]).predict(mixes[young]).mean())
+    assert np.mean(means) == pytest.approx(strength[young].mean(), abs=4)
 
 
 def test_hundreds_of_long_tails_do_not_drown_the_useful_ones():
