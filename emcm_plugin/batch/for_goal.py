@@ -80,9 +80,7 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
         incumbent = float(
             min(np.quantile(utilities[is_good], _INCUMBENT, method="lower"), reachable)
         )
-    improvement = Improvement(
-        goal, fitted, utilities[is_good], incumbent, wants_one, problem.n_in_context
-    )
+    improvement = Improvement(goal, fitted, utilities[is_good], incumbent, wants_one)
     if not problem.query.knowledge.context:
         return improvement
     processes = [

@@ -181,13 +181,3 @@ def test_refusals_come_before_any_fit(told, message, monkeypatch):
     monkeypatch.setattr(rule, "Problem", None)
     with pytest.raises(ValueError, match=message):
         ask(**told)
-
-
-def test_a_large_batch_leans_on_the_mean(monkeypatch):
-    rng = np.random.default_rng(2)
-    known, pool = rng.random((40, 6)) ** 2, rng.random((1500, 6))
-    y, problem = np.sin(5 * known).sum(axis=1), {"pool": pool, "n": 200, "X": known, "goal": "max"}
-    truth = np.sin(5 * pool).sum(axis=1)
-    found = truth[ask(y, **problem)].mean()
-    monkeypatch.setattr("emcm_plugin.batch.acquisition.improvement._SMALL_BATCH", 1000)
-    assert found > truth[ask(y, **problem)].mean()

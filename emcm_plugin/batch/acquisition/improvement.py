@@ -15,8 +15,6 @@ from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.student import log_improvement
 from emcm_plugin.surrogate.surrogate import Surrogate
 
-_SMALL_BATCH = 24  # a larger one explores by its breadth, so its deviations count for less
-
 
 @dataclass(frozen=True)
 class Improvement(Acquisition):
@@ -39,7 +37,6 @@ class Improvement(Acquisition):
     utilities: Floats
     incumbent: float
     wants_one: bool
-    batch_size: int
     is_quick: bool = False
 
     def over(self, population: Population) -> Scorer:
@@ -86,8 +83,7 @@ class Improvement(Acquisition):
         if self.wants_one and len(pending):
             waiting = self._posteriors(pending)
             level = _raised(level, sign * waiting[target].mean, log_feasible(goal, waiting))
-        power = min(1, np.sqrt(_SMALL_BATCH / self.batch_size))
-        return _ExpectedImprovement(posterior, sign, level, self.wants_one, feasible, power)
+        return _ExpectedImprovement(posterior, sign, level, self.wants_one, feasible)
 
     def __str__(self) -> str:
         if self._n_objectives > 1:
@@ -144,15 +140,14 @@ class _ExpectedImprovement:
     level: float  # on the process's scale, times the sign
     wants_one: bool
     log_feasible: Floats
-    power: float  # of the deviation: at 0, rows rank by their mean
 
     def logs(self) -> Floats:
         posterior = self.posterior
         remaining = self.posterior.remaining
-        deviation = np.sqrt(posterior.variance * remaining) ** self.power
+        deviation = np.sqrt(posterior.variance * remaining)
         lead = (self.sign * posterior.mean - self.level) / deviation
         logs = self.log_feasible + np.log(deviation) + log_improvement(lead, posterior.degrees)
-        return np.asarray(logs if self.wants_one else logs + self.power * _log_novelty(remaining))
+        return np.asarray(logs if self.wants_one else logs + _log_novelty(remaining))
 
     def add(self, candidate: int) -> None:
         self.posterior.condition(candidate)
