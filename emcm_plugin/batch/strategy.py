@@ -18,9 +18,11 @@ from emcm_plugin.batch.rule import Rule
 from emcm_plugin.strategies.committee import given_members
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.strategies.repeats import warn_all_labelled
+from emcm_plugin.surrogate.blas import one_blas_thread
 
 
 @public
+@one_blas_thread()
 def emcm_batch_sampling(
     regressor: Estimator,
     X_pool: Table,

@@ -22,6 +22,7 @@ from emcm_plugin.campaign.predictor import Predictor
 from emcm_plugin.campaign.sheet.orders import with_columns, with_new_rows
 from emcm_plugin.evaluation.estimate import check_level
 from emcm_plugin.space.search_space import SearchSpace
+from emcm_plugin.surrogate.blas import one_blas_thread
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.tables.distances import nearest
 from emcm_plugin.tables.row_keys import are_among
@@ -30,6 +31,7 @@ _SAME_SETTING = 0.003  # in widths of the columns: about the finest step that a 
 
 
 @public
+@one_blas_thread()
 def plan_batch(
     estimator: Estimator,
     table: Table,

@@ -15,6 +15,7 @@ from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.evaluation.cross_validation import FOLDS, MIN_GROUPS, MIN_LABELS, CrossValidation
 from emcm_plugin.evaluation.interval import ESTIMATED_ROWS, error_interval
 from emcm_plugin.strategies.query import Query
+from emcm_plugin.surrogate.blas import one_blas_thread
 from emcm_plugin.surrogate.process import sample_of
 from emcm_plugin.tables.containers import stored_width
 
@@ -33,6 +34,7 @@ Estimate.__module__ = "emcm_plugin"
 
 
 @public
+@one_blas_thread()
 def estimate_error(
     regressor: Estimator,
     X: Table,

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from emcm_plugin._pickles import FORMAT, current_state
 from emcm_plugin._typing import Floats, Seed, Table
 from emcm_plugin._validation import as_generator, is_instance
+from emcm_plugin.surrogate.blas import one_blas_thread
 from emcm_plugin.surrogate.descriptors import read_descriptors
 from emcm_plugin.surrogate.fitted import TargetFit
 from emcm_plugin.surrogate.inputs import Inputs
@@ -71,6 +72,7 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.target_range = target_range
         self.random_state = random_state
 
+    @one_blas_thread()
     def fit(self, X: Table, y: Any) -> "SurrogateRegressor":
         """Tune and calibrate the process.
 
@@ -154,6 +156,7 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 f"{self.target_range!r}. Correct the label, or widen the range."
             )
 
+    @one_blas_thread()
     def predict(self, X: Table, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
         """Return each row's expected label.
 

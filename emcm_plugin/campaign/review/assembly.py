@@ -32,11 +32,13 @@ from emcm_plugin.evaluation.cross_validation import FOLDS, MIN_LABELS, CrossVali
 from emcm_plugin.evaluation.estimate import Estimate, as_estimate, check_level
 from emcm_plugin.evaluation.interval import error_interval
 from emcm_plugin.space.search_space import SearchSpace
+from emcm_plugin.surrogate.blas import one_blas_thread
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.row_keys import are_among
 
 
 @public
+@one_blas_thread()
 def review_campaign(
     estimator: Estimator,
     table: Table,
