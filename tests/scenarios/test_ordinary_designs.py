@@ -49,7 +49,8 @@ def test_a_rough_region_draws_picks_and_a_noisy_one_does_not():
             y = X[:, 1] + odd * (X[:, 0] > 0.7)
             chosen = picks(batch, small_trees().fit(X, y), pool, X, y, n=20)
             shares[kind].append((pool[chosen, 0] > 0.7).mean())
-    assert np.mean(shares["noisy"]) < 0.45 < np.mean(shares["rough"])
+    assert np.mean(shares["noisy"]) < 0.45
+    assert np.mean(shares["rough"]) > 0.62
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
