@@ -52,6 +52,17 @@ def make_committees():
     return committees
 
 
+def make_samplers():
+    """Return samplers in mid-stream, each with the count that it has taken of 500 rows."""
+    arrivals = np.random.default_rng(1).random((500, 2))
+    samplers = {}
+    for measure in (emcm.expected_model_change, emcm.committee_variance):
+        learner = ActiveLearner(Ridge(), X_training=X[:15], y_training=1000 * Y[:15])
+        sampler = emcm.StreamSampler(learner, 0.1, measure=measure, random_state=0)
+        samplers[measure.__name__] = sampler, len(sampler.query(arrivals))
+    return samplers
+
+
 def make():
     """Return each object, beside plain values that show what it gave."""
     model = make_pipeline(StandardScaler(), Ridge())
@@ -81,6 +92,11 @@ def make():
         molecules = emcm.SurrogateRegressor(descriptors={"smiles": "smiles"}, random_state=0)
         molecules.fit(MOLECULES, np.arange(len(MOLECULES)) ** 0.5)
         found["molecules"] = molecules, molecules.predict(MOLECULES).tolist()
+    if hasattr(emcm, "StreamSampler"):
+        found["samplers"] = make_samplers()
+        weights = np.linspace(1, 2, 15)
+        weighted = ActiveLearner(Ridge(), emcm.qbc_sampling, X[:15], Y[:15], sample_weight=weights)
+        found["weighted learner"] = weighted, weights.tolist()
     return found
 
 
