@@ -64,7 +64,7 @@ _LAZY = {
     "EachTarget": "models.per_target",
     "Estimate": "evaluation.estimate",
     "Review": "campaign.review.report",
-    "_KeptStep": "models.refitting",
+    "_KeptStep": "models.copying",
 }
 
 if TYPE_CHECKING:

@@ -19,10 +19,10 @@ from emcm_plugin._typing import Estimator, Floats, Table
 from emcm_plugin._validation import check_size
 from emcm_plugin._warnings import quietly
 from emcm_plugin.batch.cross_fitting import fit_copy, fixed_splits_advice
+from emcm_plugin.models.copying import unfitted_copy
 from emcm_plugin.models.fit_params import member_fit_params
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of
-from emcm_plugin.models.refitting import unfitted_copy
 from emcm_plugin.surrogate.descriptors import Describer
 from emcm_plugin.tables.containers import is_numeric
 from emcm_plugin.tables.names import Names

@@ -11,16 +11,17 @@ from sklearn.multioutput import RegressorChain
 
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Table
 from emcm_plugin._warnings import quietly
-from emcm_plugin.batch.label_leaks import copy_without_labels, thaw
+from emcm_plugin.models.copying import is_prefit, unfitted_copy
 from emcm_plugin.models.fit_params import (
     resample_fit_params,
     resample_settings,
 )
+from emcm_plugin.models.label_leaks import copy_without_labels, thaw
 from emcm_plugin.models.libraries import with_safe_dtypes
 from emcm_plugin.models.model import Model, predict_mean
 from emcm_plugin.models.parts import limit_threads_in_place, parts_of, seed_in_place
 from emcm_plugin.models.per_target import EachTarget
-from emcm_plugin.models.refitting import Copier, Refits, is_prefit, unfitted_copy
+from emcm_plugin.models.refitting import Copier, Refits
 from emcm_plugin.tables.containers import copy_of, take_rows
 
 

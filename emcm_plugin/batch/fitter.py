@@ -10,13 +10,13 @@ from emcm_plugin._typing import FitParams, Floats, Positions, Table
 from emcm_plugin.batch.batch_query import BatchQuery
 from emcm_plugin.batch.conditions import Readings
 from emcm_plugin.batch.fitted_scale import transformer_curve
-from emcm_plugin.batch.label_leaks import has_seen_labels
 from emcm_plugin.batch.model_folds import ModelFolds
 from emcm_plugin.batch.model_kernel import ModelKernel
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.batch.reader import Reader, inputs_of
 from emcm_plugin.batch.structure import Structure
 from emcm_plugin.models.fit_params import member_fit_params, sample_weights
+from emcm_plugin.models.label_leaks import has_seen_labels
 from emcm_plugin.surrogate.fitted import TargetFit
 from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows

@@ -17,8 +17,9 @@ from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.orderable import across_space
 from emcm_plugin.campaign.sheet.cells import Column
 from emcm_plugin.campaign.sheet.sheet import Sheet
+from emcm_plugin.models.copying import unfitted_copy
 from emcm_plugin.models.model import Model
-from emcm_plugin.models.refitting import refuse_precomputed, unfitted_copy
+from emcm_plugin.models.refitting import refuse_precomputed
 from emcm_plugin.strategies.query import first_rows
 from emcm_plugin.tables.containers import is_numeric, is_polars
 from emcm_plugin.tables.schema import Schema

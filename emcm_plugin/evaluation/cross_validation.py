@@ -7,10 +7,10 @@ import numpy as np
 from emcm_plugin._typing import Positions, Table
 from emcm_plugin._warnings import warn
 from emcm_plugin.batch.fitter import Fitter
-from emcm_plugin.batch.label_leaks import thaw
 from emcm_plugin.evaluation.residuals import TargetErrors
 from emcm_plugin.evaluation.smoother import Kriging, Smoother
-from emcm_plugin.models.refitting import unfitted_copy
+from emcm_plugin.models.copying import unfitted_copy
+from emcm_plugin.models.label_leaks import thaw
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
 from emcm_plugin.surrogate.points import Rows
 

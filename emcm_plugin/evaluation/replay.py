@@ -13,16 +13,17 @@ from threadpoolctl import threadpool_limits
 
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Table
 from emcm_plugin._validation import SEED_LIMIT
-from emcm_plugin.batch.label_leaks import copy_without_labels
 from emcm_plugin.evaluation.goal_progress import Progress
 from emcm_plugin.evaluation.measures import Measures
 from emcm_plugin.evaluation.splits import Sizes, Split
 from emcm_plugin.extractors.registry import registered, run_time_plugins
+from emcm_plugin.models.copying import unfitted_copy
 from emcm_plugin.models.fit_params import member_fit_params, names_columns, resample_fit_params
+from emcm_plugin.models.label_leaks import copy_without_labels
 from emcm_plugin.models.learners import models_of
 from emcm_plugin.models.libraries import with_safe_dtypes
 from emcm_plugin.models.parts import limit_threads_in_place, seed_in_place
-from emcm_plugin.models.refitting import refuse_precomputed, unfitted_copy
+from emcm_plugin.models.refitting import refuse_precomputed
 from emcm_plugin.strategies.baselines import random_sampling
 from emcm_plugin.tables.containers import take_rows
 

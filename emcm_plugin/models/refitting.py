@@ -1,4 +1,4 @@
-"""Copy the user's model, and fit the copy to other rows: to the same size, alone and in silence."""
+"""Fit copies of the user's model to other rows."""
 
 import copy
 import pickle
@@ -9,22 +9,14 @@ from typing import Any, TypeVar
 
 import joblib
 import numpy as np
-from sklearn import get_config
-from sklearn.base import BaseEstimator, clone
-from sklearn.compose import TransformedTargetRegressor
-from sklearn.ensemble import (
-    GradientBoostingRegressor,
-    HistGradientBoostingRegressor,
-    StackingRegressor,
-)
-from sklearn.frozen import FrozenEstimator
+from sklearn.base import BaseEstimator
 from sklearn.multioutput import MultiOutputRegressor
-from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.parallel import Parallel, delayed
 
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Table
 from emcm_plugin._warnings import quietly
+from emcm_plugin.models.copying import unfitted_copy
 from emcm_plugin.models.fit_params import (
     check_same_fit,
     member_fit_params,
@@ -32,16 +24,11 @@ from emcm_plugin.models.fit_params import (
     resample_fit_params,
     resample_settings,
 )
-from emcm_plugin.models.libraries import is_lightgbm
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import (
     limit_threads_in_place,
-    parts_of,
-    quirks_of,
     seed_in_place,
-    with_own_generators,
 )
-from emcm_plugin.models.per_target import EachTarget
 from emcm_plugin.tables.containers import take_rows
 
 Item = TypeVar("Item")
@@ -176,123 +163,3 @@ def refuse_precomputed(model: Model) -> None:
             f"{model.name} takes a precomputed kernel or distances, so it cannot be refitted to "
             "other rows. Give it the kernel or metric as a function, and pass the raw rows."
         )
-
-
-def unfitted_copy(estimator: Estimator, keep_steps: bool = False) -> Estimator:
-    """Return a silent clone that trains to the size that `estimator` has reached.
-
-    Of a fitted search, the best estimator is cloned. With `keep_steps`, a pipeline's transformers
-    stay as they were fitted.
-    """
-    estimator = with_own_generators(estimator)
-    if isinstance(estimator, FrozenEstimator):
-        return unfitted_copy(estimator.estimator, keep_steps)
-    if hasattr(estimator, "best_estimator_"):
-        return unfitted_copy(estimator.best_estimator_, keep_steps)
-    if isinstance(estimator, Pipeline):
-        return _copy_pipeline(estimator, keep_steps)
-    if isinstance(estimator, TransformedTargetRegressor):
-        inner = getattr(estimator, "regressor_", estimator.regressor)
-        return _copy_wrapper(estimator, "regressor", inner, keep_steps)
-    if isinstance(estimator, MultiOutputRegressor):
-        return _copy_multi_output(estimator, keep_steps)
-    rebuilt = quirks_of(estimator).rebuild(estimator)
-    if rebuilt is not None:
-        return rebuilt
-    if isinstance(estimator, StackingRegressor) and is_prefit(estimator):
-        estimator = copy.copy(estimator)  # a clone would unfit the members that it takes as fitted
-        estimator.estimators = [(name, _freeze(member)) for name, member in estimator.estimators]
-    unfitted = _silent_clone(estimator)
-    settings = _fixed_size_settings(estimator)
-    if settings:
-        unfitted.set_params(**settings)
-    if get_config()["enable_metadata_routing"] and is_lightgbm(unfitted):
-        unfitted.set_fit_request(categorical_feature=True)  # for `recorded_fit_params`
-    return unfitted
-
-
-def _copy_pipeline(pipeline: Estimator, keep_steps: bool) -> Estimator:
-    *steps, (last_name, last) = pipeline.steps
-    unfitted = copy.copy(pipeline)
-    unfitted.steps = []
-    for name, step in steps:
-        is_kept = keep_steps and hasattr(step, "transform")
-        unfitted.steps.append((name, _KeptStep(step) if is_kept else _silent_clone(step)))
-    unfitted.steps.append((last_name, unfitted_copy(last, keep_steps)))
-    unfitted.memory = None
-    unfitted.verbose = False
-    return unfitted
-
-
-class _KeptStep(FrozenEstimator):  # type: ignore[misc]
-    """A frozen transformer that may be stateless, which FrozenEstimator takes for unfitted."""
-
-    __module__ = "emcm_plugin"
-
-    def fit(self, *args: Any, **kwargs: Any) -> "_KeptStep":
-        return self
-
-
-def _copy_wrapper(wrapper: Estimator, name: str, inner: Estimator, keep_steps: bool) -> Estimator:
-    """Clone a wrapper, with an unfitted copy of `inner` as its setting `name`."""
-    shell = copy.copy(wrapper)
-    setattr(shell, name, None)  # scikit-learn cannot clone every inner estimator
-    shell = clone(shell)
-    if inner is not None:
-        setattr(shell, name, unfitted_copy(inner, keep_steps))
-    return shell
-
-
-def _copy_multi_output(wrapper: Estimator, keep_steps: bool) -> Estimator:
-    """Copy a wrapper, keeping what each target's model found, such as the result of its search."""
-    if isinstance(wrapper, EachTarget):
-        if not hasattr(wrapper, "whole_"):
-            is_fitted = hasattr(wrapper, "estimators_")
-            shells = [unfitted_copy(shell, keep_steps and is_fitted) for shell in wrapper.shells]
-            return EachTarget(shells[0], shells=shells)
-        wrapper = wrapper.whole_
-    inner_models = getattr(wrapper, "estimators_", [wrapper.estimator])
-    shells = [_copy_wrapper(wrapper, "estimator", inner, keep_steps) for inner in inner_models]
-    are_alike = len({_describe_settings(shell) for shell in shells}) == 1
-    if len(shells) == 1 or (are_alike and not keep_steps):
-        return shells[0]
-    return EachTarget(shells[0].estimator, shells=shells)
-
-
-def _describe_settings(estimator: Estimator) -> str:
-    return repr([quirks_of(part).settings(part) for part in parts_of(estimator)])
-
-
-def is_prefit(part: Estimator) -> bool:
-    """Tell whether an ensemble takes its members as they were fitted."""
-    cv = getattr(part, "cv", None)
-    return isinstance(cv, str) and cv == "prefit"
-
-
-def _freeze(member: Estimator) -> Estimator:
-    return member if isinstance(member, str | FrozenEstimator) else FrozenEstimator(member)
-
-
-def _silent_clone(estimator: Estimator) -> Estimator:
-    try:
-        unfitted = clone(estimator, safe=False)
-    except Exception as error:  # whatever the model's own members raise when they are copied
-        raise TypeError(
-            f"{type(estimator).__name__} cannot be copied ({error}), so it cannot be refitted. "
-            "Fit a few such models yourself and pass them as committee, or give the class "
-            "scikit-learn's get_params, and make what cannot be copied in fit."
-        ) from error
-    for part in parts_of(unfitted):
-        quirks_of(part).silence(part)
-    return unfitted
-
-
-def _fixed_size_settings(estimator: Estimator) -> dict[str, Any]:
-    """Return settings that swap early stopping, which holds rows out, for the size it reached."""
-    if isinstance(estimator, GradientBoostingRegressor):
-        if hasattr(estimator, "n_estimators_") and estimator.n_iter_no_change is not None:
-            return {"n_estimators": estimator.n_estimators_, "n_iter_no_change": None}
-    elif isinstance(estimator, HistGradientBoostingRegressor):
-        if getattr(estimator, "do_early_stopping_", False):
-            return {"max_iter": estimator.n_iter_, "early_stopping": False}
-    return quirks_of(estimator).refit_settings(estimator)

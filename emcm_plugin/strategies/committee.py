@@ -15,10 +15,11 @@ from emcm_plugin._validation import SEED_LIMIT, as_generator, check_n_members
 from emcm_plugin._warnings import quietly
 from emcm_plugin.extractors import compiled
 from emcm_plugin.extractors.super_features import SuperFeatures, require_super_features
+from emcm_plugin.models.copying import unfitted_copy
 from emcm_plugin.models.learners import members_of
 from emcm_plugin.models.libraries import is_booster, is_plain_linear, with_safe_dtypes
 from emcm_plugin.models.model import Model, RefusedRows, is_search
-from emcm_plugin.models.refitting import Copier, Refits, unfitted_copy
+from emcm_plugin.models.refitting import Copier, Refits
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.tables.containers import as_labels, as_table, check_n_targets
 

@@ -15,8 +15,8 @@ from emcm_plugin.batch.cross_fitting import fit_copy
 from emcm_plugin.campaign.sheet import non_inputs
 from emcm_plugin.campaign.sheet.columns import Columns
 from emcm_plugin.campaign.sheet.roles import Roles
+from emcm_plugin.models.copying import unfitted_copy
 from emcm_plugin.models.model import Model
-from emcm_plugin.models.refitting import unfitted_copy
 from emcm_plugin.models.used_columns import input_columns
 from emcm_plugin.tables.names import Names, plain
 

@@ -12,12 +12,8 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
 
 from emcm_plugin._typing import Estimator
+from emcm_plugin.models.copying import _KeptStep, is_prefit, unfitted_copy
 from emcm_plugin.models.parts import holders, parts_of
-from emcm_plugin.models.refitting import (
-    _KeptStep,
-    is_prefit,
-    unfitted_copy,
-)
 
 
 def copy_without_labels(estimator: Estimator, *, keep_columns: bool) -> Estimator:
