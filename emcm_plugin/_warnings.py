@@ -7,7 +7,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any
 
@@ -35,9 +35,9 @@ def warn(message: str) -> None:
 
 @contextmanager
 def restoring_state() -> Iterator[None]:
-    """Restore the warning filters on leaving, and make the calls given to `call_on_exit`."""
+    """Guard the warning filters, and on leaving make the calls given to `call_on_exit`."""
     outer_calls = getattr(_thread, "exit_calls", None)
-    with warnings.catch_warnings() if _FILTERS_ARE_LOCAL else _saved_filters, ExitStack() as calls:
+    with warnings.catch_warnings() if _FILTERS_ARE_LOCAL else _filters, ExitStack() as calls:
         _thread.exit_calls = calls
         try:
             yield
@@ -63,7 +63,8 @@ def quietly() -> Iterator[None]:
             yield
         return
     was_quiet = getattr(_thread, "is_quiet", False)
-    with _saved_filters, _hiding_hook:
+    with _filters:
+        _filters.ignore_quiet_threads()
         _thread.is_quiet = True
         try:
             yield
@@ -71,47 +72,57 @@ def quietly() -> Iterator[None]:
             _thread.is_quiet = was_quiet
 
 
-@contextmanager
-def _hide_from_quiet_threads() -> Iterator[None]:
-    """Replace `warnings.showwarning` with one that shows nothing in a quiet thread."""
-    show = warnings.showwarning
-
-    def show_unless_quiet(*details: Any) -> None:
-        if not getattr(_thread, "is_quiet", False):
-            show(*details)
-
-    with warnings.catch_warnings():
-        warnings.showwarning = show_unless_quiet  # type: ignore[assignment]
-        # A warning that is turned into an error would stop a fit before it could be hidden.
-        warnings.filters = [entry for entry in warnings.filters if entry[0] != "error"]
-        yield
+class _MatchesInQuietThreads(type):
+    def __subclasscheck__(cls, category: type) -> bool:
+        return bool(getattr(_thread, "is_quiet", False))
 
 
-class _SharedContext:
-    """A context that the first thread to arrive enters, and the last one to go leaves.
+class _AnyWarningOfQuietThread(Warning, metaclass=_MatchesInQuietThreads):
+    """A filter's category that matches every warning in a quiet thread, and none in another."""
 
-    Two `catch_warnings` that overlap in threads restore each other's filters, and scikit-learn
-    uses one in every `fit` and `predict`.
+
+_IGNORE_IF_QUIET = ("ignore", None, _AnyWarningOfQuietThread, None, 0)
+
+
+class _SharedFilters:
+    """The process's list of warning filters, while any thread is working for a query.
+
+    scikit-learn uses `catch_warnings` in every `fit` and `predict`. Two of those that overlap in
+    threads put back each other's temporary lists. So if our threads have overlapped, the last to
+    leave puts back the list that the first one found, with whatever other threads added to it.
     """
 
-    def __init__(self, make_context: Callable[[], AbstractContextManager[Any]]) -> None:
-        self._make_context = make_context
-        self._entered = ExitStack()
+    def __init__(self) -> None:
         self._lock = threading.Lock()
         self._n_users = 0
+        self._threads: set[int] = set()
+        self._found: Any = None
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._n_users:
-                self._entered.enter_context(self._make_context())
+                self._found = warnings.filters
+                self._threads.clear()
             self._n_users += 1
+            self._threads.add(threading.get_ident())
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
             self._n_users -= 1
-            if not self._n_users:
-                self._entered.close()
+            if self._n_users:
+                return
+            if len(self._threads) > 1:
+                warnings.filters = self._found
+            current: Any = warnings.filters
+            for filters in (self._found, current):
+                while _IGNORE_IF_QUIET in filters:
+                    filters.remove(_IGNORE_IF_QUIET)
+
+    def ignore_quiet_threads(self) -> None:
+        """Put the filter for quiet threads first, ahead of any that makes a warning an error."""
+        filters: Any = warnings.filters
+        if filters[:1] != [_IGNORE_IF_QUIET]:
+            filters.insert(0, _IGNORE_IF_QUIET)
 
 
-_saved_filters = _SharedContext(warnings.catch_warnings)
-_hiding_hook = _SharedContext(_hide_from_quiet_threads)
+_filters = _SharedFilters()

@@ -3,6 +3,7 @@
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -75,3 +76,40 @@ def test_overlapping_queries_undo_what_their_models_do_to_the_filters(strategy, 
             may_leave[turn].set()
             jobs[turn].result()
     assert warnings.filters == before
+
+
+@contextmanager
+def query_in_another_thread(data):
+    """Hold another thread's query inside a member's fit, for the length of the block."""
+    X, y, pool = data
+    is_fitting, may_go_on = threading.Event(), threading.Event()
+
+    class Waiting(Ridge):
+        def fit(self, X, y):
+            if threading.current_thread() is not threading.main_thread():
+                is_fitting.set()
+                assert may_go_on.wait(60)
+            return super().fit(X, y)
+
+    with ThreadPoolExecutor(1) as threads:
+        job = threads.submit(picks, emcm.qbc_sampling, Waiting().fit(X, y), pool, X, y)
+        assert is_fitting.wait(60)
+        try:
+            yield
+        finally:
+            may_go_on.set()
+        job.result()
+
+
+def test_warnings_stay_errors_beside_another_threads_query(data):
+    with warnings.catch_warnings(action="error"), query_in_another_thread(data):
+        with pytest.raises(UserWarning, match="the user's own"):
+            warnings.warn("the user's own", stacklevel=1)
+
+
+def test_a_filter_that_is_set_beside_another_threads_query_stays(data):
+    with warnings.catch_warnings():
+        before = list(warnings.filters)
+        with query_in_another_thread(data):
+            warnings.simplefilter("error", BytesWarning)
+        assert warnings.filters == [("error", None, BytesWarning, None, 0), *before]
