@@ -15,7 +15,7 @@ from emcm_plugin.models.model import Model
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.surrogate.descriptors import Undescribed, read_descriptors
 from emcm_plugin.surrogate.knowledge import Knowledge, column_finder, read_context
-from emcm_plugin.tables.containers import column_at, is_polars, to_pandas
+from emcm_plugin.tables.containers import column_at, evenly_spaced, is_polars, to_pandas
 from emcm_plugin.tables.pools import Scan
 
 _REMEMBERED_ON_WORKERS = 100_000  # values: a few blocks' worth, since Dask's pools have no end
@@ -96,8 +96,7 @@ def _rows_to_describe(pool: Candidates) -> Table:
     """Return a pool's rows or, on Dask, an even sample of as many as a worker remembers."""
     if not pool.is_remote:
         return pool.table
-    count = min(pool.n_rows, _REMEMBERED_ON_WORKERS)
-    return pool.take(np.arange(count) * pool.n_rows // count)
+    return pool.take(evenly_spaced(pool.n_rows, _REMEMBERED_ON_WORKERS))
 
 
 @contextmanager

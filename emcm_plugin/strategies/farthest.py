@@ -11,7 +11,7 @@ from emcm_plugin._typing import Floats, Matrix, Picks, Positions, Table
 from emcm_plugin.models.model import Model, predict_mean, transform_rows
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.strategies.repeats import labelled_last
-from emcm_plugin.tables.containers import stored_width
+from emcm_plugin.tables.containers import evenly_spaced, stored_width
 from emcm_plugin.tables.distances import nearest
 from emcm_plugin.tables.encoder import Encoder
 from emcm_plugin.tables.pools import Scan
@@ -45,9 +45,7 @@ def farthest_first(query: Query) -> Picks:
 
 def reference_rows(query: Query) -> Table:
     """Return the labelled rows with an even sample of the pool."""
-    n_rows = query.pool.n_rows
-    count = min(n_rows, _REFERENCE_ROWS)
-    sample = query.pool.take(np.arange(count) * n_rows // count)
+    sample = query.pool.take(evenly_spaced(query.pool.n_rows, _REFERENCE_ROWS))
     return sample if query.X is None else stack_rows([query.X, sample])
 
 

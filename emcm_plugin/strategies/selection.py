@@ -72,6 +72,8 @@ def select_top(query: Query, committee: Committee, formula: Formula) -> Picks:
         return farthest_first(query)
     if best.is_labelled.all():
         warn_all_labelled()
+    if query.pool.is_remote:
+        query.pool.take(best.positions)  # refuses a pool whose rows have moved since the scan
     return best.positions, non_increasing(round_scores(best.scores))
 
 

@@ -156,6 +156,12 @@ def take_rows(X: Table, rows: Positions | slice) -> Table:
     return X[rows]
 
 
+def evenly_spaced(n_rows: int, most: int) -> Positions:
+    """Return the positions of up to `most` evenly spaced rows, of `n_rows`."""
+    count = min(n_rows, most)
+    return np.arange(count) * n_rows // max(count, 1)
+
+
 def take_columns(X: Table, columns: Positions) -> Table:
     """Select columns by position. A flat table is one column."""
     # A Polars frame with no columns would have no rows either.

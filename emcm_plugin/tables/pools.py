@@ -4,9 +4,10 @@ import os
 import threading
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -18,7 +19,9 @@ from tqdm.auto import tqdm
 
 from emcm_plugin._typing import Positions, Table
 from emcm_plugin._validation import is_instance, require
-from emcm_plugin.tables.containers import as_table, is_dask, stored_width, take_rows
+from emcm_plugin._warnings import restoring_state
+from emcm_plugin.tables.containers import as_table, evenly_spaced, is_dask, stored_width, take_rows
+from emcm_plugin.tables.row_keys import row_hashes
 from emcm_plugin.tables.schema import Schema
 from emcm_plugin.tables.stacking import stack_rows
 
@@ -26,7 +29,10 @@ Result = TypeVar("Result")
 
 BLOCK_CELLS = 2**21  # a round 16 MB of float64 for the widest array made from one block
 _MAX_THREADS = 8  # each thread holds a block, so this bounds memory on large machines; not tuned
+_FINGERPRINT_ROWS = 64  # of a partition; a round number, and a shuffle moves nearly all of them
 _PROGRESS_TEXT = "Scanning the pool"
+
+_fingerprints: ContextVar[dict[int, dict[int, bytes]]] = ContextVar("fingerprints")
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,16 @@ def open_pool(X: Any, name: str = "X_pool", progress: bool = False) -> Pool:
     return MemoryPool(as_table(X, name), progress)
 
 
+@contextmanager
+def holding_row_order() -> Iterator[None]:
+    """Hold all the pools that the block opens on one Dask collection to one order of rows."""
+    token = _fingerprints.set({})
+    try:
+        yield
+    finally:
+        _fingerprints.reset(token)
+
+
 class MemoryPool(Pool):
     """A pool that this process holds: an array, memory map, frame or sparse matrix."""
 
@@ -101,6 +117,9 @@ class DaskPool(Pool):
 
     def __init__(self, collection: Any, name: str, progress: bool) -> None:
         dask = require("dask", extra="dask")
+        # By partition, what its rows looked like when they were first computed.
+        self.fingerprints: dict[int, bytes] = _fingerprints.get({}).setdefault(id(collection), {})
+        self.name = name
         if is_instance(collection, "dask.array", "Array"):
             if any(n_blocks > 1 for n_blocks in collection.numblocks[1:]):
                 whole_rows = dict.fromkeys(range(1, collection.ndim), -1)
@@ -127,12 +146,12 @@ class DaskPool(Pool):
         order = np.argsort(positions)
         ascending = positions[order]
         by_partition = np.split(ascending, np.searchsorted(ascending, self.offsets[1:-1]))
-        tasks = []
+        tasks = {}
         for index, wanted in enumerate(by_partition):
             if len(wanted):
                 within = wanted - self.offsets[index]
-                tasks.append(dask.delayed(_take_from_partition)(self.partitions[index], within))
-        rows = stack_rows([_conform(part, self.schema) for part in self._compute(tasks)])
+                tasks[index] = dask.delayed(_take_from_partition)(self.partitions[index], within)
+        rows = stack_rows([_conform(part, self.schema) for part in self._in_same_order(tasks)])
         return take_rows(rows, np.argsort(order))
 
     def scan(self, scan: Scan[Result]) -> Result:
@@ -142,11 +161,23 @@ class DaskPool(Pool):
         # Unlike scattered data, a node can be rebuilt after a worker dies.
         key = f"emcm-models-{uuid.uuid4().hex}"
         job = dask.delayed(_DaskJob(scan, self.schema), name=key, traverse=False)
-        tasks = [
-            dask.delayed(_scan_partition)(job, partition, int(offset))
-            for partition, offset in zip(self.partitions, self.offsets[:-1], strict=True)
-        ]
-        return scan.merge(self._compute(tasks))
+        tasks = {
+            index: dask.delayed(_scan_partition)(job, partition, int(self.offsets[index]))
+            for index, partition in enumerate(self.partitions)
+        }
+        return scan.merge(self._in_same_order(tasks))
+
+    def _in_same_order(self, tasks: dict[int, Any]) -> list[Any]:
+        """Return the results of some partitions' tasks, unless their rows have moved."""
+        fingerprints, results = zip(*self._compute(list(tasks.values())), strict=True)
+        for index, fingerprint in zip(tasks, fingerprints, strict=True):
+            if self.fingerprints.setdefault(index, fingerprint) != fingerprint:
+                raise ValueError(
+                    f"The rows of {self.name} change, or change their order, each time that Dask "
+                    "computes them, as after a shuffle or a merge. A position would not name a "
+                    "row. Call .persist() on it first, or save it to Parquet and read that."
+                )
+        return list(results)
 
     def _compute(self, tasks: list[Any]) -> list[Any]:
         """Run tasks on the active scheduler, with the kind of progress bar that it can feed."""
@@ -173,17 +204,24 @@ class _DaskJob:
         self.sklearn_config = sklearn.get_config()
 
 
-def _scan_partition(job: _DaskJob, partition: Any, offset: int) -> Any:
+def _scan_partition(job: _DaskJob, partition: Any, offset: int) -> tuple[bytes, Any]:
+    table = as_table(partition, "X_pool")
     with sklearn.config_context(**job.sklearn_config):
-        return _scan_table(as_table(partition, "X_pool"), offset, job.scan, job.schema)
+        return _fingerprint(table), _scan_table(table, offset, job.scan, job.schema)
+
+
+def _take_from_partition(partition: Any, positions: Positions) -> tuple[bytes, Table]:
+    table = as_table(partition, "X_pool")
+    return _fingerprint(table), take_rows(table, positions)
+
+
+def _fingerprint(table: Table) -> bytes:
+    """Return the hashes of some evenly spaced rows."""
+    return row_hashes(take_rows(table, evenly_spaced(table.shape[0], _FINGERPRINT_ROWS))).tobytes()
 
 
 def _count_rows(partition: Any) -> int:
     return int(partition.shape[0])
-
-
-def _take_from_partition(partition: Any, positions: Positions) -> Table:
-    return take_rows(as_table(partition, "X_pool"), positions)
 
 
 def _conform(rows: Table, schema: Schema | None) -> Table:
@@ -203,8 +241,9 @@ def _scan_table(
     starts = range(0, table.shape[0], block_size)
 
     def visit(start: int) -> Result:
-        block = _conform(take_rows(table, slice(start, start + block_size)), schema)
-        result = scan.visit(block, offset + start)
+        with restoring_state():  # this may be a thread of ours, or of Dask's
+            block = _conform(take_rows(table, slice(start, start + block_size)), schema)
+            result = scan.visit(block, offset + start)
         if report_progress is not None:
             report_progress(block.shape[0])
         return result

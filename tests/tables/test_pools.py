@@ -1,7 +1,9 @@
 """Pools on a real cluster of two worker processes."""
 
+import itertools
 import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import dask
@@ -12,7 +14,16 @@ import pytest
 from distributed import Client, LocalCluster
 from lightgbm import LGBMRegressor
 from sklearn.linear_model import Ridge
-from support import STRATEGIES, Offer, learner_for, make_messy, make_rows, messy_pipeline, picks
+from support import (
+    BOOTSTRAPPING,
+    STRATEGIES,
+    Offer,
+    learner_for,
+    make_messy,
+    make_rows,
+    messy_pipeline,
+    picks,
+)
 
 import emcm_plugin as emcm
 from emcm_plugin.tables.pools import DaskPool
@@ -126,3 +137,25 @@ def test_a_worker_dies_mid_query(register, tmp_path, client):
     assert marker.exists()
     assert found == picks(emcm.emcm_linear_sampling, model, POOL, X, Y)
     client.wait_for_workers(2, timeout=60)
+
+
+def restless(n_stable):
+    """A pool whose second partition is shuffled once it has been computed `n_stable` times."""
+    calls = itertools.count()
+    second = dask.delayed(lambda: POOL[::-1] if next(calls) >= n_stable else POOL)()
+    return da.concatenate([da.zeros((20, 5)), da.from_delayed(second, POOL.shape, float)])
+
+
+@pytest.mark.parametrize("strategy", [*BOOTSTRAPPING, emcm.igs_sampling, emcm.emcm_batch_sampling])
+def test_a_pool_whose_order_changes_is_refused(strategy):
+    learner = learner_for(Ridge(), strategy, X, Y)
+    with dask.config.set(scheduler="synchronous"), pytest.raises(ValueError, match="persist"):
+        learner.query(restless(1), n_instances=5)
+
+
+@pytest.mark.parametrize("n_stable", [1, 2])
+def test_rows_that_move_after_the_scan_are_refused(n_stable):
+    learner = learner_for(Ridge(), emcm.qbc_sampling, X, Y)
+    query = learner.query if n_stable == 2 else partial(emcm.qbc_sampling, learner)
+    with dask.config.set(scheduler="synchronous"), pytest.raises(ValueError, match="persist"):
+        query(restless(n_stable))
