@@ -39,7 +39,7 @@ _PARAMETERS = {
     ),
     "fit_params": (
         "mapping or None",
-        "The arguments of the model's `fit`. Per-row values stay with their rows.",
+        "The arguments of `fit`, for any refit. By default, those of the learner's last fit.",
     ),
     "committee": (
         "sequence of fitted regressors, CommitteeRegressor or None",

@@ -10,6 +10,7 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,14 @@ import sklearn.utils
 from modAL.models import base, learners
 from scipy import sparse
 from sklearn.dummy import DummyRegressor
+from sklearn.pipeline import Pipeline
 
 from emcm_plugin._typing import Estimator
 from emcm_plugin._validation import is_instance
 from emcm_plugin._warnings import warn
+from emcm_plugin.models.fit_params import length_of, resample_fit_params
 from emcm_plugin.models.learners import note_fit
-from emcm_plugin.models.parts import holders
+from emcm_plugin.models.parts import holders, quirks_of
 from emcm_plugin.tables.containers import (
     as_labels,
     as_table,
@@ -33,7 +36,7 @@ from emcm_plugin.tables.containers import (
     take_rows,
     to_floats,
 )
-from emcm_plugin.tables.pools import open_pool
+from emcm_plugin.tables.pools import holding_row_order, open_pool
 from emcm_plugin.tables.stacking import stack_rows
 
 _Method = Callable[..., Any]
@@ -57,13 +60,16 @@ def repair_modal() -> None:
         _replace_everywhere("retrieve_rows", _stock_retrieve_rows, _retrieve_rows)
     if _swallows_interrupts(frame):
         _repair_query()
+    learner = learners.ActiveLearner(DummyRegressor().fit(frame, frame))
+    if _fails(lambda: learners.CommitteeRegressor([learner]).vote(frame)):
+        learners.CommitteeRegressor.vote = _vote
 
 
 def _fails(call: Callable[[], object]) -> bool:
     with warnings.catch_warnings(action="error", category=FutureWarning):
         try:
             call()
-        except (AttributeError, TypeError, FutureWarning):
+        except (AttributeError, TypeError, ValueError, FutureWarning):
             return True
     return False
 
@@ -167,20 +173,16 @@ def _repair_query() -> None:
     """Give learners and committees a `query` that calls its strategy once.
 
     modAL's own catches everything, Ctrl-C included, and then takes a second call's pair for
-    positions. The two classes have their arguments in different orders.
+    positions. A committee's second argument is `return_metrics`, which only a boolean can mean.
     """
 
     @functools.wraps(base.BaseLearner.query)
     def query_learner(
         self: Any, X_pool: Any, *args: Any, return_metrics: bool = False, **kwargs: Any
     ) -> tuple[Any, ...]:
-        result = self.query_strategy(self, X_pool, *args, **kwargs)
-        try:
-            positions, metrics = result
-        except (TypeError, ValueError):  # a strategy may return positions alone
-            positions = result
-            metrics = None
-        rows = base.retrieve_rows(X_pool, positions)
+        with holding_row_order():
+            positions, metrics = split_picks(self.query_strategy(self, X_pool, *args, **kwargs))
+            rows = base.retrieve_rows(X_pool, positions)
         if not return_metrics:
             return positions, rows
         if metrics is None:
@@ -188,13 +190,29 @@ def _repair_query() -> None:
         return positions, rows, metrics
 
     @functools.wraps(base.BaseCommittee.query)
-    def query_committee(
-        self: Any, X_pool: Any, return_metrics: bool = False, *args: Any, **kwargs: Any
-    ) -> tuple[Any, ...]:
-        return query_learner(self, X_pool, *args, return_metrics=return_metrics, **kwargs)
+    def query_committee(self: Any, X_pool: Any, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        if args and isinstance(args[0], bool | np.bool_):
+            return query_learner(self, X_pool, *args[1:], return_metrics=bool(args[0]), **kwargs)
+        return query_learner(self, X_pool, *args, **kwargs)
 
     base.BaseLearner.query = query_learner
     base.BaseCommittee.query = query_committee
+
+
+def split_picks(result: Any) -> tuple[Any, Any]:
+    """Return a strategy's positions and its scores, which are None if it gave positions alone."""
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        return result, None
+    if isinstance(result, list) and all(isinstance(each, Integral) for each in result):
+        return result, None
+    return result[0], result[1]
+
+
+def _vote(self: Any, X: Any, **predict_kwargs: Any) -> Any:
+    """Return each learner's predictions, by row and learner and, if there are several, target."""
+    votes = [np.asarray(learner.predict(X, **predict_kwargs), dtype=float) for learner in self]
+    by_target = np.stack([vote.reshape(len(vote), -1) for vote in votes], axis=1)
+    return by_target[:, :, 0] if by_target.shape[2] == 1 else by_target
 
 
 # Teaching.
@@ -205,8 +223,8 @@ def _repair_teaching() -> None:
     learner = learners.ActiveLearner
     optimizer = learners.BayesianOptimizer
     learner._add_training_data = _matching_label_shapes(learner._add_training_data)
-    learner._fit_to_known = _noting_arguments(learner._fit_to_known, own={"bootstrap"})
-    learner._fit_on_new = _noting_arguments(learner._fit_on_new, own={"bootstrap", "X", "y"})
+    learner._fit_to_known = _fit_to_known
+    base.BaseLearner._fit_on_new = _fit_on_new
     learner.teach = _noting_only_new(learner.teach)
     optimizer.__init__ = _finding_best_by_position(optimizer.__init__)
     optimizer._set_max = _set_max
@@ -284,17 +302,29 @@ def _matching_label_shapes(add_training_data: _Method) -> _Method:
     return wrapper
 
 
-def _noting_arguments(fit: _Method, own: set[str]) -> _Method:
-    """Wrap a method so that it notes its keywords, other than its `own`, on the learner."""
+def _fit_to_known(self: Any, bootstrap: bool = False, **fit_kwargs: Any) -> Any:
+    """Fit a learner's model to its stored rows."""
+    return _fit_on_new(self, self.X_training, self.y_training, bootstrap, **fit_kwargs)
 
-    @functools.wraps(fit)
-    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
-        result = fit(self, *args, **kwargs)
-        extra = {name: value for name, value in kwargs.items() if name not in own}
-        note_fit(self, extra, left_rows_out=False)
-        return result
 
-    return wrapper
+def _fit_on_new(self: Any, X: Any, y: Any, bootstrap: bool = False, **fit_kwargs: Any) -> Any:
+    """Fit a learner's model, and note the arguments.
+
+    modAL's bootstrap looks positions up in a Series' index, and leaves weights as they were.
+    """
+    arguments = fit_kwargs
+    if bootstrap:
+        n_rows = length_of(X) or len(X)
+        rows = np.random.choice(n_rows, n_rows)
+        X = _retrieve_rows(X, rows)
+        y = _retrieve_rows(y, rows)
+        arguments = resample_fit_params(fit_kwargs, rows, n_rows)
+    last = self.estimator
+    while isinstance(last, Pipeline):
+        last = last[-1]
+    self.estimator.fit(X, y, **quirks_of(last).before_refit(last, arguments))
+    note_fit(self, fit_kwargs, left_rows_out=False)
+    return self
 
 
 def _noting_only_new(teach: _Method) -> _Method:

@@ -245,3 +245,77 @@ def test_teaching_nan_names_the_remedy(wrap, data):
     learner = ActiveLearner(Ridge(), X_training=wrap(X), y_training=y)
     with pytest.raises(ValueError, match="force_all_finite = False"):
         learner.teach(wrap(np.full((1, 5), np.nan)), y[:1])
+
+
+@pytest.mark.parametrize("wrap", [np.array, list])
+def test_two_positions_alone_are_not_a_position_and_its_score(wrap, data):
+    learner = ActiveLearner(Ridge(), lambda learner, pool: wrap([7, 3]))
+    np.testing.assert_array_equal(learner.query(data[2])[1], data[2][[7, 3]])
+
+
+def test_a_committees_second_argument_is_a_count_unless_it_is_a_boolean(data):
+    X, y, pool = data
+    learners = [ActiveLearner(Ridge(), X_training=X[at::3], y_training=y[at::3]) for at in range(3)]
+    committee = CommitteeRegressor(learners, emcm.qbc_sampling)
+    assert [len(part) for part in committee.query(pool, 5)] == [5, 5]
+    assert [len(part) for part in committee.query(pool, 1)] == [1, 1]
+    assert [len(part) for part in committee.query(pool, True, 4)] == [4, 4, 4]
+
+
+@pytest.mark.parametrize("n_targets", [1, 3])
+def test_a_committee_predicts_any_number_of_targets(n_targets, data):
+    X, _, pool = data
+    Y = X[:, :n_targets] ** 3
+    learners = [ActiveLearner(Ridge(), X_training=X[at::2], y_training=Y[at::2]) for at in (0, 1)]
+    first, second = (np.squeeze(learner.predict(pool)) for learner in learners)
+    mean, spread = CommitteeRegressor(learners).predict(pool, return_std=True)
+    np.testing.assert_allclose(mean, (first + second) / 2)
+    np.testing.assert_allclose(spread, abs(first - second) / 2)
+
+
+class Keeping(DummyRegressor):
+    def fit(self, X, y, sample_weight):
+        self.seen_ = [np.ravel(part) for part in (X, y, sample_weight)]
+        return self
+
+
+@pytest.mark.parametrize("wrap", [np.array, pd.DataFrame, np.ndarray.tolist])
+@pytest.mark.parametrize("only_new", [False, True])
+def test_a_bootstrap_keeps_labels_and_weights_with_their_rows(wrap, only_new):
+    values = np.arange(1.0, 31)
+    labels = pd.Series(values, index=np.random.default_rng(0).permutation(30))
+    learner = ActiveLearner(Keeping())
+    learner.teach(wrap(values[:, None]), labels, True, only_new, sample_weight=labels)
+    rows, seen_labels, weights = learner.estimator.seen_
+    assert rows.tolist() == seen_labels.tolist() == weights.tolist()
+    assert len(set(rows)) < len(rows) == 30
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline])
+@pytest.mark.parametrize("fails_first", [False, True])
+def test_a_taught_catboost_model_predicts_as_a_new_one_would(wrap, fails_first):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"a": rng.random(400), "sku": rng.integers(0, 60, 400).astype(str)})
+    y = X.a + rng.normal(size=60)[X.sku.astype(int)]
+
+    def make():
+        quiet = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
+        return wrap(CatBoostRegressor(15, depth=3, cat_features=["sku"], **quiet))
+
+    learner = ActiveLearner(make(), X_training=X[:50], y_training=y[:50])
+    if fails_first:
+        before = learner.predict(X)
+        with pytest.raises(Exception, match="equal"):
+            learner.fit(X, np.ones(400))
+        np.testing.assert_array_equal(learner.predict(X), before)
+    learner.teach(X[50:], y[50:])
+    np.testing.assert_allclose(learner.predict(X), make().fit(X, y).predict(X))
+
+
+def test_catboost_may_be_taught_from_where_it_stands(data):
+    X, y, _ = data
+    model = CatBoostRegressor(3, verbose=0, allow_writing_files=False)
+    ActiveLearner(model, X_training=X[:40], y_training=y[:40]).teach(
+        X[40:], y[40:], init_model=model
+    )
+    assert model.tree_count_ == 6

@@ -118,6 +118,11 @@ def test_a_releases_own_pickles_open_whole(release, is_saved_again):
         assert str(review) == text and review.best.index.tolist() == best
         assert review.error.high == error[2] and (review.regret is None) == (release == "a95ac51")
         plt.close(review.plot())
+    if "weighted learner" in found:  # it has the argument's name, but not its value
+        learner, weights = found["weighted learner"]
+        with pytest.raises(ValueError, match="sample_weight.*fit_params"):
+            learner.query(X[15:])
+        assert len(learner.query(X[15:], fit_params={"sample_weight": weights})[0]) == 1
     if "molecules" in found:
         regressor, predicted = found["molecules"]
         # RDKit's releases differ a little in their properties.

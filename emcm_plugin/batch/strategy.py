@@ -113,7 +113,8 @@ def emcm_batch_sampling(
         The number of workers that fit the trees and any copies of the model. The result does not
         depend on it.
     fit_params : mapping or None, default=None
-        The arguments of the model's `fit`, such as `sample_weight`.
+        The arguments of the model's `fit`, such as `sample_weight`. By default, those of the
+        learner's last fit.
     committee : sequence of fitted regressors, CommitteeRegressor or None, default=None
         Members whose disagreement says where the model errs.
     $progress

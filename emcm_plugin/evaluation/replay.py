@@ -11,6 +11,7 @@ import numpy as np
 from modAL.models import ActiveLearner, CommitteeRegressor
 from threadpoolctl import threadpool_limits
 
+from emcm_plugin._modal import split_picks
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Table
 from emcm_plugin._validation import SEED_LIMIT
 from emcm_plugin.evaluation.goal_progress import Progress
@@ -18,7 +19,12 @@ from emcm_plugin.evaluation.measures import Measures
 from emcm_plugin.evaluation.splits import Sizes, Split
 from emcm_plugin.extractors.registry import registered, run_time_plugins
 from emcm_plugin.models.copying import unfitted_copy
-from emcm_plugin.models.fit_params import member_fit_params, names_columns, resample_fit_params
+from emcm_plugin.models.fit_params import (
+    check_none_lost,
+    member_fit_params,
+    names_columns,
+    resample_fit_params,
+)
 from emcm_plugin.models.label_leaks import copy_without_labels
 from emcm_plugin.models.learners import models_of
 from emcm_plugin.models.libraries import with_safe_dtypes
@@ -62,6 +68,7 @@ class Replay:
         self.n_rounds = sizes.n_rounds
         self.measures = measures
         self.fit_params = member_fit_params(models[0], fit_params, len(y))
+        check_none_lost(self.fit_params)
         # Steps fitted to fewer rows could move the columns that a model picks out by position.
         self.blanks = [
             copy_without_labels(model.estimator, keep_columns=True)
@@ -159,9 +166,7 @@ class _Caller:
             self.refusal = f"{type(error).__name__}: {error}"
             seed = offered["random_state"]
             return random_sampling(learner, X_pool, n_instances, random_state=seed)[0], None
-        # modAL would misread two bare positions as a position and its score.
-        is_pair = isinstance(result, tuple) and len(result) == 2
-        picks = np.ravel(result[0] if is_pair else result)
+        picks = np.ravel(split_picks(result)[0])
         picks = picks if self.takes_count else picks[:n_instances]
         expected = n_instances if self.takes_count else max(len(picks), 1)
         is_valid = picks.dtype.kind in "iu" and len(picks) == len(set(picks)) == expected

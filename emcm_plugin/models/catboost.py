@@ -46,6 +46,20 @@ class CatBoostQuirks(Quirks):
             return cls(settings)
         return cls(**settings)
 
+    def before_refit(self, estimator: Estimator, arguments: dict[str, Any]) -> dict[str, Any]:
+        # A second fit keeps the first one's statistics of each category. The model then predicts
+        # wrongly, or never returns. So it gets a new native object, and `init_model` the old one.
+        arguments = {
+            name: value.copy() if value is estimator else value for name, value in arguments.items()
+        }
+        estimator._object = type(estimator._object)()
+        estimator._random_seed = None  # by which it knows that it is not fitted
+        return arguments
+
+    def has_in_settings(self, estimator: Estimator, argument: str) -> bool:
+        # They hold the columns by position, and CatBoost refuses names beside those.
+        return bool(estimator.is_fitted()) and argument in _refit_settings(estimator)
+
     def settings(self, estimator: Estimator) -> dict[str, Any]:
         return estimator.get_params()
 

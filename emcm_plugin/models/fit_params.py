@@ -1,6 +1,6 @@
 """Carry the arguments of `fit` over to a resample."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -22,63 +22,59 @@ _BY_COLUMN = frozenset(
 )
 # These may happen to have as many entries as there are rows.
 _NOT_PER_ROW = _BY_COLUMN | {"callbacks", "intercept_init"}
-# Read back from the fitted model, or else checked by `member_fit_params`.
-_HANDLED = frozenset(
-    "cat_features categorical_feature embedding_features sample_weight text_features".split()
-)
+# These are read back from the fitted model.
+_RECORDED = frozenset("cat_features categorical_feature embedding_features text_features".split())
 _FOR_EVALUATION = frozenset(
     "X_val base_margin_eval_set early_stopping_rounds sample_weight_eval_set sample_weight_val "
     "use_best_model verbose verbose_eval y_val".split()
 )
 
 
+LOST = ...  # stands for the value of an argument that a learner has not kept
+
+
 def member_fit_params(model: Model, fit_params: FitParams, n_rows: int) -> dict[str, Any]:
-    """Check the user's arguments, and drop those that serve an evaluation set."""
+    """Return the checked arguments of a copy's `fit`: those given, or else the learner's last."""
     kept = _recorded_fit_params(model)
-    for key, value in (fit_params or {}).items():
+    quirks = quirks_of(model.final)
+    given = model.fit_arguments if fit_params is None else arguments_for_refits(fit_params)
+    for key, value in given.items():
         name = argument_name(key)
-        if _is_for_evaluation(name) or (name == "groups" and _is_past_its_search(model)):
+        if name == "groups" and _is_past_its_search(model):
             continue
-        if name == "callbacks" and value is not None:
-            value = _training_callbacks(value)
+        if name in _RECORDED and (value is LOST or quirks.has_in_settings(model.final, name)):
+            continue
         if name in _PER_ROW and length_of(value) not in (None, n_rows):
+            source = f"fit_params[{key!r}]"
+            if fit_params is None:
+                source = f"The {key} of the learner's last fit"
             raise ValueError(
-                f"fit_params[{key!r}] has length {length_of(value)}, but there are {n_rows} "
-                "labelled rows. Extend it whenever you teach new rows."
+                f"{source} has length {length_of(value)}, but there are {n_rows} labelled rows. "
+                "Pass one value for each in fit_params. Extend it whenever you teach new rows."
             )
         kept[key] = value
-    _check_none_lost(model, fit_params, lambda name: name == "sample_weight")
     return kept
 
 
-def arguments_to_note(fit_params: dict[str, Any]) -> list[str]:
-    """Return the names of a fit's arguments, but for callbacks that a refit does not need."""
-    return [
-        key
-        for key, value in fit_params.items()
-        if argument_name(key) != "callbacks" or _training_callbacks(value or ())
-    ]
+def arguments_for_refits(fit_params: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments of a fit, without those that serve an evaluation set."""
+    kept = {}
+    for key, value in fit_params.items():
+        name = argument_name(key)
+        if name == "callbacks" and isinstance(value, list | tuple):
+            value = [each for each in value if type(each).__name__ not in EVALUATION_CALLBACKS]
+        if not (_is_for_evaluation(name) or (name == "callbacks" and not value)):
+            kept[key] = value
+    return kept
 
 
-def _training_callbacks(callbacks: Iterable[Any]) -> list[Any]:
-    return [each for each in callbacks if type(each).__name__ not in EVALUATION_CALLBACKS]
-
-
-def check_same_fit(model: Model, fit_params: FitParams) -> None:
-    """Refuse a refit that would lack arguments that the learner's last `fit` or `teach` had."""
-
-    def matters(name: str) -> bool:
-        return name not in _HANDLED and not _is_for_evaluation(name)
-
-    _check_none_lost(model, fit_params, matters)
-
-
-def _check_none_lost(model: Model, fit_params: FitParams, matters: Callable[[str], bool]) -> None:
-    lost = [key for key in model.fit_arguments if matters(argument_name(key))]
-    if lost and fit_params is None:
+def check_none_lost(fit_params: dict[str, Any]) -> None:
+    """Refuse to go without arguments that the learner's last `fit` or `teach` had."""
+    lost = [key for key, value in fit_params.items() if value is LOST]
+    if lost:
         raise ValueError(
-            f"The learner was fitted with {', '.join(lost)}, which modAL does not keep. Pass the "
-            "same to the query in fit_params, or fit_params={} to go without."
+            f"The learner was fitted with {', '.join(lost)}, which the query cannot take from "
+            "it. Pass the same in fit_params, or fit_params={} to go without."
         )
 
 
@@ -149,8 +145,10 @@ def sample_weights(model: Model, fit_params: dict[str, Any], n_rows: int) -> Flo
         name = (
             alias if isinstance(alias := requests.get(name), str) and alias in fit_params else name
         )
-    for key, value in fit_params.items():
-        if argument_name(key) == name and length_of(value) is not None:
+    named = {key: value for key, value in fit_params.items() if argument_name(key) == name}
+    check_none_lost(named)
+    for key, value in named.items():
+        if length_of(value) is not None:
             weights: Floats = to_floats(as_table(value, key)).ravel()
             if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
                 raise ValueError(f"fit_params[{key!r}] must be finite, non-negative and not all 0.")

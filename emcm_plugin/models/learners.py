@@ -1,13 +1,16 @@
 """Read the models and the labelled rows out of a modAL learner, a committee or an estimator."""
 
+import copy
+import pickle
 from collections.abc import Iterable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from modAL.models.base import BaseCommittee, BaseLearner
 
 from emcm_plugin._typing import Estimator, Floats, Table
-from emcm_plugin.models.fit_params import arguments_to_note
+from emcm_plugin.models.fit_params import LOST, argument_name, arguments_for_refits
 from emcm_plugin.models.model import Model
 from emcm_plugin.tables.containers import as_labels, as_table, refuse_several_inputs, take_rows
 from emcm_plugin.tables.row_keys import row_hashes
@@ -15,23 +18,32 @@ from emcm_plugin.tables.stacking import stack_rows
 
 # Attributes that note on a learner what modAL forgets. They hold plain values, so that the learner
 # pickles as it would without them.
-_FIT_ARGUMENTS = "_emcm_fit_arguments"
+_FIT_ARGUMENTS = "_emcm_fit_arguments"  # their names
+_FIT_VALUES = "_emcm_fit_values"  # the values of those that can be pickled
 _STORED_BEFORE_ONLY_NEW = "_emcm_stored_before_only_new"
+
+# By learner, the arguments that cannot be pickled, such as a callback that is a local function.
+_unpicklable: WeakKeyDictionary[Estimator, dict[str, Any]] = WeakKeyDictionary()
 
 _Labelled = tuple[Table | None, Floats | None]
 
 
 def models_of(regressor: Estimator) -> list[Model]:
     """Return a learner's or an estimator's model, or those of a CommitteeRegressor."""
-    return members_of(regressor if isinstance(regressor, BaseCommittee) else [regressor])
+    if not isinstance(regressor, BaseCommittee):
+        return members_of([regressor])
+    first, *others = models = members_of(regressor)
+    # The learners' rows are pooled, and go by the first one's arguments.
+    for key, value in first.fit_arguments.items():
+        if argument_name(key) == "sample_weight":
+            if not all(np.array_equal(value, each.fit_arguments.get(key, ())) for each in others):
+                first.fit_arguments[key] = LOST
+    return models
 
 
 def members_of(committee: Iterable[Estimator]) -> list[Model]:
     """Return a committee's models, each checked to be a regressor."""
-    models = []
-    for member in committee:
-        is_learner = isinstance(member, BaseLearner)
-        models.append(Model(member, getattr(member, _FIT_ARGUMENTS, ()) if is_learner else ()))
+    models = [Model(member, _last_fit_arguments(member)) for member in committee]
     if not models:
         raise ValueError("The committee is empty. Give it fitted regressors.")
     for model in models:
@@ -78,15 +90,42 @@ def _union(sets: list[_Labelled]) -> _Labelled:
 
 
 def note_fit(learner: Estimator, arguments: dict[str, Any], *, left_rows_out: bool) -> None:
-    """Record the names of a fit's extra arguments, and whether it saw rows that are not stored."""
+    """Record a fit's extra arguments, and whether it saw rows that are not stored."""
     notes = learner.__dict__
-    notes.pop(_FIT_ARGUMENTS, None)
-    notes.pop(_STORED_BEFORE_ONLY_NEW, None)
-    names = tuple(arguments_to_note(arguments))
-    if names:
-        notes[_FIT_ARGUMENTS] = names
+    for name in (_FIT_ARGUMENTS, _FIT_VALUES, _STORED_BEFORE_ONLY_NEW):
+        notes.pop(name, None)
+    arguments = arguments_for_refits(arguments)
+    # Copies, since a loop may write the next round's weights into the same array. A model to
+    # start from is not kept, since it may have seen the labels that a refit leaves out.
+    values = {
+        key: copy.copy(value)
+        for key, value in arguments.items()
+        if argument_name(key) not in ("init_model", "xgb_model")
+    }
+    _unpicklable[learner] = {
+        key: values.pop(key) for key in list(values) if not _can_be_pickled(values[key])
+    }
+    if arguments:
+        notes[_FIT_ARGUMENTS] = tuple(arguments)
+        notes[_FIT_VALUES] = values
     if left_rows_out:
         notes[_STORED_BEFORE_ONLY_NEW] = _n_stored(learner)
+
+
+def _can_be_pickled(value: Any) -> bool:
+    try:
+        pickle.dumps(value)
+    except Exception:  # whatever the value's own members raise
+        return False
+    return True
+
+
+def _last_fit_arguments(regressor: Estimator) -> dict[str, Any]:
+    """Return the arguments of a learner's last fit. Those that it has not kept are `LOST`."""
+    if not isinstance(regressor, BaseLearner):
+        return {}
+    values = _unpicklable.get(regressor, {}) | getattr(regressor, _FIT_VALUES, {})
+    return {name: values.get(name, LOST) for name in getattr(regressor, _FIT_ARGUMENTS, ())}
 
 
 def check_rows_are_stored(regressor: Estimator) -> None:

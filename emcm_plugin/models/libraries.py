@@ -71,9 +71,17 @@ class Quirks:
         """Return what a clone must change to train to the same size with no evaluation set."""
         return {}
 
+    def before_refit(self, estimator: Estimator, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Prepare a model that may be fitted already for another fit, and return its arguments."""
+        return arguments
+
     def recorded_fit_params(self, estimator: Estimator) -> dict[str, Any]:
         """Return the arguments of `fit` that can be read back from a fitted model."""
         return {}
+
+    def has_in_settings(self, estimator: Estimator, argument: str) -> bool:
+        """Tell whether a copy's settings take the place of an argument of `fit`."""
+        return False
 
     def names_columns(self, estimator: Estimator) -> bool:
         """Tell whether a setting would go stale if the columns moved."""

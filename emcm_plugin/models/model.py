@@ -41,8 +41,8 @@ class Model:
     ----------
     estimator : regressor
         Fitted or not.
-    fit_arguments : tuple of str
-        The names of the extra arguments that a modAL learner last passed to its `fit`.
+    fit_arguments : dict, optional
+        The extra arguments that a modAL learner last passed to its `fit`.
 
     Attributes
     ----------
@@ -58,9 +58,9 @@ class Model:
         Whether those parts give the whole regressor's predictions. A wrapper's subclass may not.
     """
 
-    def __init__(self, estimator: Estimator, fit_arguments: tuple[str, ...] = ()) -> None:
+    def __init__(self, estimator: Estimator, fit_arguments: dict[str, Any] | None = None) -> None:
         self.estimator = estimator.estimator if isinstance(estimator, BaseLearner) else estimator
-        self.fit_arguments = fit_arguments
+        self.fit_arguments = fit_arguments or {}
         self.steps: list[Estimator] = []
         self.target_transformers: list[Estimator] = []
         self.is_transparent = True

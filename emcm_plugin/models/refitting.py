@@ -18,7 +18,7 @@ from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Table
 from emcm_plugin._warnings import quietly
 from emcm_plugin.models.copying import unfitted_copy
 from emcm_plugin.models.fit_params import (
-    check_same_fit,
+    check_none_lost,
     member_fit_params,
     names_columns,
     resample_fit_params,
@@ -53,7 +53,7 @@ class Refits:
         self.y = y
         self.n_jobs = n_jobs
         self.fit_params = member_fit_params(models[0], fit_params, len(y))
-        check_same_fit(models[0], fit_params)
+        check_none_lost(self.fit_params)
         self.in_parallel = joblib.effective_n_jobs(n_jobs) > 1
         self.copiers = [
             Copier(model.estimator, X, y, self.fit_params, self.in_parallel) for model in models

@@ -1,11 +1,14 @@
-"""The strategies that need no committee: random, greedy and iGS."""
+"""The strategies that need no committee: random, greedy and iGS.
+
+They fit nothing, and take `fit_params` only so that one loop can run every strategy.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from emcm_plugin._api import public
-from emcm_plugin._typing import Estimator, Picks, Seed, Table
+from emcm_plugin._typing import Estimator, FitParams, Picks, Seed, Table
 from emcm_plugin.strategies.farthest import Embedding, farthest_first, farthest_from, reference_rows
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.strategies.repeats import labelled_last
@@ -22,6 +25,7 @@ def random_sampling(
     X_training: Table | None = None,
     y_training: Any = None,
     random_state: Seed = None,
+    fit_params: FitParams = None,
     progress: bool = False,
 ) -> Picks:
     """Pick rows uniformly at random. It needs no labels, and every score is 1.
@@ -58,6 +62,7 @@ def greedy_sampling(
     X_training: Table | None = None,
     y_training: Any = None,
     random_state: Seed = None,
+    fit_params: FitParams = None,
     progress: bool = False,
 ) -> Picks:
     """Pick, one by one, the row farthest from the labelled rows and the earlier picks.
@@ -89,6 +94,7 @@ def igs_sampling(
     X_training: Table | None = None,
     y_training: Any = None,
     random_state: Seed = None,
+    fit_params: FitParams = None,
     progress: bool = False,
 ) -> Picks:
     """Pick by improved greedy sampling (Wu, Lin and Huang, arXiv:1808.04245).

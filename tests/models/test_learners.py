@@ -1,4 +1,4 @@
-"""What a modAL learner forgets, and a query must therefore mention."""
+"""What a modAL learner forgets, and a query must recall or mention."""
 
 import pickle
 import warnings
@@ -6,9 +6,10 @@ import warnings
 import lightgbm
 import numpy as np
 import pytest
-from modAL.models import ActiveLearner
+from catboost import CatBoostRegressor
+from modAL.models import ActiveLearner, CommitteeRegressor
 from sklearn.linear_model import Ridge, SGDRegressor
-from support import USE_MODEL
+from support import BOOTSTRAPPING, STRATEGIES, USE_MODEL, make_messy
 
 import emcm_plugin as emcm
 
@@ -25,28 +26,80 @@ def test_rows_taught_with_only_new_must_be_passed(strategy, data):
     learner.fit(X, y).query(pool)
 
 
-def test_arguments_that_modal_forgets_must_be_passed(data):
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_query_uses_the_weights_of_the_last_fit(strategy, data):
     X, y, pool = data
-    learner = ActiveLearner(SGDRegressor(), emcm.qbc_sampling, X[:40], y[:40])
-    for arguments in ({"sample_weight": np.ones(80)}, {"intercept_init": np.ones(1)}):
-        learner.fit(X, y, **arguments)
-        with pytest.raises(ValueError, match=f"{next(iter(arguments))}.*fit_params"):
-            learner.query(pool)
-        learner.query(pool, fit_params={})
-    learner.teach(X[:1], y[:1])
-    learner.query(pool)
+    weights = np.geomspace(0.001, 10, 80)
+    learner = ActiveLearner(Ridge(), strategy, X[:40], y[:40], sample_weight=np.ones(40))
+    reused = weights.copy()
+    learner.teach(X[40:], y[40:], sample_weight=reused)
+    reused[:] = 1
+
+    def picks(learner, **options):
+        return learner.query(pool, n_instances=9, random_state=0, **options)[0].tolist()
+
+    told = picks(learner, fit_params={"sample_weight": weights})
+    assert picks(learner) == picks(pickle.loads(pickle.dumps(learner))) == told
+    if strategy in [*BOOTSTRAPPING, emcm.emcm_batch_sampling]:
+        assert picks(learner, fit_params={}) != told
 
 
-def test_only_callbacks_that_change_the_fit_must_be_passed_again(data):
+def test_a_fit_without_arguments_ends_those_of_the_one_before(data):
     X, y, pool = data
+    learner = ActiveLearner(SGDRegressor(eta0=1e-9), emcm.qbc_sampling, X, y, intercept_init=[99])
+    assert emcm.bootstrap_committee(learner, X, y)[0].intercept_ > 20
+    assert emcm.bootstrap_committee(learner.fit(X, y), X, y)[0].intercept_ < 20
 
-    def query(callback):
-        watch = {"eval_set": [(X[60:], y[60:])], "callbacks": [callback]}
-        model = lightgbm.LGBMRegressor(n_estimators=9, min_child_samples=5, verbose=-1)
-        with warnings.catch_warnings(action="ignore"):  # newer releases have renamed eval_set
-            learner = ActiveLearner(model, emcm.emcm_gbdt_sampling, X[:60], y[:60], **watch)
-        return learner.query(pool, n_instances=3)[0]
 
-    assert len(query(lightgbm.early_stopping(2, verbose=False))) == 3
-    with pytest.raises(ValueError, match="fitted with callbacks"):
-        query(lightgbm.reset_parameter(learning_rate=lambda _: 0.3))
+def test_weights_that_do_not_fit_the_labelled_rows_must_be_passed(data):
+    X, y, pool = data
+    learner = ActiveLearner(Ridge(), emcm.qbc_sampling, X[:40], y[:40])
+    learner.teach(X[40:], y[40:], only_new=True, sample_weight=np.ones(40))
+    with pytest.raises(ValueError, match="last fit has length 40.*fit_params"):
+        learner.query(pool, X_training=X, y_training=y)
+    learners = [
+        ActiveLearner(Ridge(), X_training=X, y_training=y, sample_weight=y**power)
+        for power in (1, 2)
+    ]
+    with pytest.raises(ValueError, match="fitted with sample_weight.*fit_params"):
+        emcm.emcm_batch_sampling(CommitteeRegressor(learners), pool)
+
+
+def lightgbm_learner(X, y, **arguments):
+    model = lightgbm.LGBMRegressor(n_estimators=9, min_child_samples=5, verbose=-1)
+    with warnings.catch_warnings(action="ignore"):  # newer releases have renamed eval_set
+        return ActiveLearner(model, emcm.emcm_gbdt_sampling, X[:60], y[:60], **arguments)
+
+
+def test_a_callback_that_cannot_be_pickled_serves_until_the_learner_is(data):
+    X, y, pool = data
+    learner = lightgbm_learner(X, y, callbacks=[lightgbm.reset_parameter(eta=lambda _: 1e-9)])
+    assert np.ptp(emcm.bootstrap_committee(learner, X, y)[0].predict(pool)) < 1e-6
+    with pytest.raises(ValueError, match="fitted with callbacks.*fit_params"):
+        pickle.loads(pickle.dumps(learner)).query(pool)
+
+
+def test_an_evaluation_set_is_not_kept(data):
+    X, y, pool = data
+    stopping = lightgbm.early_stopping(2, verbose=False)
+    learner = lightgbm_learner(X, y, eval_set=[(X[60:], y[60:])], callbacks=[stopping])
+    assert b"_emcm_" not in pickle.dumps(learner)
+    assert len(learner.query(pool, n_instances=3)[0]) == 3
+
+
+def test_members_do_not_start_from_a_trained_model_unasked(data):
+    X, y, pool = data
+    learner = lightgbm_learner(X, y)
+    learner.teach(X[60:], y[60:], init_model=learner.estimator.booster_)
+    with pytest.raises(ValueError, match="fitted with init_model"):
+        learner.query(pool)
+
+
+def test_catboost_takes_categories_by_name_in_the_arguments_of_fit():
+    X, y = make_messy()
+    X = X[["dose mg", "solvent"]]
+    model = CatBoostRegressor(5, verbose=0, allow_writing_files=False)
+    learner = ActiveLearner(model, emcm.qbc_sampling, X, y, cat_features=["solvent"])
+    for given in (None, {"cat_features": ["solvent"]}):
+        (member,) = emcm.bootstrap_committee(learner, X, y, n_members=1, fit_params=given)
+        assert member.get_cat_feature_indices() == [1]
