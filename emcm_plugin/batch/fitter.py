@@ -156,7 +156,7 @@ class Fitter:
         model = self.query.models[0]
         curve = None
         if len(outputs.columns) == 1:
-            curve = transformer_curve(model, self.labels, int(outputs.columns[0]))
+            curve = transformer_curve(self.query.loss, self.labels, int(outputs.columns[0]))
         key = outputs.columns.tobytes()
         if key not in self._fits:
             # Past that many, time must grow only in step with the labels.
@@ -251,6 +251,8 @@ class Fitter:
         declared = (-np.inf, np.inf) if ranges is None else ranges[target]
         if self.structure.regressors and np.isinf(declared).all():
             declared = self.structure.regressors[target].declared
+        if outputs.curves:  # the range is of the labels before those
+            declared = (-np.inf, np.inf)
         labels = outputs.labels(self.labels)
         return Observations.of(
             measured, self.rows[measured], labels, self.weights[measured], sides, declared

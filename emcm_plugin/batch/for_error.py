@@ -1,5 +1,7 @@
 """Build the acquisition function of a first design, or of an accurate model."""
 
+from functools import partial
+
 import numpy as np
 
 from emcm_plugin.batch.acquisition.balance import Balanced
@@ -7,6 +9,7 @@ from emcm_plugin.batch.acquisition.base import Acquisition, Sum
 from emcm_plugin.batch.acquisition.design import Design
 from emcm_plugin.batch.acquisition.error import ErrorReduction
 from emcm_plugin.batch.acquisition.least_squares import LeastSquares
+from emcm_plugin.batch.fitted_scale import loss_curve
 from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.batch.guesser import LabelGuesser
 from emcm_plugin.batch.problem import Problem
@@ -24,7 +27,10 @@ def for_error(problem: Problem, fitter: Fitter, n_members: int) -> Acquisition:
     goal = problem.conditions.goal
     if weights is None and goal is not None:
         weights = goal.counts.astype(float)
-    groups = group_outputs(fitter.labels, weights, apart=len(fitter.structure.kernels) > 1)
+    curve_of = partial(loss_curve, problem.query.loss, fitter.labels)
+    groups = group_outputs(
+        fitter.labels, weights, curve_of, apart=len(fitter.structure.kernels) > 1
+    )
     parts = [_for_outputs(problem, fitter, outputs, n_members) for outputs in groups]
     return Sum(parts, np.array([outputs.weights.sum() for outputs in groups]))
 

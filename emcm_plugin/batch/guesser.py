@@ -39,7 +39,7 @@ class LabelGuesser:
         query = fitter.query
         guesser = cls(outputs)
         if len(outputs.columns) == 1:
-            guesser = cls(outputs, loss_curve(query.models[0], fitter.labels, outputs.columns[0]))
+            guesser = cls(outputs, loss_curve(query.loss, fitter.labels, outputs.columns[0]))
         if fitter.reader.members:
             return guesser
         measured = outputs.measured

@@ -66,7 +66,7 @@ class Structure:
 
     @classmethod
     def _of_super_features(cls, model: Model, query: Query) -> "Structure":
-        phi = find_super_features(model, query.probe)
+        phi = find_super_features(model, query.probe, query.typical_rows)
         if phi is None:
             return cls()
         is_split = isinstance(model.final, MultiOutputRegressor)

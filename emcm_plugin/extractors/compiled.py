@@ -86,7 +86,7 @@ class CompiledModels:
         self.covers_all = sum(len(indices) for indices, _ in self.loops) == len(models)
 
     def predict(self, rows: Table) -> dict[int, tuple[Floats, Floats]]:
-        """Return, by each model's index, its predictions and ||phi||^2, as columns.
+        """Return, by each model's index, its final estimator's outputs and ||phi||^2, as columns.
 
         A model is left out if it has no loop, or if only its library can judge these rows.
         """
@@ -97,9 +97,7 @@ class CompiledModels:
                 continue
             predictions, squared_norms = output
             for index, values in zip(indices, predictions, strict=True):
-                model = self.models[index]
-                with model.reading("the pool"):
-                    found[index] = model.in_label_units(values[:, None]), squared_norms[:, None]
+                found[index] = values[:, None], squared_norms[:, None]
         return found
 
     def linear_model_change(self, rows: Table) -> tuple[Floats, tuple[float, float, float]] | None:

@@ -1,21 +1,29 @@
 """Super features of bagging, AdaBoost, voting and stacking: each member's weighted output.
 
 This is Equation 15, with any model in the place of a tree. Each member's intercept is left out, so
-that adding a constant to every label changes no pick.
+that adding a constant to every label changes no pick. The intercept is the member's mean output on
+typical rows. A tree stores that for its training rows, as its root's value.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 from sklearn.ensemble import AdaBoostRegressor, BaggingRegressor, StackingRegressor, VotingRegressor
+from sklearn.utils import gen_batches
 from sklearn.utils.validation import validate_data
 
 from emcm_plugin._typing import Estimator, Floats, Table
 from emcm_plugin.extractors import catboost, lightgbm, sklearn_trees, xgboost
 from emcm_plugin.extractors.hooks import hookimpl
-from emcm_plugin.models.loss import has_log_link
+from emcm_plugin.models.loss import Loss, loss_of, members_loss
 from emcm_plugin.models.model import Model
 from emcm_plugin.tables.containers import to_dense, to_floats
+
+# Returns the labelled rows, or else some of the pool's. Few models need them, so they wait.
+TypicalRows: TypeAlias = Callable[..., Table]
+
+_SLOPES_AT_ONCE = 256  # bounds memory, since a stack may pass on any number of columns
 
 
 @hookimpl
@@ -28,7 +36,7 @@ def emcm_feature_extractor(estimator: Estimator) -> "MemberFeatures | None":
     if isinstance(estimator, VotingRegressor):
         return MemberFeatures(estimator, _shares(estimator, estimator._weights_not_none))
     if isinstance(estimator, StackingRegressor):
-        return StackedFeatures(estimator)
+        return StackedFeatures(estimator, _shares(estimator, None))
     return None
 
 
@@ -46,18 +54,21 @@ class MemberFeatures:
 
     def __init__(self, ensemble: Estimator, weights: Floats) -> None:
         self.ensemble = ensemble
-        self.members = [_Member(each) for each in ensemble.estimators_]
+        loss = members_loss(ensemble)
+        self.members = [_Member(each, loss) for each in ensemble.estimators_]
         self.weights = weights
+
+    def fit(self, typical: TypicalRows) -> None:
+        """Find the intercepts that the members do not store."""
+        if all(member.trees is not None for member in self.members):
+            return
+        for member, rows in zip(self.members, self._inputs(typical()), strict=True):
+            member.intercept = member.output(rows).mean(axis=0)
 
     def __call__(self, X: Table) -> Floats:
         """Return the members' weighted outputs, side by side."""
         parts = zip(self.weights, self.members, self._inputs(X), strict=True)
-        return np.hstack([weight * member.output(rows) for weight, member, rows in parts])
-
-    def total(self, X: Table) -> Floats:
-        """Return the sum of the members' weighted outputs, by row and target."""
-        by_member = MemberFeatures.__call__(self, X).reshape(X.shape[0], len(self.members), -1)
-        return np.asarray(by_member.sum(axis=1))
+        return np.hstack([weight * member.centred(rows) for weight, member, rows in parts])
 
     def _inputs(self, X: Table) -> Iterator[Table]:
         """Yield what each member sees."""
@@ -83,13 +94,17 @@ class ResampledFeatures(MemberFeatures):
 
 
 class StackedFeatures(MemberFeatures):
-    """A stack. Its weights are a linear final estimator's coefficients, and otherwise equal."""
+    """A stack. Its weights are a linear final estimator's slopes, and otherwise equal."""
 
-    def __init__(self, stack: Estimator) -> None:
-        n_members = len(stack.estimators_)
-        coefficients = np.ravel(getattr(stack.final_estimator_, "coef_", _shares(stack, None)))
-        super().__init__(stack, coefficients[:n_members])
-        self.column_weights = coefficients[n_members:]  # with passthrough
+    column_weights: Floats = np.empty(0)  # with passthrough
+
+    def fit(self, typical: TypicalRows) -> None:
+        """Find the intercepts and the weights."""
+        super().fit(typical)
+        inputs = to_dense(to_floats(self.ensemble.transform(typical())))
+        slopes = _slopes(Model(self.ensemble.final_estimator_), inputs)
+        if slopes is not None:
+            self.weights, self.column_weights = np.split(slopes, [len(self.members)])
 
     def __call__(self, X: Table) -> Floats:
         """Return the members' weighted outputs, and then any weighted columns."""
@@ -99,37 +114,46 @@ class StackedFeatures(MemberFeatures):
         return np.hstack([outputs, to_dense(to_floats(X)) * self.column_weights])
 
 
-class _Member:
-    """One member of an ensemble, which may be a pipeline or an ensemble itself."""
+def _slopes(model: Model, rows: Floats) -> Floats | None:
+    """Return the slope of a model's raw output in each column, if it is linear on these rows."""
+    if not np.isfinite(rows).all():
+        return None
+    loss = loss_of([model])
+    centre = rows.mean(axis=0)
+    steps = np.where(np.ptp(rows, axis=0) > 0, np.ptp(rows, axis=0), 1.0)
+    at_centre = loss.raw(model.predict(centre[None]))[0, 0]
+    slopes = np.empty(len(centre))
+    for batch in gen_batches(len(centre), _SLOPES_AT_ONCE):
+        moves = np.eye(batch.stop - batch.start, len(centre), batch.start) * steps
+        slopes[batch] = (loss.raw(model.predict(centre + moves))[:, 0] - at_centre) / steps[batch]
+    rises = loss.raw(model.predict(rows))[:, 0] - at_centre
+    is_linear = abs(rises - (rows - centre) @ slopes).max() <= 1e-4 * abs(slopes) @ steps
+    return slopes if is_linear and slopes.any() else None
 
-    def __init__(self, estimator: Estimator) -> None:
+
+class _Member:
+    """One member of an ensemble, which may be a pipeline or an ensemble itself.
+
+    Its output is its raw one if all members share a `loss`, and otherwise in the labels' unit.
+    """
+
+    def __init__(self, estimator: Estimator, loss: Loss) -> None:
         self.model = Model(estimator)
-        final = self.model.final
-        plugins = (sklearn_trees, lightgbm, xgboost, catboost)
-        offers = (plugin.emcm_feature_extractor(final) for plugin in plugins)
-        self.trees = next(filter(None, offers), None)
-        self.ensemble = emcm_feature_extractor(final)
+        self.loss = loss
+        self.intercept: Floats | float = 0.0
+        self.trees = None
+        if loss_of([self.model]).is_plain:  # or the trees' intercept is on another scale
+            plugins = (sklearn_trees, lightgbm, xgboost, catboost)
+            offers = (plugin.emcm_feature_extractor(self.model.final) for plugin in plugins)
+            self.trees = next(filter(None, offers), None)
 
     def output(self, X: Table) -> Floats:
-        """Return the (rows, targets) predictions, less the intercept."""
-        features = self.model.features(X)
-        predictions = self.model.predict(X, features)
-        intercepts = np.broadcast_to(self._intercept(features), predictions.shape)
-        if has_log_link(self.model.final):
-            intercepts = np.exp(intercepts)
-        return np.asarray(predictions - self.model.in_label_units(intercepts))
+        """Return the (rows, targets) outputs."""
+        return self.loss.raw(self.model.predict(X))
 
-    def _intercept(self, features: Table) -> Floats | float:
-        final = self.model.final
-        if self.trees is not None:
-            return self.trees.intercept(features)
-        if self.ensemble is not None:
-            totals = self.ensemble.total(features)
-            return np.asarray(final.predict(features).reshape(totals.shape) - totals)
-        if hasattr(final, "intercepts_"):  # a network
-            return np.asarray(final.intercepts_[-1])
-        if hasattr(final, "_y"):  # neighbours, which average the labels
-            return np.asarray(final._y.mean(axis=0))
-        # Those of a linear model or an SVR, of a Gaussian process, and of a constant.
-        names = ("intercept_", "_y_train_mean", "constant_")
-        return next((getattr(final, name) for name in names if hasattr(final, name)), 0.0)
+    def centred(self, X: Table) -> Floats:
+        """Return the outputs, less the intercept."""
+        if self.trees is None:
+            return self.output(X) - self.intercept
+        features = self.model.features(X)
+        return np.asarray(self.model.predict(X, features) - self.trees.intercept(features))

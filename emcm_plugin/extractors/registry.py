@@ -50,7 +50,7 @@ def register_extractor(plugin: object) -> None:
     ----------
     plugin : object or module
         Has a function `emcm_feature_extractor(estimator)` or `emcm_kernel(estimator)`, or both,
-        marked with `hookimpl`.
+        marked with `hookimpl`. With `hookimpl(trylast=True)`, it comes after all others instead.
         Registering the same object again moves it to the front.
 
     Raises
@@ -84,9 +84,13 @@ def unregister_extractor(plugin: object) -> None:
             )
 
 
-def find_extractor(estimator: Estimator) -> Offer | None:
-    """Return the extractor of the first plugin that serves `estimator`."""
-    answer = _plugin_manager().hook.emcm_feature_extractor(estimator=estimator)
+def find_extractor(estimator: Estimator, without: object = None) -> Offer | None:
+    """Return the extractor of the first plugin that serves `estimator`, `without` one plugin."""
+    manager = _plugin_manager()
+    hook = manager.hook.emcm_feature_extractor
+    if without is not None:
+        hook = manager.subset_hook_caller(hook.name, [without])
+    answer = hook(estimator=estimator)
     if answer is None or isinstance(answer, Offer):
         return answer
     return Offer(type(answer).__module__, answer, is_built_in=True)  # these have no guard
@@ -137,8 +141,9 @@ class _Guard:
             raise TypeError(
                 f"Plugin {name} is malformed: {error}. A hook is {_SIGNATURES}."
             ) from error
-        found = [impl for hook in _HOOKS for impl in getattr(manager.hook, hook).get_hookimpls()]
-        if not found or any(impl.wrapper or impl.hookwrapper for impl in found):
+        callers = [getattr(manager.hook, hook) for hook in _HOOKS]
+        found = [(hook, impl) for hook in callers for impl in hook.get_hookimpls()]
+        if not found or any(impl.wrapper or impl.hookwrapper for _, impl in found):
             raise TypeError(
                 f"Plugin {name} must be a module or an instance that has a plain function "
                 f"{_SIGNATURES}, decorated with @emcm_plugin.hookimpl."
@@ -146,15 +151,17 @@ class _Guard:
         self.plugin = plugin
         self.name = name
         self.is_installed = is_installed
-        self._hooks = manager.hook
+        for hook, impl in found:
+            self._stand_in(hook, impl)
 
-    @hooks.hookimpl
-    def emcm_feature_extractor(self, estimator: Estimator) -> Offer | None:
-        return self._ask(self._hooks.emcm_feature_extractor, estimator)
+    def _stand_in(self, hook: pluggy.HookCaller, impl: pluggy.HookImpl) -> None:
+        """Implement one of the plugin's hooks, at the place in line that the plugin asked for."""
 
-    @hooks.hookimpl
-    def emcm_kernel(self, estimator: Estimator) -> Offer | None:
-        return self._ask(self._hooks.emcm_kernel, estimator)
+        @hooks.hookimpl(tryfirst=impl.tryfirst, trylast=impl.trylast)
+        def ask(estimator: Estimator) -> Offer | None:
+            return self._ask(hook, estimator)
+
+        setattr(self, hook.name, ask)
 
     def _ask(self, hook: pluggy.HookCaller, estimator: Estimator) -> Offer | None:
         try:

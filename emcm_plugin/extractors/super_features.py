@@ -1,15 +1,18 @@
 """Find a model's extractor once, and check all the super features that it returns."""
 
+import logging
+from functools import cache
+
 import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
 from emcm_plugin._typing import Floats, Matrix, Positions, Table
-from emcm_plugin.extractors.ensembles import ResampledFeatures
+from emcm_plugin.extractors import linear
+from emcm_plugin.extractors.ensembles import MemberFeatures, ResampledFeatures, TypicalRows
 from emcm_plugin.extractors.linear import LinearFeatures
 from emcm_plugin.extractors.registry import Offer, find_extractor
 from emcm_plugin.extractors.trees import TreeFeatures, UnsupportedModel
-from emcm_plugin.models.loss import LossGradient
 from emcm_plugin.models.model import Model, RefusedRows
 from emcm_plugin.models.wrappers import Wrapped
 from emcm_plugin.tables.containers import as_rows, stored_width, to_floats
@@ -27,6 +30,8 @@ which take any regressor, or register an extractor:
 
     emcm_plugin.register_extractor(MyPlugin())"""
 
+logger = logging.getLogger(__name__)
+
 
 class SuperFeatures:
     """One model's extractor. It needs no registry, so it can be sent to a worker.
@@ -37,12 +42,9 @@ class SuperFeatures:
         How many values it stores for a row.
     targets : array of int or None
         The target of each feature, or None where all targets share all features.
-    loss_gradient : LossGradient
-        What multiplies them in the gradient of the model's loss.
     """
 
-    def __init__(self, offer: Offer, sample: Table, loss_gradient: LossGradient) -> None:
-        self.loss_gradient = loss_gradient
+    def __init__(self, offer: Offer, sample: Table) -> None:
         self.plugin = offer.plugin
         self.extractor = offer.function
         self.is_built_in = offer.is_built_in
@@ -115,49 +117,58 @@ class _WrappedFeatures:
         return side_by_side([phi(model.features(rows)) for phi, model, rows in each])
 
 
-def find_super_features(model: Model, rows: Table) -> SuperFeatures | None:
+def find_super_features(model: Model, rows: Table, typical: TypicalRows) -> SuperFeatures | None:
     """Return a model's super features, tried on `rows`, or None if no plugin serves it rightly."""
     try:
-        return _resolve(model, rows)
+        return _resolve(model, rows, typical)
     except UnsupportedModel:
         return None
 
 
-def require_super_features(model: Model, rows: Table) -> SuperFeatures:
+def require_super_features(model: Model, rows: Table, typical: TypicalRows) -> SuperFeatures:
     """Return a model's super features, or show how to register an extractor for it."""
-    found = _resolve(model, rows)
+    found = _resolve(model, rows, typical)
     if found is None:
         raise TypeError(_HOW_TO_REGISTER.format(name=model.name))
     return found
 
 
-def _resolve(model: Model, rows: Table) -> SuperFeatures | None:
+def _resolve(model: Model, rows: Table, typical: TypicalRows) -> SuperFeatures | None:
     offer = find_extractor(model.final)
-    if offer is None and not Wrapped(model.final).models:
+    wrapped = Wrapped(model.final)
+    if offer is None and not wrapped.models:
         return None
     with model.reading("the pool"):
         sample = model.features(rows)
+    is_table = not isinstance(sample, list) and as_rows(sample, rows.shape[0]) is not None
+    # The linear plugin makes its offer without seeing any rows.
+    if offer is not None and isinstance(offer.function, LinearFeatures):
+        if not (is_table and offer.function.matches(sample)):
+            offer = find_extractor(model.final, without=linear)
     # Only another author's extractor can read a step's own kind of object.
-    if offer is None or offer.is_built_in:
-        if isinstance(sample, list) or as_rows(sample, rows.shape[0]) is None:
-            return None
-    if offer is not None and _serves(offer, sample):
-        return SuperFeatures(offer, sample, LossGradient(model))
-    wrapped = Wrapped(model.final)
-    return _resolve_inside(model, wrapped, sample) if wrapped.predicts_as_wrapper(sample) else None
+    if not is_table and (offer is None or offer.is_built_in):
+        return None
+
+    def typical_features() -> Table:
+        return model.features(typical())
+
+    if offer is None:
+        is_thin = wrapped.predicts_as_wrapper(sample)
+        return _resolve_inside(wrapped, sample, typical_features) if is_thin else None
+    if isinstance(offer.function, MemberFeatures):
+        with model.reading("the pool"):
+            offer.function.fit(typical_features)
+    logger.info("The super features of %s come from plugin %s.", model.name, offer.plugin)
+    return SuperFeatures(offer, sample)
 
 
-def _serves(offer: Offer, sample: Table) -> bool:
-    """Tell whether an offer stands. The linear plugin makes its own without seeing any rows."""
-    return not isinstance(offer.function, LinearFeatures) or offer.function.matches(sample)
-
-
-def _resolve_inside(model: Model, wrapped: Wrapped, sample: Table) -> SuperFeatures | None:
+def _resolve_inside(wrapped: Wrapped, sample: Table, typical: TypicalRows) -> SuperFeatures | None:
+    typical_inputs = cache(lambda: list(wrapped.inputs(typical())))
     parts = []
-    for inner, rows in zip(wrapped.models, wrapped.inputs(sample), strict=True):
-        phi = _resolve(inner, rows)
+    for index, rows in enumerate(wrapped.inputs(sample)):
+        phi = _resolve(wrapped.models[index], rows, lambda at=index: typical_inputs()[at])
         if phi is None:
             return None
         parts.append(phi)
     offer = Offer(parts[0].plugin, _WrappedFeatures(wrapped, parts), parts[0].is_built_in)
-    return SuperFeatures(offer, sample, LossGradient(model, [phi.loss_gradient for phi in parts]))
+    return SuperFeatures(offer, sample)

@@ -1,9 +1,11 @@
 """What CatBoost's models need."""
 
 import inspect
+import re
 from typing import Any
 
 from emcm_plugin._typing import Estimator
+from emcm_plugin.models.deviance import Deviance
 from emcm_plugin.models.libraries import Quirks
 
 _ROUNDS_ALIASES = "iterations n_estimators num_boost_round num_trees".split()
@@ -37,6 +39,12 @@ class CatBoostQuirks(Quirks):
                 "CatBoost's RMSEWithUncertainty predicts a variance beside the label, "
                 "which is not a target. Use loss_function='RMSE'."
             )
+
+    def deviance(self, estimator: Estimator) -> Deviance:
+        given = estimator.get_params()
+        loss = str(given.get("objective") or given.get("loss_function"))
+        power = re.search(r"variance_power=([\d.]+)", loss)
+        return Deviance.from_name(loss, float(power[1])) if power else Deviance.from_name(loss)
 
     def rebuild(self, estimator: Estimator) -> Estimator:
         # sklearn.clone fails on any setting that is a list.

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.linear_model import GammaRegressor, PoissonRegressor, TweedieRegressor
 
 from emcm_plugin._typing import Estimator, Table
 from emcm_plugin._validation import is_instance
+from emcm_plugin.models.deviance import Deviance
 from emcm_plugin.tables.containers import is_frame, is_numeric, to_floats, to_pandas
 
 _UNSET = ("auto", "from_dtype", "pairwise", "no_interactions")  # these name no column
@@ -62,6 +64,22 @@ class Quirks:
 
     def check_predicts_labels(self, estimator: Estimator) -> None:
         """Refuse a model whose predictions are not labels."""
+
+    def deviance(self, estimator: Estimator) -> Deviance:
+        """Return what a fitted estimator minimises."""
+        if isinstance(estimator, TweedieRegressor):
+            is_log = estimator.link == "log" or (estimator.link == "auto" and estimator.power > 0)
+            return Deviance(float(estimator.power), is_log)
+        if isinstance(estimator, PoissonRegressor | GammaRegressor):
+            return Deviance.from_name(
+                "gamma" if isinstance(estimator, GammaRegressor) else "poisson"
+            )
+        settings = self.settings(estimator)
+        criterion = settings.get("criterion")
+        if isinstance(criterion, str) and criterion == "poisson":
+            return Deviance(1.0, only_splits=True)
+        names = (settings.get(key) for key in ("objective", "loss"))
+        return Deviance.from_name(next((name for name in names if isinstance(name, str)), ""))
 
     def rebuild(self, estimator: Estimator) -> Estimator | None:
         """Return an unfitted copy, where `sklearn.clone` cannot make one."""

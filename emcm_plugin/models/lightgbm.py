@@ -9,6 +9,7 @@ import numpy as np
 
 from emcm_plugin._typing import Estimator
 from emcm_plugin._warnings import call_on_exit
+from emcm_plugin.models.deviance import Deviance
 from emcm_plugin.models.libraries import Quirks, swap_settings
 
 EVALUATION_CALLBACKS = frozenset(
@@ -31,6 +32,8 @@ _BY_COLUMN = (
     "cegb_penalty_feature_lazy cegb_penalty_feature_coupled"
 ).split()
 _CATEGORICAL_LINE = re.compile(r"\n\[categorical_feature: ([\d,]+)\]")
+_OBJECTIVE_LINE = re.compile(r"\nobjective=(\w+)")
+_TWEEDIE_POWER_LINE = re.compile(r"\n\[tweedie_variance_power: ([\d.]+)\]")
 _DEFAULT_LOG_LEVEL = 1
 
 
@@ -38,6 +41,15 @@ class LightGBMQuirks(Quirks):
     """LGBMRegressor, where an alias overrides the setting's own name."""
 
     by_column = (*_CATEGORICAL_ALIASES, *_BY_COLUMN)
+
+    def deviance(self, estimator: Estimator) -> Deviance:
+        # The text has what LightGBM made of the settings' many aliases.
+        text = estimator.booster_.model_to_string(num_iteration=1)
+        objective = _OBJECTIVE_LINE.search(text)
+        power = _TWEEDIE_POWER_LINE.search(text)
+        if objective is None or power is None:  # the objective is a function of the user's
+            return Deviance()
+        return Deviance.from_name(objective[1], float(power[1]))
 
     def refit_settings(self, estimator: Estimator) -> dict[str, Any]:
         given = estimator.get_params()

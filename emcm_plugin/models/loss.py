@@ -1,83 +1,165 @@
-"""Recognise the losses of the Tweedie family, and give the gradient of a model's loss."""
+"""Find the loss that a model is fitted with, through every wrapper and ensemble."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-from sklearn.linear_model import GammaRegressor, PoissonRegressor, TweedieRegressor
+from sklearn.ensemble import AdaBoostRegressor, BaggingRegressor, StackingRegressor, VotingRegressor
 
-from emcm_plugin._typing import Estimator, Floats
+from emcm_plugin._typing import Estimator, Floats, Table
 from emcm_plugin._warnings import quietly
-from emcm_plugin.models.libraries import is_booster
+from emcm_plugin.models.deviance import Deviance
 from emcm_plugin.models.model import Model
+from emcm_plugin.models.parts import quirks_of
+from emcm_plugin.models.wrappers import Wrapped
 
-_SETTINGS = ("objective", "application", "loss_function", "loss", "criterion")
-_DEFAULT_TWEEDIE_POWER = 1.5  # in both LightGBM and XGBoost
-
-
-def variance_power(estimator: Estimator) -> float:
-    """Return `p` for a loss that takes a label's variance to be its mean to that power.
-
-    It is 1 for a Poisson loss, 2 for a gamma loss, and 0 for squared error and all others.
-    """
-    if isinstance(estimator, TweedieRegressor):
-        return float(estimator.power)
-    if isinstance(estimator, PoissonRegressor):
-        return 1.0
-    if isinstance(estimator, GammaRegressor):
-        return 2.0
-    settings = (
-        estimator.get_params() if is_booster(estimator) else getattr(estimator, "__dict__", {})
-    )
-    names = (settings.get(key) for key in _SETTINGS)
-    loss = next((name.lower() for name in names if isinstance(name, str)), "")
-    if "poisson" in loss:
-        return 1.0
-    if "gamma" in loss:
-        return 2.0
-    if "tweedie" not in loss:
-        return 0.0
-    in_name = re.search(r"variance_power=([\d.]+)", loss)  # as CatBoost writes it
-    if in_name:
-        return float(in_name[1])
-    return float(settings.get("tweedie_variance_power") or _DEFAULT_TWEEDIE_POWER)
+_ENSEMBLES = (AdaBoostRegressor, BaggingRegressor, StackingRegressor, VotingRegressor)
 
 
-def has_log_link(estimator: Estimator) -> bool:
-    """Tell whether a model of the Tweedie family predicts the exponential of its raw output."""
-    if isinstance(estimator, TweedieRegressor) and estimator.link != "auto":
-        return bool(estimator.link == "log")
-    # A forest's criterion only chooses the splits.
-    return variance_power(estimator) > 0 and getattr(estimator, "criterion", None) != "poisson"
+@dataclass(frozen=True)
+class Loss:
+    """A model's target transformers, and then a deviance or the losses of the models inside.
 
+    Labels and predictions are (rows, targets) arrays. They are *on the loss's scale* once they
+    have been through every target transformer. The default is the squared error of the labels.
 
-class LossGradient:
-    """The derivative of a model's loss with respect to its raw prediction, such as `f - y`.
-
-    Absolute, Huber and quantile losses keep `f - y`, since their own is little more than a sign.
+    Attributes
+    ----------
+    model : Model or None
+        The model whose target transformers come first.
+    inside : tuple of Loss
+        One for each target, or one for them all.
+    wrapped : Wrapped or None
+        The wrapper, if the models inside only hand their predictions on.
     """
 
-    def __init__(self, model: Model, inside: Sequence["LossGradient"] = ()) -> None:
-        self.model = model
-        self.inside = inside
-        # A Tweedie deviance has the derivative (f - y) / f^p in f. A log link multiplies that by f.
-        self.exponent = 0.0
-        if has_log_link(model.final):
-            self.exponent = 1 - variance_power(model.final)
-        elif isinstance(model.final, TweedieRegressor):
-            self.exponent = -variance_power(model.final)
+    model: Model | None = None
+    deviance: Deviance = Deviance()
+    inside: tuple["Loss", ...] = ()
+    wrapped: Wrapped | None = None
 
-    def __call__(self, predicted: Floats, labels: Floats) -> Floats:
-        """Return the derivative for each row and target, from predictions in the labels' unit."""
-        if self.model.target_transformers:
-            with quietly():
-                predicted = self.model.in_fitted_units(predicted)
-                labels = self.model.in_fitted_units(labels)
-            # A guess that no label could be, such as a negative one under a logarithm, abstains.
-            labels = np.where(np.isfinite(labels), labels, predicted)
+    @cached_property
+    def transformers(self) -> list[Estimator]:
+        """Every target transformer."""
+        own = [] if self.model is None else self.model.target_transformers
+        return [*own, *(each for loss in self.inside for each in loss.transformers)]
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether this is the squared error of the labels as they are."""
+        is_squared_error = self.deviance == Deviance()
+        return is_squared_error and not self.transformers and all(e.is_plain for e in self.inside)
+
+    def deviance_of(self, target: int) -> Deviance:
+        """Return one target's deviance."""
+        if not self.inside:
+            return self.deviance
+        return self.inside[target % len(self.inside)].deviance_of(target)
+
+    def on_scale(self, labels: Floats) -> Floats:
+        """Return labels on the loss's scale. One that no label could be is NaN or infinite."""
+        if self.model is None or not self.transformers:
+            return labels
+        with quietly():
+            return self._by_target(Loss.on_scale, self.model.in_fitted_units(labels))
+
+    def in_label_units(self, values: Floats) -> Floats:
+        """Undo `on_scale`."""
+        values = self._by_target(Loss.in_label_units, values)
+        return values if self.model is None else self.model.in_label_units(values)
+
+    def own_on_scale(self, rows: Table, outputs: Floats) -> Floats:
+        """Return the model's own predictions on the loss's scale, from its final estimator's.
+
+        To transform them back would lose what an inverse had clipped or folded, as a square does.
+        """
+        if self.model is None or self.wrapped is None or not self._transforms_inside:
+            return self._by_target(Loss.on_scale, outputs)
+        inputs = self.wrapped.inputs(self.model.features(rows))
+        parts = []
+        for loss, model, X in zip(self.inside, self.wrapped.models, inputs, strict=True):
+            parts.append(loss.own_on_scale(X, model.predict_final(X)))
+        return np.hstack(parts)
+
+    def raw(self, predictions: Floats) -> Floats:
+        """Return the raw outputs behind predictions: on the loss's scale, and before any link."""
+        values = self.on_scale(predictions)
+        is_logged = [self.deviance_of(at).has_log_link for at in range(values.shape[1])]
+        return np.log(values, out=values.copy(), where=is_logged)
+
+    def gradient(self, predicted: Floats, labels: Floats) -> Floats:
+        """Return the derivative in the raw output, such as `f - y`, from values on its scale."""
         if self.inside:
-            shares = (np.hsplit(values, len(self.inside)) for values in (predicted, labels))
-            return np.hstack([loss(*own) for loss, *own in zip(self.inside, *shares, strict=True)])
-        if self.exponent:
-            return np.asarray((predicted - labels) * predicted**self.exponent)
-        return predicted - labels
+            return self._by_target(Loss.gradient, predicted, labels)
+        return self.deviance.gradient(predicted, labels)
+
+    @property
+    def _transforms_inside(self) -> bool:
+        return any(loss.transformers for loss in self.inside)
+
+    def _by_target(self, method: Callable[..., Floats], *arrays: Floats) -> Floats:
+        """Call a method of each loss inside on its own targets' columns."""
+        if not self.inside:
+            return arrays[0]
+        shares = (np.hsplit(values, len(self.inside)) for values in arrays)
+        return np.hstack([method(*own) for own in zip(self.inside, *shares, strict=True)])
+
+    @property
+    def _settings(self) -> list[list[Any]]:
+        """What losses of one kind share, for each target: their transformers and deviance."""
+        transformers = [] if self.model is None else self.model.target_transformers
+        own = [(type(each), repr(each.get_params())) for each in reversed(transformers)]
+        if not self.inside:
+            return [[*own, self.deviance]]
+        return [own + target for loss in self.inside for target in loss._settings]
+
+    @property
+    def _learnt(self) -> str:
+        """What the transformers learnt from the labels, such as their mean."""
+        learnt = (item for each in self.transformers for item in vars(each).items())
+        return repr([value for name, value in learnt if name.endswith("_")])
+
+
+def loss_of(models: Sequence[Model], rows: Table | None = None) -> Loss:
+    """Return a fitted model's loss, or the one that a committee's models share.
+
+    Some `rows`, if there are any, show whether a wrapper only hands predictions on.
+    """
+    return _shared(_loss_of_one(model, rows) for model in models)
+
+
+def members_loss(ensemble: Estimator) -> Loss:
+    """Return the loss that an ensemble's members share."""
+    return _shared(_loss_of_one(Model(member), None) for member in ensemble.estimators_)
+
+
+def _loss_of_one(model: Model, rows: Table | None) -> Loss:
+    final = model.final
+    if isinstance(final, _ENSEMBLES):
+        loss = Loss()
+        if isinstance(final, StackingRegressor):
+            loss = _loss_of_one(Model(final.final_estimator_), None)
+        return Loss(model, inside=(members_loss(final) if loss.is_plain else loss,))
+    wrapped = Wrapped(final)
+    inside = tuple(_loss_of_one(inner, None) for inner in wrapped.models)
+    if not all(loss.is_plain for loss in inside):
+        if rows is None or wrapped.predicts_as_wrapper(model.features(rows)):
+            return Loss(model, inside=inside, wrapped=wrapped)
+    return Loss(model, quirks_of(final).deviance(final))
+
+
+def _shared(losses: Iterable[Loss]) -> Loss:
+    """Return the loss that some models share, or else squared error."""
+    found = []
+    for loss in losses:
+        if loss.is_plain:
+            return Loss()
+        found.append(loss)
+    if len(found) == 1:
+        return found[0]
+    if any(loss._settings != found[0]._settings for loss in found[1:]):
+        return Loss()
+    # Each one's transformers learnt from other rows. Any will do, but not by the models' order.
+    return min(found, key=lambda loss: loss._learnt)

@@ -225,6 +225,10 @@ class Model:
         """Return (rows, targets) predictions, reusing the `features` of `X` if they are given."""
         if not self.is_transparent:
             return _as_columns(self.estimator.predict(copy_of(X)), X)
+        return self.in_label_units(self.predict_final(X, features))
+
+    def predict_final(self, X: Table, features: Table | None = None) -> Floats:
+        """Return the final estimator's predictions, before any target transformer is undone."""
         if features is None:
             features = self.features(X)
         final = self.final
@@ -232,7 +236,7 @@ class Model:
             predictions = features @ final.coef_.T + final.intercept_
         else:
             predictions = final.predict(features)
-        return self.in_label_units(_as_columns(predictions, X))
+        return _as_columns(predictions, X)
 
     def in_fitted_units(self, labels: Floats) -> Floats:
         """Return (rows, targets) labels as the final estimator is fitted to them."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from sklearn.feature_selection import SelectorMixin
 from sklearn.multioutput import MultiOutputRegressor, RegressorChain
 
 from emcm_plugin._typing import Estimator, Table
@@ -39,6 +40,8 @@ class Wrapped:
             for link in np.argsort(order):
                 yield side_by_side([to_floats(X), predictions[:, order[:link]]])
             return
+        if isinstance(self.wrapper, SelectorMixin):  # as RFE is
+            X = self.wrapper.transform(X)
         for model in self.models:
             # A model that recorded no names was given arrays.
             is_converted = is_frame(X) and model.names is None and self._converts

@@ -13,6 +13,7 @@ import pandas as pd
 
 from emcm_plugin._typing import Estimator, Table
 from emcm_plugin._validation import is_instance
+from emcm_plugin.models.deviance import Deviance
 from emcm_plugin.models.libraries import Quirks, swap_settings
 
 _EVALUATION_CALLBACKS = ("EarlyStopping", "EvaluationMonitor", "TrainingCheckPoint")
@@ -35,6 +36,14 @@ class XGBoostQuirks(Quirks):
                 "XGBoost's reg:normal predicts a variance beside the label, "
                 "which is not a target. Use objective='reg:squarederror'."
             )
+
+    def deviance(self, estimator: Estimator) -> Deviance:
+        # A model that was loaded has its objective's settings only in the booster.
+        objective = _configuration(estimator.get_booster())["objective"]
+        if "tweedie_regression_param" not in objective:
+            return Deviance.from_name(objective["name"])
+        power = objective["tweedie_regression_param"]["tweedie_variance_power"]
+        return Deviance.from_name(objective["name"], float(power))
 
     def refit_settings(self, estimator: Estimator) -> dict[str, Any]:
         has_loaded_score = _has_loaded_score(estimator)
@@ -71,11 +80,15 @@ class XGBoostQuirks(Quirks):
         return partial(_with_training_levels, stored) if stored else None
 
 
+def _configuration(booster: Any) -> dict[str, Any]:
+    return json.loads(booster.save_config())["learner"]
+
+
 def _has_loaded_score(estimator: Estimator) -> bool:
     """Tell whether `load_model` has written the learnt base score over the setting, as a list."""
     if not (isinstance(estimator.base_score, list) and estimator.__sklearn_is_fitted__()):
         return False
-    learner = json.loads(estimator.get_booster().save_config())["learner"]
+    learner = _configuration(estimator.get_booster())
     return bool(learner["learner_model_param"]["boost_from_average"] == "1")
 
 

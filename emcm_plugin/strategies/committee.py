@@ -18,6 +18,7 @@ from emcm_plugin.extractors.super_features import SuperFeatures, require_super_f
 from emcm_plugin.models.copying import unfitted_copy
 from emcm_plugin.models.learners import members_of
 from emcm_plugin.models.libraries import is_booster, is_plain_linear, with_safe_dtypes
+from emcm_plugin.models.loss import Loss
 from emcm_plugin.models.model import Model, RefusedRows, is_search
 from emcm_plugin.models.refitting import Copier, Refits
 from emcm_plugin.strategies.query import Query
@@ -80,11 +81,14 @@ class Predictions(NamedTuple):
         Each member's, f_k(x).
     squared_phi : array or None
         ||phi(x)||^2, if the committee has super features. One column may serve all targets.
+    on_scale : array
+        The model's predictions on the scale of its loss.
     """
 
     predicted: Floats
     guesses: list[Floats]
     squared_phi: Any
+    on_scale: Floats
 
 
 @dataclass
@@ -100,6 +104,8 @@ class Committee:
         A CommitteeRegressor's learners may be both.
     super_features : list of SuperFeatures
         Those of the first `n_own`, or none.
+    loss : Loss
+        The model's, if the committee has super features.
     may_abstain : bool
         Whether a member that cannot predict a row is taken to agree with the model.
     loops : CompiledModels or None
@@ -112,6 +118,7 @@ class Committee:
     n_own: int
     n_members: int
     super_features: list[SuperFeatures]
+    loss: Loss
     may_abstain: bool
     loops: compiled.CompiledModels | None
     n_targets: int
@@ -129,7 +136,7 @@ class Committee:
 
     def predict(self, rows: Table) -> Predictions:
         """Return the predictions of the model and of its members."""
-        predictions, squared_norms = self._predict_each(rows)
+        predictions, squared_norms, own_outputs = self._predict_each(rows)
         predicted = mean_of(predictions[: self.n_own])
         if self.n_targets:
             check_n_targets(self.n_targets, predicted)
@@ -141,38 +148,51 @@ class Committee:
                     "Drop those rows, or impute their missing values."
                 )
             guesses = [np.where(np.isfinite(guess), guess, predicted) for guess in guesses]
-        return Predictions(predicted, guesses, mean_of(squared_norms) if squared_norms else None)
+        if self.n_own == 1 and own_outputs is not None:
+            on_scale = self.loss.own_on_scale(rows, own_outputs)
+        else:
+            on_scale = self.loss.on_scale(predicted)
+        squared_phi = mean_of(squared_norms) if squared_norms else None
+        return Predictions(predicted, guesses, squared_phi, on_scale)
 
     def compiled_model_change(
         self, rows: Table
     ) -> tuple[Floats, tuple[float, float, float]] | None:
         """Return Equation 14 from one loop that stores no predictions, if there is such a loop."""
-        return None if self.loops is None else self.loops.linear_model_change(rows)
+        if self.loops is None or not self.loss.is_plain:
+            return None
+        return self.loops.linear_model_change(rows)
 
-    def _predict_each(self, rows: Table) -> tuple[list[Floats], list[Floats]]:
-        """Return each model's predictions, and ||phi||^2 for those that have super features."""
+    def _predict_each(self, rows: Table) -> tuple[list[Floats], list[Floats], Floats | None]:
+        """Return each model's predictions, and ||phi||^2 for those that have super features.
+
+        Last come the first model's outputs before its target transformers, if it has any.
+        """
         from_loops = {} if self.loops is None else self.loops.predict(rows)
         predictions = []
-        squared_norms = []
+        squared_norms: list[Any] = []
+        own_outputs = None
         for index, model in enumerate(self.models):
             has_phi = index < len(self.super_features)
-            if index in from_loops:
-                values, squares = from_loops[index]
-            else:
-                with model.reading("the pool"):
+            outputs, squares = from_loops.get(index, (None, None))
+            with model.reading("the pool"):
+                if outputs is None:
                     features = model.features(rows)
-                    values = model.predict(rows, features)
-                if has_phi:
-                    squares = self.super_features[index].squared_norms(features, values)
+                    outputs = model.predict_final(rows, features) if model.is_transparent else None
+                values = model.predict(rows) if outputs is None else model.in_label_units(outputs)
             predictions.append(values)
+            if has_phi and squares is None:
+                squares = self.super_features[index].squared_norms(features, outputs)
             if has_phi:
                 squared_norms.append(squares)
+            if index == 0 and self.loss.transformers:
+                own_outputs = outputs
         if len({values.shape for values in predictions}) > 1:
             raise ValueError(
                 "The committee's members and the model predict different numbers of targets. "
                 "Fit them all to the same labels."
             )
-        return predictions, squared_norms
+        return predictions, squared_norms, own_outputs
 
 
 def mean_of(arrays: Sequence[Floats]) -> Floats:
@@ -206,7 +226,10 @@ def build_committee(
     super_features = []
     if with_phi:  # before any fit, since the model may have no extractor
         with query.naming_rows():
-            super_features = [require_super_features(model, query.probe) for model in query.models]
+            super_features = [
+                require_super_features(model, query.probe, query.typical_rows)
+                for model in query.models
+            ]
 
     if is_bootstrap:
         fitted = _fit_members(query.models[0], X, y, n_members, query.rng, n_jobs, fit_params)
@@ -223,7 +246,10 @@ def build_committee(
             loops = compiled.CompiledModels(models, super_features, query.pool.n_rows, query.probe)
     n_own = len(query.models)
     n_members = len(members) or n_own
-    return Committee(models, n_own, n_members, super_features, is_bootstrap, loops, query.n_targets)
+    loss = query.loss if with_phi else Loss()
+    return Committee(
+        models, n_own, n_members, super_features, loss, is_bootstrap, loops, query.n_targets
+    )
 
 
 def given_members(query: Query, committee: Iterable[Estimator], minimum: int = 1) -> list[Model]:

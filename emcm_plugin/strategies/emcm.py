@@ -16,6 +16,7 @@ import numpy as np
 from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator, FitParams, Floats, Matrix, Picks, Seed, Table
 from emcm_plugin.extractors.super_features import require_super_features
+from emcm_plugin.models.loss import Loss
 from emcm_plugin.strategies.committee import Committee, build_committee
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.strategies.selection import PredictionSummary, score_all, select_top
@@ -105,20 +106,28 @@ def model_change(committee: Committee, rows: Table) -> tuple[Floats, PredictionS
         return scores, PredictionSummary(np.array([low]), np.array([high]), widest_gap)
 
     # f(x), each y_k(x) = f_k(x), and ||phi(x)||^2, where phi is x or else Equation 15.
-    predicted, guesses, squared_phi = committee.predict(rows)
+    predicted, guesses, squared_phi, on_scale = committee.predict(rows)
     phi_norms = np.sqrt(squared_phi)
-    loss_gradient = committee.super_features[0].loss_gradient
     total = np.zeros(len(predicted))
     widest_gap = 0.0
     for guess in guesses:
         # For squared error this is |f(x) - y_k(x)|.
-        gap = np.abs(loss_gradient(predicted, guess))
+        gap = np.abs(_loss_gradient(committee.loss, on_scale, guess))
         # Equations 13 and 17: the norm of the gradient (f(x) - y_k(x)) * phi(x).
         total += _norm_over_targets(gap * phi_norms)
         widest_gap = max(widest_gap, float(np.abs(predicted - guess).max()))
     # Equations 14 and 18: the mean of those norms over the K members.
     scores = total / len(guesses)
     return scores, PredictionSummary.from_predictions(predicted, widest_gap)
+
+
+def _loss_gradient(loss: Loss, predicted: Floats, guess: Floats) -> Floats:
+    """Return the loss's gradient at predictions on its scale, with a guess for the labels."""
+    if loss.is_plain:
+        return predicted - guess
+    gradient = loss.gradient(predicted, loss.on_scale(guess))
+    # A guess that no label could be, such as a negative one under a logarithm, abstains.
+    return np.where(np.isfinite(gradient), gradient, 0.0)
 
 
 def _norm_over_targets(norms: Floats) -> Floats:
@@ -188,7 +197,7 @@ def super_features(estimator: Estimator, X: Table) -> Matrix:
     model = query.models[0]
 
     with query.naming_rows():
-        phi = require_super_features(model, query.probe)
+        phi = require_super_features(model, query.probe, query.typical_rows)
 
         def extract(block: Table, offset: int) -> Matrix:
             with model.reading("X"):

@@ -84,7 +84,7 @@ def variance(committee: Committee, rows: Table) -> tuple[Floats, PredictionSumma
 
 def deviations(committee: Committee, rows: Table) -> tuple[Floats, PredictionSummary]:
     """Return each member's predictions minus the members' mean, side by side."""
-    predicted, guesses, _ = committee.predict(rows)
+    predicted, guesses, *_ = committee.predict(rows)
     mean = mean_of(guesses)
     gaps = np.hstack([guess - mean for guess in guesses])
     return gaps, PredictionSummary.from_predictions(predicted, float(np.abs(gaps).max()))

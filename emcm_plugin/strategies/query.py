@@ -16,6 +16,7 @@ from emcm_plugin._typing import Estimator, Floats, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator, check_count
 from emcm_plugin.models.learners import check_rows_are_stored, labelled_rows, models_of
 from emcm_plugin.models.libraries import is_booster
+from emcm_plugin.models.loss import Loss, loss_of
 from emcm_plugin.models.model import Model, RefusedRows, predict_mean, transform_rows
 from emcm_plugin.models.parts import limit_threads_in_place
 from emcm_plugin.models.used_columns import input_columns
@@ -25,6 +26,7 @@ from emcm_plugin.strategies.refused_rows import (
     refuse_text_for_objects,
 )
 from emcm_plugin.tables.containers import (
+    evenly_spaced,
     first_nonfinite_rows,
     is_frame,
     is_numeric,
@@ -41,6 +43,7 @@ from emcm_plugin.tables.schema import (
 )
 
 _PROBE_ROWS = 16  # a round number, not tuned: these rows only try the model out
+_TYPICAL_ROWS = 1024  # a round number too: these give a mean
 _POOL = "the pool"
 
 _RANGE_ENDS = [["low", "high"], ["min", "max"], ["lower", "upper"]]
@@ -130,6 +133,20 @@ class Query:
     def tie_seed(self) -> int:
         """The seed that breaks ties. It is drawn on first use, after the committee's seeds."""
         return int(self.rng.integers(SEED_LIMIT))
+
+    @cached_property
+    def loss(self) -> Loss:
+        """The loss that the model is fitted with."""
+        if not self.is_fitted:
+            return Loss()
+        with self.naming_rows(), self.models[0].reading(_POOL):
+            return loss_of(self.models, self.probe)
+
+    def typical_rows(self) -> Table:
+        """Return an even sample of the labelled rows or, if those are unknown, of the pool."""
+        if self.X is None:
+            return self.pool.take(evenly_spaced(self.pool.n_rows, _TYPICAL_ROWS))
+        return take_rows(self.X, evenly_spaced(self.X.shape[0], _TYPICAL_ROWS))
 
     def require_fitted(self) -> None:
         """Refuse to go on without a fitted model."""

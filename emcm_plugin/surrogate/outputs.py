@@ -1,11 +1,13 @@
 """Share the model's outputs out among a bounded number of surrogates."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import linalg
 
 from emcm_plugin._typing import Floats, Positions
+from emcm_plugin.surrogate.transforms import Curve
 
 _FEW_OUTPUTS = 4  # up to this many get a surrogate each, which is fairest
 _MOST_GROUPS = _MOST_COMPONENTS = 8  # round bounds on time and memory
@@ -22,12 +24,15 @@ class Outputs:
     weights : array
         How much each output or component counts.
     axes : array of shape (n_columns, n_components) or None
+    curves : dict
+        By position in `columns`, what an output passes through first.
     """
 
     columns: Positions
     measured: Positions
     weights: Floats
     axes: Floats | None = None
+    curves: dict[int, Curve] = field(default_factory=dict)
 
     @classmethod
     def single(cls, labels: Floats, column: int) -> "Outputs":
@@ -36,19 +41,31 @@ class Outputs:
 
     def of(self, values: Floats) -> Floats:
         """Return these outputs of values whose last axis has all the model's."""
-        values = values[..., self.columns]
+        values = self._curved(values[..., self.columns])
         return values if self.axes is None else values @ self.axes
 
     def labels(self, labels: Floats) -> Floats:
         """Return these outputs' labels. A gap among many outputs gets its column's mean."""
-        own = labels[np.ix_(self.measured, self.columns)]
+        own = self._curved(labels[np.ix_(self.measured, self.columns)])
         means = np.nansum(own, axis=0) / np.maximum((~np.isnan(own)).sum(axis=0), 1)
         own = np.where(np.isnan(own), means, own)
         return own if self.axes is None else own @ self.axes
 
+    def _curved(self, values: Floats) -> Floats:
+        """Pass each of these outputs through its curve, in place."""
+        for at, curve in self.curves.items():
+            values[..., at] = curve(values[..., at])
+        return values
 
-def group_outputs(labels: Floats, weights: Floats | None, *, apart: bool) -> list[Outputs]:
-    """Group the outputs that count by the rows on which they were measured, or keep them apart."""
+
+def group_outputs(
+    labels: Floats, weights: Floats | None, curve_of: Callable[[int], Curve | None], *, apart: bool
+) -> list[Outputs]:
+    """Group the outputs that count by the rows on which they were measured, or keep them apart.
+
+    Outputs that share a group pass through their curves first. One alone leaves that to its
+    surrogate.
+    """
     is_measured = ~np.isnan(labels)
     n_outputs = labels.shape[1]
     weights = np.broadcast_to(1.0 if weights is None else weights, n_outputs)
@@ -60,11 +77,16 @@ def group_outputs(labels: Floats, weights: Floats | None, *, apart: bool) -> lis
     if len(groups) > _MOST_GROUPS:
         by_count = columns[np.argsort(is_measured[:, columns].sum(axis=0), kind="stable")]
         groups = np.array_split(by_count, _MOST_GROUPS)
-    found = [
-        Outputs(group, np.flatnonzero(is_measured[:, group].mean(axis=1) >= 0.5), weights[group])
-        for group in groups
-    ]
-    return [_compressed(outputs, labels) for outputs in found]
+    found = []
+    for group in groups:
+        measured = np.flatnonzero(is_measured[:, group].mean(axis=1) >= 0.5)
+        is_shared = len(group) > 1 and len(measured) > 1
+        curves = map(curve_of, group.tolist() if is_shared else [])
+        by_position = {at: curve for at, curve in enumerate(curves) if curve is not None}
+        found.append(
+            _compressed(Outputs(group, measured, weights[group], None, by_position), labels)
+        )
+    return found
 
 
 def sharing_rows(labels: Floats) -> list[Outputs]:
@@ -88,6 +110,4 @@ def _compressed(outputs: Outputs, labels: Floats) -> Outputs:
     _, sizes, axes = linalg.svd((own - own.mean(axis=0)) * scales, full_matrices=False)
     kept = np.flatnonzero(sizes >= 1e-6 * sizes[0])[:_MOST_COMPONENTS]
     shares = (sizes[kept] + 1e-300) / (sizes[kept] + 1e-300).sum()
-    return Outputs(
-        outputs.columns, outputs.measured, shares * outputs.weights.sum(), (axes[kept] * scales).T
-    )
+    return replace(outputs, weights=shares * outputs.weights.sum(), axes=(axes[kept] * scales).T)

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from lightgbm import LGBMRegressor
+from modAL.models import ActiveLearner
 from scipy import sparse
 from skactiveml.regressor import SklearnRegressor
 from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import (
     AdaBoostRegressor,
     BaggingRegressor,
@@ -18,6 +20,7 @@ from sklearn.ensemble import (
     StackingRegressor,
     VotingRegressor,
 )
+from sklearn.feature_selection import RFE
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, WhiteKernel
 from sklearn.kernel_ridge import KernelRidge
@@ -166,7 +169,9 @@ def test_a_vote_weighs_the_members_that_are_not_dropped(data):
     X, y, pool = data
     model = VotingRegressor([("gone", "drop"), *PAIR], weights=[5, 1, 3]).fit(X, y)
     ridge, tree = model.estimators_
-    expected = np.column_stack([pool @ ridge.coef_ / 4, less_root(tree, pool) * 3 / 4])
+    expected = np.column_stack(
+        [(pool - pool.mean(axis=0)) @ ridge.coef_ / 4, less_root(tree, pool) * 3 / 4]
+    )
     np.testing.assert_allclose(emcm.super_features(model, pool), expected)
 
 
@@ -198,12 +203,56 @@ def test_members_add_up_whatever_the_labels_offset(model, data):
     assert np.ptp(shifted.predict(pool) - shifted_phi.sum(axis=1)) < 1e-8
 
 
-def test_a_member_with_a_log_link_loses_its_intercept_in_the_labels_unit(data):
+def test_a_members_intercept_is_its_mean_on_the_labelled_rows_if_they_are_known(data):
+    X, y, pool = data
+    learner = ActiveLearner(VotingRegressor(PAIR[:1]), X_training=X, y_training=y)
+    expected = learner.predict(pool) - y.mean()
+    np.testing.assert_allclose(emcm.super_features(learner, pool)[:, 0], expected)
+    np.testing.assert_allclose(emcm.super_features(learner, pool[:1])[:, 0], expected[:1])
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_member_with_a_log_link_is_in_the_labels_unit_unless_all_have_it(is_shared, data):
     X, y, pool = data
     member = LGBMRegressor(n_estimators=4, objective="gamma", verbose=-1)
-    model = VotingRegressor([("gamma", member)]).fit(X, y)
-    expected = model.predict(pool) - y.mean()
-    np.testing.assert_allclose(emcm.super_features(model, pool)[:, 0], expected, atol=0.02)
+    model = VotingRegressor([("gamma", member), ("other", member if is_shared else Ridge())])
+    learner = ActiveLearner(model, X_training=X, y_training=y)
+    outputs, typical = (model.estimators_[0].predict(at, raw_score=is_shared) for at in (pool, X))
+    expected = (outputs - typical.mean()) / 2
+    np.testing.assert_allclose(emcm.super_features(learner, pool)[:, 0], expected, atol=1e-12)
+
+
+def test_a_column_of_years_leaves_a_log_target_members_feature_small(data):
+    X, y, pool = data
+    X, pool = (np.column_stack([2020 - rows[:, 0], rows[:, 1:]]) for rows in (X, pool))
+    logged = TransformedTargetRegressor(Ridge(), func=np.log, inverse_func=np.exp)
+    model = VotingRegressor([("logged", logged), ("tree", TREE)]).fit(X, y)
+    outputs = model.estimators_[0].predict(pool)
+    np.testing.assert_allclose(
+        emcm.super_features(model, pool)[:, 0], (outputs - outputs.mean()) / 2
+    )
+
+
+@pytest.mark.parametrize("member", [RANSACRegressor(random_state=0), SklearnRegressor(Ridge())])
+def test_any_member_loses_its_intercept(member, data):
+    X, y, pool = data
+    plain, shifted = (VotingRegressor([("only", member)]).fit(X, y + by) for by in (0, 1000))
+    phi = emcm.super_features(plain, pool)
+    np.testing.assert_allclose(emcm.super_features(shifted, pool), phi, atol=1e-6)
+
+
+def test_a_stack_has_the_slopes_of_a_final_pipeline(data):
+    X, y, pool = data
+    stack = StackingRegressor(PAIR, make_pipeline(StandardScaler(), Ridge()), cv=2).fit(X, y)
+    scaler, ridge = stack.final_estimator_
+    expected = less_root(stack.estimators_[1], pool) * ridge.coef_[1] / scaler.scale_[1]
+    np.testing.assert_allclose(emcm.super_features(stack, pool)[:, 1], expected)
+
+
+def test_feature_elimination_has_the_super_features_of_the_columns_that_it_keeps(data):
+    X, y, pool = data
+    model = RFE(Ridge(), n_features_to_select=2).fit(X, y)
+    np.testing.assert_allclose(emcm.super_features(model, pool), with_ones(pool[:, model.support_]))
 
 
 def test_a_stack_under_trees_weighs_its_members_equally(data):

@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
@@ -148,3 +149,31 @@ print(phi.shape)
 """
     path = os.pathsep.join([str(tmp_path / "site"), str(ROOT / "tests")])
     assert run_python("-c", script, PYTHONPATH=path).splitlines() == ["(40, 1)", "(40, 2)"]
+
+
+class Fallback:
+    @emcm.hookimpl(trylast=True)
+    def emcm_feature_extractor(self, estimator):
+        return np.square
+
+
+def test_a_plugin_marked_trylast_serves_only_what_no_other_does(register, data):
+    X, y, pool = data
+    register(Fallback())
+    assert emcm.super_features(Ridge().fit(X, y), pool).shape == (len(pool), 6)
+    neighbours = KNeighborsRegressor().fit(X, y)
+    np.testing.assert_allclose(emcm.super_features(neighbours, pool), pool**2)
+    neighbours.coef_ = np.ones(9)  # as for a basis, which the linear plugin cannot serve
+    np.testing.assert_allclose(emcm.super_features(neighbours, pool), pool**2)
+
+
+def test_the_log_names_the_plugin(register, data, caplog):
+    X, y, pool = data
+    register(Fallback())
+    with caplog.at_level("INFO", logger="emcm_plugin"):
+        for model in (Ridge(), KNeighborsRegressor()):
+            emcm.super_features(model.fit(X, y), pool)
+    assert caplog.messages == [
+        "The super features of Ridge come from plugin emcm_plugin.extractors.linear.",
+        "The super features of KNeighborsRegressor come from plugin Fallback.",
+    ]
