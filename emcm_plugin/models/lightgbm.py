@@ -1,4 +1,4 @@
-"""What LightGBM's estimators need."""
+"""What LightGBM's estimators and boosters need."""
 
 import re
 import sys
@@ -31,6 +31,7 @@ _BY_COLUMN = (
     "feature_contri feature_contrib fc fp feature_penalty max_bin_by_feature "
     "cegb_penalty_feature_lazy cegb_penalty_feature_coupled"
 ).split()
+_CLASSIFICATION_OBJECTIVES = ("binary", "multiclass", "multiclassova")
 _CATEGORICAL_LINE = re.compile(r"\n\[categorical_feature: ([\d,]+)\]")
 _OBJECTIVE_LINE = re.compile(r"\nobjective=(\w+)")
 _TWEEDIE_POWER_LINE = re.compile(r"\n\[tweedie_variance_power: ([\d.]+)\]")
@@ -42,6 +43,13 @@ class LightGBMQuirks(Quirks):
 
     by_column = (*_CATEGORICAL_ALIASES, *_BY_COLUMN)
 
+    def check_predicts_labels(self, estimator: Estimator) -> None:
+        if estimator.objective in _CLASSIFICATION_OBJECTIVES:
+            raise TypeError(
+                f"LightGBM with the objective {estimator.objective} is a classifier. These "
+                "strategies need a regressor."
+            )
+
     def deviance(self, estimator: Estimator) -> Deviance:
         # The text has what LightGBM made of the settings' many aliases.
         text = estimator.booster_.model_to_string(num_iteration=1)
@@ -52,6 +60,12 @@ class LightGBMQuirks(Quirks):
         return Deviance.from_name(objective[1], float(power[1]))
 
     def refit_settings(self, estimator: Estimator) -> dict[str, Any]:
+        if estimator.objective == "custom":
+            raise ValueError(
+                "This Booster was trained with an objective function that it has not kept, so it "
+                "cannot be refitted. Pass LGBMRegressor(objective=<the function>), or boosters of "
+                "your own as committee, or use emcm_batch_sampling, which needs no refit."
+            )
         given = estimator.get_params()
         settings: dict[str, Any] = {name: 0 for name in _STOPPING_ALIASES if name in given}
         if estimator.__sklearn_is_fitted__() and estimator.best_iteration_:
@@ -82,6 +96,25 @@ class LightGBMQuirks(Quirks):
         given = estimator.get_params()
         aliases = [name for name in _THREADS_ALIASES if name in given]
         return swap_settings(estimator, dict.fromkeys(["n_jobs", *aliases], 1))
+
+
+def lightgbm_estimator(booster: Any) -> Estimator:
+    """Return a fitted LGBMRegressor that holds a Booster, and has the settings that trained it."""
+    lightgbm = sys.modules["lightgbm"]
+    # The text has every setting under its main name, which counts before the estimator's aliases.
+    text = booster.model_to_string(num_iteration=1)
+    settings = lightgbm.Booster(model_str=text)._get_loaded_param()
+    settings.pop("categorical_feature", None)  # an argument of fit
+    if "interaction_constraints" in booster.params:  # which LightGBM 4.6 does not read back
+        settings["interaction_constraints"] = booster.params["interaction_constraints"]
+    n_rounds = max(settings.pop("num_iterations", 0), booster.current_iteration())
+    estimator = lightgbm.LGBMRegressor(n_estimators=n_rounds, **settings)
+    estimator._Booster = booster
+    estimator._objective = estimator.objective
+    estimator._n_features = estimator._n_features_in = booster.num_feature()
+    estimator._best_iteration = max(booster.best_iteration, 0)
+    estimator.fitted_ = True
+    return estimator
 
 
 def _set_log_level(level: int) -> None:

@@ -22,7 +22,7 @@ from sklearn.utils.validation import check_is_fitted
 from emcm_plugin._typing import Estimator, Floats, Table
 from emcm_plugin._validation import is_instance
 from emcm_plugin.models.libraries import has_stock_predict, is_booster, with_safe_dtypes
-from emcm_plugin.models.parts import quirks_of, with_own_generators
+from emcm_plugin.models.parts import as_estimator, quirks_of, with_own_generators
 from emcm_plugin.tables.containers import as_rows, copy_of, is_frame, is_numeric, take_rows
 from emcm_plugin.tables.schema import match_columns
 
@@ -40,7 +40,7 @@ class Model:
     Parameters
     ----------
     estimator : regressor
-        Fitted or not.
+        Fitted or not. A native Booster is taken as its estimator.
     fit_arguments : dict, optional
         The extra arguments that a modAL learner last passed to its `fit`.
 
@@ -59,7 +59,8 @@ class Model:
     """
 
     def __init__(self, estimator: Estimator, fit_arguments: dict[str, Any] | None = None) -> None:
-        self.estimator = estimator.estimator if isinstance(estimator, BaseLearner) else estimator
+        is_learner = isinstance(estimator, BaseLearner)
+        self.estimator = as_estimator(estimator.estimator if is_learner else estimator)
         self.fit_arguments = fit_arguments or {}
         self.steps: list[Estimator] = []
         self.target_transformers: list[Estimator] = []
@@ -128,11 +129,6 @@ class Model:
     def check_is_regressor(self) -> None:
         """Refuse anything but a regressor with the scikit-learn interface."""
         final = self.final
-        if is_instance(final, "xgboost", "Booster") or is_instance(final, "lightgbm", "Booster"):
-            raise TypeError(
-                "A bare Booster cannot be refitted. Pass its scikit-learn estimator, "
-                "XGBRegressor or LGBMRegressor."
-            )
         if is_search(final) and not final.refit:
             raise ValueError(f"{self.name} has refit=False, so it holds no model. Set refit=True.")
         if isinstance(final, type) or not hasattr(final, "predict"):

@@ -11,10 +11,11 @@ from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
 from emcm_plugin._typing import Estimator
+from emcm_plugin._validation import is_instance
 from emcm_plugin.models.catboost import CatBoostQuirks
 from emcm_plugin.models.libraries import Quirks, is_booster, is_catboost, is_lightgbm, is_xgboost
-from emcm_plugin.models.lightgbm import LightGBMQuirks
-from emcm_plugin.models.xgboost import XGBoostQuirks
+from emcm_plugin.models.lightgbm import LightGBMQuirks, lightgbm_estimator
+from emcm_plugin.models.xgboost import XGBoostQuirks, xgboost_estimator
 
 # Each kind of generator, and what makes a seeded one.
 _GENERATORS: dict[type, Callable[[int], Any]] = {
@@ -33,6 +34,15 @@ def quirks_of(estimator: Estimator) -> Quirks:
     if is_catboost(estimator):
         return CatBoostQuirks()
     return Quirks()
+
+
+def as_estimator(model: Any) -> Estimator:
+    """Return a native Booster as its scikit-learn estimator, and any other model as it is."""
+    if is_instance(model, "xgboost", "Booster"):
+        return xgboost_estimator(model)
+    if is_instance(model, "lightgbm", "Booster"):
+        return lightgbm_estimator(model)
+    return model
 
 
 def parts_of(value: Any) -> Iterator[Estimator]:

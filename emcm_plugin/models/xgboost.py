@@ -1,9 +1,10 @@
-"""What XGBoost's estimators need."""
+"""What XGBoost's estimators and boosters need."""
 
+import ast
 import copy
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -17,6 +18,12 @@ from emcm_plugin.models.deviance import Deviance
 from emcm_plugin.models.libraries import Quirks, swap_settings
 
 _EVALUATION_CALLBACKS = ("EarlyStopping", "EvaluationMonitor", "TrainingCheckPoint")
+# The settings that XGBRegressor takes only as extra keywords.
+_KEYWORD_SETTINGS = (
+    "expectile_alpha huber_slope normalize_type one_drop quantile_alpha rate_drop sample_type "
+    "skip_drop tweedie_variance_power"
+).split()
+_TEXT_SETTINGS = ("interaction_constraints", "monotone_constraints")
 _KEEPS_EVERY_BYTE = (3, 4)  # the first release that stores non-ASCII levels whole
 
 
@@ -31,6 +38,11 @@ class XGBoostQuirks(Quirks):
     )
 
     def check_predicts_labels(self, estimator: Estimator) -> None:
+        if str(estimator.objective).startswith(("multi:", "binary:hinge")):
+            raise TypeError(
+                f"XGBoost with the objective {estimator.objective} is a classifier. These "
+                "strategies need a regressor."
+            )
         if estimator.objective == "reg:normal":
             raise ValueError(
                 "XGBoost's reg:normal predicts a variance beside the label, "
@@ -49,9 +61,9 @@ class XGBoostQuirks(Quirks):
         has_loaded_score = _has_loaded_score(estimator)
         if estimator.n_estimators is None and (has_loaded_score or _is_bare_load(estimator)):
             raise ValueError(
-                f"This {type(estimator).__name__} came from load_model, which loses its settings, "
-                "so it cannot be refitted. Pass committee=bootstrap_committee(XGBRegressor(<its "
-                "settings>), X, y), or store the estimator with pickle."
+                "This XGBoost model has lost its settings, as after load_model, so it cannot be "
+                "refitted. Pass committee=bootstrap_committee(XGBRegressor(<its settings>), X, y), "
+                "store the model with pickle, or use emcm_batch_sampling, which needs no refit."
             )
         callbacks = [
             copy.deepcopy(callback)
@@ -78,6 +90,45 @@ class XGBoostQuirks(Quirks):
     def recoder(self, estimator: Estimator) -> Callable[[Table], Table] | None:
         stored = _stored_levels(estimator)
         return partial(_with_training_levels, stored) if stored else None
+
+
+def xgboost_estimator(booster: Any) -> Estimator:
+    """Return a fitted XGBRegressor with a Booster's trees, and any settings that it has kept."""
+    estimator = sys.modules["xgboost"].XGBRegressor()
+    estimator.load_model(booster.save_raw())
+    settings = {"enable_categorical": "c" in (booster.feature_types or ())}
+    learner = _configuration(booster)
+    # Training sets a metric, and `load_model` does not. `train` itself resets gblinear's settings.
+    general = learner["learner_train_param"]
+    is_trained = learner["metrics"] or general["disable_default_eval_metric"] == "1"
+    if is_trained and general["booster"] != "gblinear":
+        settings |= _training_settings(learner, {*estimator.get_params(), *_KEYWORD_SETTINGS})
+        settings["n_estimators"] = booster.num_boosted_rounds()
+    return estimator.set_params(**settings)
+
+
+def _training_settings(learner: dict[str, Any], names: set[str]) -> dict[str, Any]:
+    """Return those of a booster's settings that have one of `names`."""
+    texts = dict(_flattened(learner))
+    texts["n_jobs"] = texts["nthread"]
+    texts["random_state"] = texts["seed"]
+    if texts["boost_from_average"] == "1":  # so the score was learnt, and is no setting
+        texts["base_score"] = "None"
+    settings = {}
+    for name in names & texts.keys():
+        if texts[name] not in ("", "()"):
+            is_number = name not in _TEXT_SETTINGS and not texts[name][0].islower()
+            settings[name] = ast.literal_eval(texts[name]) if is_number else texts[name]
+    return settings
+
+
+def _flattened(section: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield the settings of every part of a configuration."""
+    for name, value in section.items():
+        if isinstance(value, dict):
+            yield from _flattened(value)
+        elif isinstance(value, str):
+            yield name, value
 
 
 def _configuration(booster: Any) -> dict[str, Any]:

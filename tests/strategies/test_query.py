@@ -155,15 +155,6 @@ def test_unsupported_model_shows_how_to_register():
         picks(emcm.emcm_gbdt_sampling, KNeighborsRegressor().fit(X, Y), POOL, X, Y)
 
 
-def test_bare_boosters():
-    for booster in (
-        XGBRegressor(n_estimators=2).fit(X, Y).get_booster(),
-        LGBMRegressor(verbose=-1).fit(X, Y).booster_,
-    ):
-        with pytest.raises(TypeError, match="XGBRegressor or LGBMRegressor"):
-            picks(emcm.qbc_sampling, booster, POOL, X, Y)
-
-
 def test_search_without_refit():
     search = GridSearchCV(Ridge(), {"alpha": [1]}, refit=False).fit(X, Y)
     with pytest.raises(ValueError, match="refit=True"):
