@@ -21,3 +21,5 @@ Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 FitParams: TypeAlias = Mapping[str, Any] | None
 Extractor: TypeAlias = Callable[[Table], Any]
 Placing: TypeAlias = Callable[[Table], Table] | None
+# Called with each linear layer that runs, and a function that returns its input as an array.
+LayerListener: TypeAlias = Callable[[Any, Callable[[], Any]], None]

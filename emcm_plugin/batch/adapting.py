@@ -18,9 +18,10 @@ from sklearn.pipeline import Pipeline
 from emcm_plugin._typing import Estimator, Floats, Table
 from emcm_plugin._validation import check_size
 from emcm_plugin._warnings import quietly
-from emcm_plugin.batch.cross_fitting import fit_copy, fixed_splits_advice
+from emcm_plugin.batch.cross_fitting import fixed_splits_advice
 from emcm_plugin.models.copying import unfitted_copy
 from emcm_plugin.models.fit_params import member_fit_params
+from emcm_plugin.models.fitting import Unrefittable, fit_any_targets, leaving_unchanged
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of
 from emcm_plugin.surrogate.descriptors import Describer
@@ -93,8 +94,9 @@ def fit_adapted(
             route = "" if get_config()["enable_metadata_routing"] else "model__"
             params = {route + name: value for name, value in params.items()}
         try:
-            return fit_copy(blank, X, y, seed, **params)
-        except MemoryError:
+            with leaving_unchanged(model.estimator, Adapter(changes).transform(X[:1])):
+                return fit_any_targets(blank, X, y, seed, params)
+        except (MemoryError, Unrefittable):
             raise
         except Exception as error:  # each library has error classes of its own
             failures.append(error)

@@ -1,62 +1,21 @@
-"""Fit copies of the user's model to folds, resamples, made-up labels or a sheet."""
+"""Fit copies of the user's model to folds or to made-up labels, and predict other rows."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.model_selection import GroupKFold, PredefinedSplit
-from sklearn.multioutput import RegressorChain
 
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Table
-from emcm_plugin._warnings import quietly
-from emcm_plugin.models.copying import is_prefit, unfitted_copy
-from emcm_plugin.models.fit_params import (
-    resample_fit_params,
-    resample_settings,
-)
-from emcm_plugin.models.label_leaks import copy_without_labels, thaw
-from emcm_plugin.models.libraries import with_safe_dtypes
+from emcm_plugin.models.copying import is_prefit
+from emcm_plugin.models.fitting import can_be_cured, fit_any_targets
+from emcm_plugin.models.label_leaks import forget_labels, thaw
 from emcm_plugin.models.model import Model, predict_mean
-from emcm_plugin.models.parts import limit_threads_in_place, parts_of, seed_in_place
-from emcm_plugin.models.per_target import EachTarget
-from emcm_plugin.models.refitting import Copier, Refits
-from emcm_plugin.tables.containers import copy_of, take_rows
-
-
-def fit_copy(blank: Estimator, X: Table, y: Floats, seed: int, **fit_params: Any) -> Estimator:
-    """Fit an unfitted copy in silence, once for each target if it cannot take them together."""
-    if y.ndim > 1 and not isinstance(blank, EachTarget):
-        shell = _for_one_target(unfitted_copy(blank))
-        # Tags and wrappers do not say reliably which models take several targets.
-        with suppress(Exception):
-            if not np.isnan(y).any():
-                fitted = Model(_fitted_quietly(blank, X, y, seed, fit_params))
-                if fitted.predict(take_rows(X, slice(1))).shape[1] == y.shape[1]:
-                    return blank
-        blank = EachTarget(shell, shells=[unfitted_copy(shell) for _ in y.T])
-    return _fitted_quietly(blank, X, y, seed, fit_params)
-
-
-def _fitted_quietly(
-    blank: Estimator, X: Table, y: Floats, seed: int, fit_params: dict[str, Any]
-) -> Estimator:
-    seed_in_place(blank, seed)
-    model = Model(blank)
-    with quietly():
-        blank.fit(
-            copy_of(X if model.steps else with_safe_dtypes(model.final, X)), y.copy(), **fit_params
-        )
-    return blank
-
-
-def _for_one_target(blank: Estimator) -> Estimator:
-    """Take a chain's order away, in place: with one target, it is just its estimator."""
-    for part in parts_of(blank):
-        if isinstance(part, RegressorChain):
-            part.order = None
-    return blank
+from emcm_plugin.models.parts import parts_of
+from emcm_plugin.models.refitting import Copier, Lesson, Refits
+from emcm_plugin.tables.containers import take_rows
+from emcm_plugin.tables.labels import LabelForm
 
 
 def deal_folds(groups: Positions, n_folds: int, rng: np.random.Generator) -> Positions:
@@ -74,9 +33,7 @@ def deal_folds(groups: Positions, n_folds: int, rng: np.random.Generator) -> Pos
 class Trial(NamedTuple):
     """Rows to fit, and rows to predict."""
 
-    X: Table
-    y: Floats
-    like: Positions  # for each row, the labelled row whose arguments of `fit` it takes
+    lesson: Lesson
     asked: Table
 
 
@@ -88,11 +45,12 @@ class CrossFits(Refits):
         models: list[Model],
         X: Table,
         y: Floats,
+        form: LabelForm,
         fit_params: FitParams,
         seed: int,
         n_jobs: int | None,
     ) -> None:
-        super().__init__(models, X, y, fit_params, n_jobs)
+        super().__init__(models, X, y, form, fit_params, n_jobs)
         self.seed = seed
 
     def run(self, trials: Sequence[Trial]) -> list[Floats]:
@@ -107,7 +65,7 @@ class CrossFits(Refits):
             rows = np.flatnonzero(folds != fold)
             left_out = np.flatnonzero(folds == fold)
             asked = take_rows(self.X, left_out)
-            trials.append(Trial(take_rows(self.X, rows), self.y[rows], rows, asked))
+            trials.append(Trial(self.copiers[0].lesson(rows), asked))
         return np.vstack(self.run(trials))[np.argsort(order)]
 
 
@@ -119,29 +77,34 @@ def _mean_prediction(copiers: list[Copier], seed: int, trial: Trial) -> Floats:
 
 def _trial_predictions(copier: Copier, trial: Trial, seed: int) -> Floats:
     """Fit a copy to a trial's rows, and return its predictions."""
-    params = resample_fit_params(copier.fit_params, trial.like, len(copier.y))
     # The fitted steps are kept if new ones would move columns that the model picks out by
     # position, or if they refuse a row, as for a category that only this fold holds.
     for keep_steps in (copier.layout is not None, True):
-        if keep_steps:
-            blank = copy_without_labels(copier.fitted, keep_columns=copier.layout is not None)
-        else:
-            blank = copier.unfitted_copy()
-        thaw(blank)
-        resample_settings(blank, trial.like, len(copier.y))
-        if copier.in_parallel:
-            limit_threads_in_place(blank)
+        make_blank = partial(_blank_without_labels, copier, keep_steps)
         try:
-            fitted = fit_copy(blank, trial.X, trial.y, seed, **params)
+            fitted = copier.fit(make_blank, trial.lesson, seed, fit_any_targets)
             return predict_mean([Model(fitted)], trial.asked, "rows that it was not fitted to")
         except Exception as error:  # each library has error classes of its own
+            if not can_be_cured(error):
+                raise
             failure = error
+        copier.examine()
     raise ValueError(
-        f"{Model(copier.estimator).name} cannot be fitted again to {len(trial.y)} rows, which "
-        f"estimating its error needs.{fixed_splits_advice(copier.estimator)} It said: {failure} "
-        "(Label more rows, or if its fit needs more "
-        "arguments, pass them in fit_params.)"
+        f"{Model(copier.estimator).name} cannot be fitted again to {len(trial.lesson.y)} rows, "
+        f"which estimating its error needs.{fixed_splits_advice(copier.estimator)} It said: "
+        f"{failure} (Label more rows, or if its fit needs more arguments, pass them in fit_params.)"
     ) from failure
+
+
+def _blank_without_labels(copier: Copier, keep_steps: bool) -> Estimator:
+    """Return a copy of which no part has seen a label."""
+    if keep_steps:
+        blank = copier.copy_with_steps(copier.fitted)
+        forget_labels(blank, keep_columns=copier.layout is not None)
+    else:
+        blank = copier.unfitted_copy()
+    thaw(blank)
+    return blank
 
 
 def fixed_splits_advice(estimator: Estimator) -> str:

@@ -18,7 +18,7 @@ from emcm_plugin.batch.structure import Structure
 from emcm_plugin.models.fit_params import member_fit_params, sample_weights
 from emcm_plugin.models.label_leaks import has_seen_labels
 from emcm_plugin.surrogate.fitted import TargetFit
-from emcm_plugin.surrogate.observations import Observations
+from emcm_plugin.surrogate.observations import Observations, check_label_size
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import RANK
@@ -90,6 +90,7 @@ class Fitter:
             self.labels = labels_like(query.y, predictions)
             self.weights = sample_weights(query.models[0], params, len(rows))
             self.labels[self.weights == 0] = np.nan
+            check_label_size(self.labels)
         self._of_target: dict[int, Surrogate | None] = {}
         self._fits: dict[bytes, TargetFit] = {}
 

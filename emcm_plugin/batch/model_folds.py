@@ -38,7 +38,8 @@ class ModelFolds:
         """Copies of the user's model, for the labelled rows."""
         query = self.query
         seed = int(query.rng.integers(SEED_LIMIT))
-        return CrossFits(query.models, *query.require_labels(), self.fit_params, seed, self.n_jobs)
+        X, y = query.require_labels()
+        return CrossFits(query.models, X, y, query.label_form, self.fit_params, seed, self.n_jobs)
 
     @cached_property
     def experiments(self) -> Positions:

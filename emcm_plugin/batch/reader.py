@@ -17,12 +17,11 @@ from emcm_plugin.surrogate.inputs import Inputs
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.row_encoder import RowEncoder
 from emcm_plugin.tables.containers import column_at, stored_width, take_rows
+from emcm_plugin.tables.pools import BLOCK_CELLS
 from emcm_plugin.tables.row_keys import row_hashes
 from emcm_plugin.tables.values import LEAST_NAMES, NAME_SHARE, holds_levels
 
 _TRIED_ROWS = 16
-_LEAST_PREDICTED = 1024
-_PREDICTED_AT_ONCE = 2**23  # rows times labelled rows, for which a kernel model holds 64 MB
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ class Reader:
         if members:
             needs.add("guesses")
         models = [] if structure is None else query.models
-        chunk = max(_LEAST_PREDICTED, _PREDICTED_AT_ONCE // max(n_labelled, 1))
+        chunk = BLOCK_CELLS // (query.model_width(members) if models or members else 1)
         encoder = RowEncoder(inputs, query.knowledge)
         encoded = encoder.fit_transform(reference, n_labelled, typical)
         reader = cls(encoder, models, members, frozenset(needs), chunk)

@@ -20,6 +20,7 @@ from emcm_plugin.evaluation.replay import Replay
 from emcm_plugin.evaluation.result import Comparison
 from emcm_plugin.evaluation.splits import Sizes, count_rows, draw_split
 from emcm_plugin.tables.containers import as_labels, as_table, is_frame, take_rows
+from emcm_plugin.tables.labels import LabelForm
 from emcm_plugin.tables.schema import Schema, match_columns
 
 
@@ -131,7 +132,15 @@ def compare_strategies(
     repeats = range(check_count(n_repeats, "n_repeats"))
     splits = [draw_split(repeat, n_rows, sizes, codes, rng) for repeat in repeats]
     replay = Replay(
-        estimator, rows, labels, test, sizes, measures, fit_params, _by_position(wanted)
+        estimator,
+        rows,
+        labels,
+        LabelForm.of(y),
+        test,
+        sizes,
+        measures,
+        fit_params,
+        _by_position(wanted),
     )
     plan = [(name, split) for name in strategies for split in splits]
     is_lazy = getattr(get_active_backend()[0], "supports_return_generator", False)

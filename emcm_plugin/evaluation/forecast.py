@@ -5,6 +5,7 @@ import numpy as np
 from emcm_plugin._typing import Floats
 from emcm_plugin.batch.cross_fitting import Trial, deal_folds
 from emcm_plugin.evaluation.cross_validation import CrossValidation, Unlabelled
+from emcm_plugin.models.refitting import Lesson
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.stacking import stack_rows
 
@@ -62,7 +63,7 @@ def _fantasised_fall(
             [refits.y, world[new].mean(axis=1) if refits.y.ndim == 1 else world[new]]
         )
         like = np.append(np.arange(len(refits.y)), rng.choice(outputs[0].known, n_new))
-        trials.append(Trial(X, y, like, take_rows(unlabelled.table, some[rest])))
+        trials.append(Trial(Lesson(X, y, like), take_rows(unlabelled.table, some[rest])))
         truths.append(world[rest])
         before.append(unlabelled.rows.predictions[some[rest]])
     truth = np.vstack(truths)

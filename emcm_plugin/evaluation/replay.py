@@ -1,10 +1,9 @@
 """Run one strategy on one split, in a real modAL learner."""
 
 import inspect
-import random
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,18 +19,19 @@ from emcm_plugin.evaluation.splits import Sizes, Split
 from emcm_plugin.extractors.registry import registered, run_time_plugins
 from emcm_plugin.models.copying import unfitted_copy
 from emcm_plugin.models.fit_params import (
-    check_none_lost,
-    member_fit_params,
     names_columns,
     resample_fit_params,
 )
-from emcm_plugin.models.label_leaks import copy_without_labels
+from emcm_plugin.models.isolation import PrivateFiles, seeded_globals
+from emcm_plugin.models.label_leaks import forget_labels
 from emcm_plugin.models.learners import models_of
 from emcm_plugin.models.libraries import with_safe_dtypes
+from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import limit_threads_in_place, seed_in_place
-from emcm_plugin.models.refitting import refuse_precomputed
+from emcm_plugin.models.refitting import Copier, Refits
 from emcm_plugin.strategies.baselines import random_sampling
 from emcm_plugin.tables.containers import take_rows
+from emcm_plugin.tables.labels import LabelForm
 
 _globals = threading.RLock()
 
@@ -51,6 +51,7 @@ class Replay:
         estimator: Estimator,
         X: Table,
         y: Floats,
+        form: LabelForm,
         test: tuple[Table, Floats] | None,
         sizes: Sizes,
         measures: Measures,
@@ -59,7 +60,6 @@ class Replay:
     ) -> None:
         models = models_of(estimator)
         self.aim = aim
-        refuse_precomputed(models[0])
         core = None if models[0].steps else models[0].final
         self.X = with_safe_dtypes(core, X)
         self.y = y
@@ -67,16 +67,11 @@ class Replay:
         self.batch_size = sizes.batch
         self.n_rounds = sizes.n_rounds
         self.measures = measures
-        self.fit_params = member_fit_params(models[0], fit_params, len(y))
-        check_none_lost(self.fit_params)
-        # Steps fitted to fewer rows could move the columns that a model picks out by position.
-        self.blanks = [
-            copy_without_labels(model.estimator, keep_columns=True)
-            if names_columns(model.estimator, self.fit_params)
-            and model.is_fitted(take_rows(X, slice(1)))
-            else unfitted_copy(model.estimator)
-            for model in models
-        ]
+        self.refits = Refits(models, self.X, y, form, fit_params, None)
+        self.fit_params = self.refits.fit_params
+        with self.refits.fitting():
+            self.blanks = [_blank(copier) for copier in self.refits.copiers]
+        self.form = LabelForm() if all(each.is_stock for each in self.refits.copiers) else form
         self.plugins = run_time_plugins()
 
     def run(self, name: str, strategy: Callable[..., Any], split: Split) -> Run:
@@ -84,7 +79,13 @@ class Replay:
         figures: list[dict[str, float]] = []
         try:
             caller = _Caller(strategy)
-            with _seeded_globals(split.seed), registered(self.plugins), threadpool_limits(1):
+            # Threads share the global generators, so their runs take turns.
+            with (
+                _globals,
+                seeded_globals(split.seed),
+                registered(self.plugins),
+                threadpool_limits(1),
+            ):
                 for measured in self._rounds(caller, split):
                     figures.append(measured)  # its length is the failing round
         except Exception as failure:
@@ -97,6 +98,7 @@ class Replay:
     def _rounds(self, caller: "_Caller", split: Split) -> Iterator[dict[str, float]]:
         rng = np.random.default_rng(split.seed)
         learner = self._learner(caller, rng)
+        files = PrivateFiles(learner)
         labelled = split.initial[:0]
         new = split.initial
         pool = split.pool
@@ -110,7 +112,8 @@ class Replay:
                 resample_fit_params(self.fit_params, labelled, len(self.y)) if len(new) else {}
             )
             if len(new):
-                learner.teach(take_rows(self.X, new), self.y[new], **fit_params)
+                rows = take_rows(self.X, new)
+                files.run(partial(learner.teach, rows, self.form(self.y[new], rows), **fit_params))
             figures = self.measures(models_of(learner), X_test, y_test) if len(new) else {}
             yield figures | (progress(labelled) if progress else {})
             caller.has_labels = bool(len(labelled))
@@ -129,8 +132,8 @@ class Replay:
 
     def _learner(self, strategy: "_Caller", rng: np.random.Generator) -> Any:
         learners = []
-        for blank in self.blanks:
-            estimator = unfitted_copy(blank)
+        for copier, blank in zip(self.refits.copiers, self.blanks, strict=True):
+            estimator = unfitted_copy(blank, deep=copier.is_deep)
             seed_in_place(estimator, int(rng.integers(SEED_LIMIT)))
             limit_threads_in_place(estimator)
             learners.append(ActiveLearner(estimator, strategy))
@@ -178,18 +181,14 @@ class _Caller:
         return picks, None
 
 
-@contextmanager
-def _seeded_globals(seed: int) -> Iterator[None]:
-    """Make strategies that have no random_state repeatable, and put the state back.
-
-    Threads share that state, so their runs take turns.
-    """
-    with _globals:
-        states = np.random.get_state(), random.getstate()
-        np.random.seed(seed)
-        random.seed(seed)
-        try:
-            yield
-        finally:
-            np.random.set_state(states[0])
-            random.setstate(states[1])
+def _blank(copier: Copier) -> Estimator:
+    """Return a copy of the user's model that has seen no label."""
+    is_fitted = Model(copier.estimator).is_fitted(take_rows(copier.X, slice(1)))
+    if is_fitted:
+        copier.examine()
+    # Steps fitted to fewer rows could move the columns that a model picks out by position.
+    if is_fitted and names_columns(copier.estimator, copier.fit_params):
+        blank = copier.copy_with_steps(copier.estimator)
+        forget_labels(blank, keep_columns=True)
+        return blank
+    return copier.unfitted_copy()

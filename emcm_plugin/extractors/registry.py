@@ -17,6 +17,7 @@ from emcm_plugin.extractors import (
     ensembles,
     hooks,
     kernel_models,
+    last_layer,
     lightgbm,
     linear,
     networks,
@@ -25,7 +26,17 @@ from emcm_plugin.extractors import (
 )
 
 # pluggy asks the last one first, so the commonest models come last.
-BUILT_INS = (networks, kernel_models, ensembles, catboost, linear, xgboost, lightgbm, sklearn_trees)
+BUILT_INS = (
+    last_layer,
+    networks,
+    kernel_models,
+    ensembles,
+    catboost,
+    linear,
+    xgboost,
+    lightgbm,
+    sklearn_trees,
+)
 
 _HOOKS = ("emcm_feature_extractor", "emcm_kernel")
 _SIGNATURES = " or ".join(f"{hook}(estimator)" for hook in _HOOKS)

@@ -36,13 +36,12 @@ LOST = ...  # stands for the value of an argument that a learner has not kept
 def member_fit_params(model: Model, fit_params: FitParams, n_rows: int) -> dict[str, Any]:
     """Return the checked arguments of a copy's `fit`: those given, or else the learner's last."""
     kept = _recorded_fit_params(model)
-    quirks = quirks_of(model.final)
     given = model.fit_arguments if fit_params is None else arguments_for_refits(fit_params)
     for key, value in given.items():
         name = argument_name(key)
         if name == "groups" and _is_past_its_search(model):
             continue
-        if name in _RECORDED and (value is LOST or quirks.has_in_settings(model.final, name)):
+        if name in _RECORDED and (value is LOST or model.quirks.has_in_settings(model.final, name)):
             continue
         if name in _PER_ROW and length_of(value) not in (None, n_rows):
             source = f"fit_params[{key!r}]"
@@ -126,7 +125,7 @@ def length_of(value: Any) -> int | None:
 
 def _recorded_fit_params(model: Model) -> dict[str, Any]:
     """Return the arguments of `fit` that can be read back from a fitted model."""
-    recorded = quirks_of(model.final).recorded_fit_params(model.final)
+    recorded = model.quirks.recorded_fit_params(model.final)
     if isinstance(model.final, MultiOutputRegressor):
         # Its models were all given the same arguments. Any that differ were not arguments.
         inner_models = getattr(model.final, "estimators_", ())

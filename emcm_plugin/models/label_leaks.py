@@ -16,13 +16,6 @@ from emcm_plugin.models.copying import _KeptStep, is_prefit, unfitted_copy
 from emcm_plugin.models.parts import holders, parts_of
 
 
-def copy_without_labels(estimator: Estimator, *, keep_columns: bool) -> Estimator:
-    """Return an unfitted copy whose steps stay as fitted, except those that have seen labels."""
-    blank = unfitted_copy(estimator, keep_steps=True)
-    forget_labels(blank, _KeptStep, keep_columns=keep_columns)
-    return blank
-
-
 def thaw(blank: Estimator) -> list[str]:
     """Unfit, in place, a copy's frozen parts that learn from labels, and return their names.
 
@@ -39,22 +32,22 @@ def thaw(blank: Estimator) -> list[str]:
     return names
 
 
-def forget_labels(blank: Estimator, kept: type, *, keep_columns: bool) -> None:
-    """Unfit, in place, the `kept` steps of a copy as far as they have seen labels.
+def forget_labels(blank: Estimator, *, keep_columns: bool) -> None:
+    """Unfit, in place, the kept steps of a copy as far as they have seen labels.
 
     They would leak a held-out row's label into its features. With `keep_columns`, selectors stay.
     """
 
     def reopen(step: Estimator) -> Estimator:
         if not any(_is_supervised(part, keep_columns) for part in parts_of(step)):
-            return kept(step) if hasattr(step, "transform") else step
+            return _KeptStep(step) if hasattr(step, "transform") else step
         return _reopened(step, reopen, keep_columns)
 
     for pipeline in [part for part in holders(blank) if isinstance(part, Pipeline)]:
         has_moved = False
         for at, (name, step) in enumerate(pipeline.steps):
-            if isinstance(step, kept):
-                step = step.estimator  # type: ignore[attr-defined]
+            if isinstance(step, _KeptStep):
+                step = step.estimator
                 pipeline.steps[at] = name, clone(step, safe=False) if has_moved else reopen(step)
                 has_moved |= _selects(step) and not keep_columns
 

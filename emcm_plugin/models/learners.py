@@ -13,6 +13,7 @@ from emcm_plugin._typing import Estimator, Floats, Table
 from emcm_plugin.models.fit_params import LOST, argument_name, arguments_for_refits
 from emcm_plugin.models.model import Model
 from emcm_plugin.tables.containers import as_labels, as_table, refuse_several_inputs, take_rows
+from emcm_plugin.tables.labels import LabelForm
 from emcm_plugin.tables.row_keys import row_hashes
 from emcm_plugin.tables.stacking import stack_rows
 
@@ -71,6 +72,14 @@ def labelled_rows(regressor: Estimator, X: Any, y: Any, with_gaps: bool = False)
     if not rows.shape[0]:
         return None, None
     return rows, labels
+
+
+def label_form(regressor: Estimator, y: Any) -> LabelForm:
+    """Return the form of the labels that were passed, or else of the learner's own."""
+    learner = next(iter(regressor)) if isinstance(regressor, BaseCommittee) else regressor
+    if y is None and isinstance(learner, BaseLearner):
+        y = getattr(learner, "y_training", None)
+    return LabelForm.of(y)
 
 
 def _union(sets: list[_Labelled]) -> _Labelled:

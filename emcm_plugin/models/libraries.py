@@ -3,15 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
+import joblib
 import numpy as np
 from scipy import sparse
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import GammaRegressor, PoissonRegressor, TweedieRegressor
+from sklearn.utils.validation import check_is_fitted
 
 from emcm_plugin._typing import Estimator, Table
 from emcm_plugin._validation import is_instance
 from emcm_plugin.models.deviance import Deviance
 from emcm_plugin.tables.containers import is_frame, is_numeric, to_floats, to_pandas
 
+_KNOWN_PACKAGES = ("sklearn", "xgboost", "lightgbm", "catboost", "emcm_plugin")
 _UNSET = ("auto", "from_dtype", "pairwise", "no_interactions")  # these name no column
 
 
@@ -37,12 +42,23 @@ def is_booster(estimator: Estimator) -> bool:
 
 def has_stock_predict(estimator: Estimator, *packages: str) -> bool:
     """Tell whether `predict` is still the one that one of `packages` defines."""
-    if "predict" in getattr(estimator, "__dict__", ()):
-        return False
+    module = _module_of(estimator, "predict")
+    return any(module.startswith(f"{package}.") for package in packages)
+
+
+def has_stock_fit(estimator: Estimator) -> bool:
+    """Tell whether `fit` is that of a library whose copies are known to learn as the model does."""
+    return _module_of(estimator, "fit").partition(".")[0] in _KNOWN_PACKAGES
+
+
+def _module_of(estimator: Estimator, method: str) -> str:
+    """Return the module that defines a method of an estimator's class, if any does."""
+    if method in getattr(estimator, "__dict__", ()):
+        return ""
     for cls in type(estimator).__mro__:
-        if "predict" in cls.__dict__:
-            return any(cls.__module__.startswith(f"{package}.") for package in packages)
-    return False
+        if method in cls.__dict__:
+            return cls.__module__
+    return ""
 
 
 def is_plain_linear(estimator: Estimator) -> bool:
@@ -53,7 +69,7 @@ def is_plain_linear(estimator: Estimator) -> bool:
 class Quirks:
     """What a library's estimators need. These defaults suit scikit-learn's conventions.
 
-    Each booster library has a subclass, in a file of its own.
+    Each library that departs from them has a subclass, in a file of its own.
     """
 
     # The attribute that holds the column names, and the pattern of those made up for an array.
@@ -61,6 +77,23 @@ class Quirks:
     invented_name = "Column_{}"
     # The settings that may name columns by position.
     by_column: tuple[str, ...] = ("categorical_features", "monotonic_cst", "interaction_cst")
+
+    # Whether this is a network, or its optimiser: an object that training changes in place.
+    holds_weights = False
+
+    def says_fitted(self, estimator: Estimator) -> bool:
+        """Tell whether an estimator shows that it is fitted, without trying it."""
+        try:
+            check_is_fitted(estimator)
+        except (NotFittedError, AttributeError, TypeError):
+            return False
+        return True
+
+    def says_unfitted(self, estimator: Estimator) -> bool:
+        """Tell whether an estimator shows that it is not fitted, where `predict` would not."""
+        # Until then it predicts its prior.
+        is_process = is_instance(estimator, "sklearn.gaussian_process", "GaussianProcessRegressor")
+        return is_process and not hasattr(estimator, "X_train_")
 
     def check_predicts_labels(self, estimator: Estimator) -> None:
         """Refuse a model whose predictions are not labels."""
@@ -119,6 +152,27 @@ class Quirks:
         """Stop an unfitted copy from printing or writing files."""
         if getattr(unfitted, "verbose", False):
             unfitted.verbose = False
+
+    def quiet_arguments(self) -> dict[str, Any]:
+        """Return the arguments that stop `fit` and `predict` from printing."""
+        return {}
+
+    def attributes(self, part: Any) -> dict[str, Any]:
+        """Return the attributes in which an object may hold other parts of a model."""
+        return getattr(part, "__dict__", {})
+
+    def held(self, part: Any) -> list[Any]:
+        """Return all that an object holds, with a network's weights."""
+        return list(self.attributes(part).values())
+
+    def weight_hashes(self, part: Any) -> list[str]:
+        """Return a hash of each set of weights that `restart` can reset alone."""
+        return [joblib.hash(part)]
+
+    def restart(self, part: Any, are_trained: list[bool]) -> None:
+        """Make some of those sets of weights untrained again, in place."""
+        unfitted = self.rebuild(part)
+        part.__dict__ = vars(clone(part) if unfitted is None else unfitted)
 
     def limit_threads(self, estimator: Estimator) -> dict[str, Any]:
         """Keep an estimator to one core, and return the settings that undo it."""

@@ -12,17 +12,15 @@ from modAL.models.base import BaseLearner
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
 
 from emcm_plugin._typing import Estimator, Floats, Table
-from emcm_plugin._validation import is_instance
 from emcm_plugin.models.libraries import has_stock_predict, is_booster, with_safe_dtypes
 from emcm_plugin.models.parts import as_estimator, quirks_of, with_own_generators
+from emcm_plugin.models.width import width_of
 from emcm_plugin.tables.containers import as_rows, copy_of, is_frame, is_numeric, take_rows
 from emcm_plugin.tables.schema import match_columns
 
@@ -52,6 +50,8 @@ class Model:
         The final estimator.
     target_transformers : list
         The transformers that its predictions pass back through, in order.
+    quirks : Quirks
+        What its library needs.
     fit_prefix : str
         The prefix that sends an argument of `fit` to it.
     is_transparent : bool
@@ -72,7 +72,8 @@ class Model:
             if not isinstance(self.final, FrozenEstimator):
                 self.is_transparent &= has_stock_predict(self.final, "sklearn", "imblearn")
             self.final = inner
-        if is_booster(self.final) and _says_fitted(self.final):
+        self.quirks = quirks_of(self.final)
+        if is_booster(self.final) and self.quirks.says_fitted(self.final):
             self.final = with_own_generators(self.final)
         self.name = type(self.final).__name__
 
@@ -113,11 +114,16 @@ class Model:
         first = self.steps[0] if self.steps else self.final
         return getattr(first, "n_features_in_", None) or None
 
+    @cached_property
+    def width(self) -> int:
+        """About how many values the final estimator holds for each row that it predicts."""
+        return width_of(self.final)
+
     @property
     def layout(self) -> list[Any]:
         """A key that two fitted copies share if their steps make the same columns."""
         # A CatBoost model that was copied has the names of its columns, but not their count.
-        names = getattr(self.final, quirks_of(self.final).names_attribute, ())
+        names = getattr(self.final, self.quirks.names_attribute, ())
         layout: list[Any] = [len(names) or getattr(self.final, "n_features_in_", None)]
         for step in self.steps:
             with suppress(AttributeError, TypeError, ValueError):  # not every step can tell
@@ -145,19 +151,20 @@ class Model:
                 f"{self.name} is a classifier. These strategies need a regressor; "
                 "for classification, see modAL.uncertainty."
             )
-        quirks_of(final).check_predicts_labels(final)
+        self.quirks.check_predicts_labels(final)
 
     def is_fitted(self, rows: Table) -> bool:
         """Tell whether the model is fitted, trying it on `rows` if it does not say."""
-        if is_instance(self.final, "sklearn.gaussian_process", "GaussianProcessRegressor"):
-            return hasattr(self.final, "X_train_")  # until then it predicts its prior
-        if _says_fitted(self.final):
+        if self.quirks.says_unfitted(self.final):
+            return False
+        if self.quirks.says_fitted(self.final):
             return True
+        arguments = self.quirks.quiet_arguments() if self.final is self.estimator else {}
         # A user's own class need not follow the trailing-underscore convention. One row that it
         # refuses does not make it unfitted, so the first and the last are also tried alone.
         for sample in (rows, take_rows(rows, slice(1)), take_rows(rows, slice(-1, None))):
             with suppress(Exception):  # an unfitted model fails in its own way
-                self.estimator.predict(copy_of(sample))
+                self.estimator.predict(copy_of(sample), **arguments)
                 return True
         return False
 
@@ -215,7 +222,7 @@ class Model:
 
     @cached_property
     def _recode(self) -> Callable[[Table], Table] | None:
-        return quirks_of(self.final).recoder(self.final)
+        return self.quirks.recoder(self.final)
 
     def predict(self, X: Table, features: Table | None = None) -> Floats:
         """Return (rows, targets) predictions, reusing the `features` of `X` if they are given."""
@@ -231,7 +238,7 @@ class Model:
         if type(final) in _DOT_PRODUCTS and _is_clean_array(features, final.n_features_in_):
             predictions = features @ final.coef_.T + final.intercept_
         else:
-            predictions = final.predict(features)
+            predictions = final.predict(features, **self.quirks.quiet_arguments())
         return _as_columns(predictions, X)
 
     def in_fitted_units(self, labels: Floats) -> Floats:
@@ -284,14 +291,6 @@ def _recorded_names(estimator: Estimator) -> list[str] | None:
     if all(name == quirks.invented_name.format(position) for position, name in enumerate(names)):
         return None
     return list(names)
-
-
-def _says_fitted(estimator: Estimator) -> bool:
-    try:
-        check_is_fitted(estimator)
-    except (NotFittedError, AttributeError, TypeError):
-        return False
-    return True
 
 
 def _is_clean_array(X: Table, n_columns: int) -> bool:

@@ -3,6 +3,9 @@
 import copy
 import random
 from collections.abc import Callable, Iterator
+from itertools import islice
+from logging import Logger
+from types import FunctionType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
@@ -13,9 +16,38 @@ from sklearn.preprocessing import TargetEncoder
 from emcm_plugin._typing import Estimator
 from emcm_plugin._validation import is_instance
 from emcm_plugin.models.catboost import CatBoostQuirks
-from emcm_plugin.models.libraries import Quirks, is_booster, is_catboost, is_lightgbm, is_xgboost
+from emcm_plugin.models.keras import KerasQuirks, SciKerasQuirks, is_keras_model
+from emcm_plugin.models.libraries import (
+    Quirks,
+    has_stock_fit,
+    is_booster,
+    is_catboost,
+    is_lightgbm,
+    is_xgboost,
+)
 from emcm_plugin.models.lightgbm import LightGBMQuirks, lightgbm_estimator
+from emcm_plugin.models.pytorch import (
+    ModuleQuirks,
+    OptimiserQuirks,
+    SkorchQuirks,
+    is_torch_module,
+    is_torch_optimiser,
+)
 from emcm_plugin.models.xgboost import XGBoostQuirks, xgboost_estimator
+
+_MOST_ITEMS = 1000  # a round number: a longer list holds data, and its start shows of what kind
+_NOT_HELD = (
+    NoneType,
+    str,
+    bytes,
+    int,
+    float,
+    type,
+    FunctionType,
+    ModuleType,
+    Logger,
+    FrozenEstimator,
+)
 
 # Each kind of generator, and what makes a seeded one.
 _GENERATORS: dict[type, Callable[[int], Any]] = {
@@ -33,6 +65,16 @@ def quirks_of(estimator: Estimator) -> Quirks:
         return LightGBMQuirks()
     if is_catboost(estimator):
         return CatBoostQuirks()
+    if is_keras_model(estimator):
+        return KerasQuirks()
+    if is_instance(estimator, "scikeras.wrappers", "BaseWrapper"):
+        return SciKerasQuirks()
+    if is_torch_module(estimator):
+        return ModuleQuirks()
+    if is_torch_optimiser(estimator):
+        return OptimiserQuirks()
+    if is_instance(estimator, "skorch", "NeuralNet"):
+        return SkorchQuirks()
     return Quirks()
 
 
@@ -64,6 +106,32 @@ def holders(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
         seen.add(id(value))
         yield value
         yield from holders(list(_contents(value).values()), seen)
+
+
+def is_stock(estimator: Estimator) -> bool:
+    """Tell whether every part that is fitted comes from scikit-learn, a booster library or us."""
+    return all(has_stock_fit(part) for part in holders(estimator) if hasattr(type(part), "fit"))
+
+
+def objects_in(value: Any, seen: dict[int, Any] | None = None) -> Iterator[Any]:
+    """Yield a value and everything that it holds, each once and before its own contents.
+
+    Frozen estimators, code, and the inside of a table or of a network's layers are left out.
+    """
+    if seen is None:
+        seen = {}
+    if id(value) in seen or isinstance(value, _NOT_HELD):
+        return
+    seen[id(value)] = value  # kept, so that its id is not used again
+    yield value
+    if isinstance(value, dict | list | tuple):
+        contents = value.values() if isinstance(value, dict) else value
+    else:
+        contents = (
+            () if hasattr(type(value), "shape") else quirks_of(value).attributes(value).values()
+        )
+    for item in list(islice(contents, _MOST_ITEMS)):
+        yield from objects_in(item, seen)
 
 
 def _is_holder(value: Any) -> bool:

@@ -1,6 +1,6 @@
 """The bootstrap committee that EMCM, QBC and LCMD share: its members, and their predictions."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,10 +12,10 @@ from sklearn import config_context
 from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator, check_n_members
-from emcm_plugin._warnings import quietly
 from emcm_plugin.extractors import compiled
 from emcm_plugin.extractors.super_features import SuperFeatures, require_super_features
-from emcm_plugin.models.copying import unfitted_copy
+from emcm_plugin.models.copying import WITHOUT_REFITS
+from emcm_plugin.models.fitting import can_be_cured
 from emcm_plugin.models.learners import members_of
 from emcm_plugin.models.libraries import is_booster, is_plain_linear, with_safe_dtypes
 from emcm_plugin.models.loss import Loss
@@ -23,6 +23,7 @@ from emcm_plugin.models.model import Model, RefusedRows, is_search
 from emcm_plugin.models.refitting import Copier, Refits
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.tables.containers import as_labels, as_table, check_n_targets
+from emcm_plugin.tables.labels import LabelForm
 
 _MAX_RESAMPLES = 5  # for one member; a round number that only bounds the wasted fits
 
@@ -67,7 +68,8 @@ def bootstrap_committee(
     rows = as_table(X, "X")
     labels = as_labels(y, rows.shape[0], "y")
     rng = as_generator(random_state)
-    return _fit_members(model, rows, labels, check_n_members(n_members), rng, n_jobs, fit_params)
+    n_members = check_n_members(n_members)
+    return _fit_members(model, rows, labels, LabelForm.of(y), n_members, rng, n_jobs, fit_params)
 
 
 class Predictions(NamedTuple):
@@ -112,6 +114,8 @@ class Committee:
         A quicker way to the same predictions, for a large pool.
     n_targets : int
         How many labels a row has, or 0 if there are none.
+    n_outputs : int
+        How many values the model predicts for a row.
     """
 
     models: list[Model]
@@ -122,6 +126,7 @@ class Committee:
     may_abstain: bool
     loops: compiled.CompiledModels | None
     n_targets: int
+    n_outputs: int
 
     @property
     def is_compiled(self) -> bool:
@@ -132,7 +137,7 @@ class Committee:
     def width(self) -> int:
         """The most values held for each row of a block."""
         phi_widths = [] if self.is_compiled else [phi.width for phi in self.super_features]
-        return max([len(self.models), *phi_widths])
+        return max([len(self.models) * self.n_outputs, *phi_widths])
 
     def predict(self, rows: Table) -> Predictions:
         """Return the predictions of the model and of its members."""
@@ -232,7 +237,9 @@ def build_committee(
             ]
 
     if is_bootstrap:
-        fitted = _fit_members(query.models[0], X, y, n_members, query.rng, n_jobs, fit_params)
+        fitted = _fit_members(
+            query.models[0], X, y, query.label_form, n_members, query.rng, n_jobs, fit_params
+        )
         members = [Model(member) for member in fitted]
     else:
         members = [] if committee is None else given_members(query, committee, minimum)
@@ -246,9 +253,18 @@ def build_committee(
             loops = compiled.CompiledModels(models, super_features, query.pool.n_rows, query.probe)
     n_own = len(query.models)
     n_members = len(members) or n_own
+    n_outputs = query.n_targets or query.predict(query.probe).shape[1]
     loss = query.loss if with_phi else Loss()
     return Committee(
-        models, n_own, n_members, super_features, loss, is_bootstrap, loops, query.n_targets
+        models,
+        n_own,
+        n_members,
+        super_features,
+        loss,
+        is_bootstrap,
+        loops,
+        query.n_targets,
+        n_outputs,
     )
 
 
@@ -276,6 +292,7 @@ def _fit_members(
     model: Model,
     X: Table,
     y: Floats,
+    form: LabelForm,
     n_members: int,
     rng: np.random.Generator,
     n_jobs: int | None,
@@ -290,16 +307,16 @@ def _fit_members(
     seeds = rng.integers(SEED_LIMIT, size=n_members).tolist()
     if not model.steps:
         X = with_safe_dtypes(model.final, X)
-    refits = Refits([model], X, y, fit_params, n_jobs)
+    refits = Refits([model], X, y, form, fit_params, n_jobs)
     if is_search(model.final):  # it has not run yet, so run it once for all the members
-        with quietly():
-            search = unfitted_copy(model.estimator)
-            refits.copiers[0].fit(search, np.arange(len(y)), seeds[0])
-        refits = Refits([Model(search)], X, y, fit_params, n_jobs)
+        (copier,) = refits.copiers
+        with refits.fitting():
+            search = copier.fit(copier.unfitted_copy, copier.lesson(np.arange(len(y))), seeds[0])
+        refits = Refits([Model(search)], X, y, form, fit_params, n_jobs)
     fit_member = partial(_fit_member, refits.copiers[0])
     if refits.in_parallel:
         return refits.map(fit_member, seeds)
-    with quietly():
+    with refits.fitting():
         first = fit_member(seeds[0])
         # The rest have the same settings, and checking them is a tenth of a small linear fit.
         with config_context(skip_parameter_validation=True):
@@ -308,34 +325,39 @@ def _fit_members(
 
 def _fit_member(copier: Copier, seed: int) -> Estimator:
     """Fit one member, on the first resample that the model can work with."""
-    for member, rows in _resamples(copier, np.random.default_rng(seed)):
+    for make_blank, rows in _resamples(copier, np.random.default_rng(seed)):
         try:
-            copier.fit(member, rows, seed)
+            member = copier.fit(make_blank, copier.lesson(rows), seed)
             _check_member(member, copier)
             return member
         except Exception as error:  # each library has error classes of its own
+            if not can_be_cured(error):
+                raise
             failure = error
     raise ValueError(
         f"{Model(copier.estimator).name} fits the labelled rows but no resample of them "
-        f"({failure}). Label more rows, or pass committee."
+        f"({failure}). Label more rows. {WITHOUT_REFITS}"
     ) from failure
 
 
-def _resamples(copier: Copier, rng: np.random.Generator) -> Iterator[tuple[Estimator, Positions]]:
-    """Yield an unfitted copy with its bootstrap rows, and then others to try if that fit fails."""
+def _resamples(
+    copier: Copier, rng: np.random.Generator
+) -> Iterator[tuple[Callable[[], Estimator], Positions]]:
+    """Yield what makes a copy, with its bootstrap rows, and then others in case that fit fails."""
     n_rows = len(copier.y)
     rows = rng.integers(n_rows, size=n_rows)
-    yield copier.unfitted_copy(), rows
+    yield copier.unfitted_copy, rows
 
     fitted = copier.fitted_to_all_rows
+    with_steps = partial(copier.copy_with_steps, fitted)
     # Keep the draw if only a transformer objects, as to a category that it missed.
     # Drawing again would hide how little is known about that category.
     if Model(fitted).steps or copier.layout is not None:
-        yield unfitted_copy(fitted, keep_steps=True), rows
+        yield with_steps, rows
     for _ in range(_MAX_RESAMPLES - 1):
-        yield unfitted_copy(fitted, keep_steps=True), rng.integers(n_rows, size=n_rows)
+        yield with_steps, rng.integers(n_rows, size=n_rows)
     # As a last resort, the draw only weighs the rows, and leaves none out.
-    yield unfitted_copy(fitted, keep_steps=True), np.concatenate([np.arange(n_rows), rows])
+    yield with_steps, np.concatenate([np.arange(n_rows), rows])
 
 
 def _check_member(member: Estimator, copier: Copier) -> None:

@@ -141,7 +141,7 @@ class _FindLeaders:
 
     def run(self, query: Query) -> _Leaders:
         """Return the leaders of the query's pool."""
-        width = stored_width(self.embed(query.probe)[0])
+        width = max(map(stored_width, self.embed(query.probe)))
         return query.scan(Scan(self._visit, self._merge, width))
 
     def _visit(self, block: Table, offset: int) -> _Leaders:

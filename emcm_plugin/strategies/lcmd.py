@@ -15,9 +15,11 @@ from emcm_plugin.strategies.repeats import labelled_last
 from emcm_plugin.strategies.selection import evaluate_pool, warn_if_uninformative
 from emcm_plugin.tables.distances import nearest
 from emcm_plugin.tables.encoder import LARGEST
+from emcm_plugin.tables.pools import BLOCK_CELLS
 from emcm_plugin.tables.ranking import non_increasing, round_scores
 
 MAX_CLUSTERED_ROWS = 100_000  # a round number, not tuned: it bounds time and memory
+_ROWS_PER_PICK = 16  # another
 
 
 @public
@@ -40,7 +42,7 @@ def lcmd_sampling(
     Labelled and picked rows are cluster centres. Each pick is the farthest row of the cluster with
     the largest sum of squared distances. Following Kirsch (arXiv:2302.08981), a row's coordinates
     are the members' predictions minus their mean. Of a pool of more than 100,000 rows, a uniform
-    sample of that size is clustered.
+    sample of that size is clustered, or a smaller one if there are more than 20 coordinates.
 
     Parameters
     ----------
@@ -55,7 +57,7 @@ def lcmd_sampling(
     )
     ensemble = build_committee(query, n_members, n_jobs, fit_params, committee, with_phi=False)
     n_rows = query.pool.n_rows
-    sample_size = min(n_rows, max(MAX_CLUSTERED_ROWS, query.n_instances))
+    sample_size = _sample_size(query, ensemble.n_members * ensemble.n_outputs)
     sample = query.rng.choice(n_rows, sample_size, replace=False)
     points, summary = evaluate_pool(query, ensemble, deviations, np.sort(sample), limit=LARGEST)
     if warn_if_uninformative(query, summary):
@@ -67,6 +69,12 @@ def lcmd_sampling(
         centres = round_scores(deviations(ensemble, query.X)[0])
     picks, squares = LargestCluster(points, centres).pick(query.n_instances)
     return labelled_last(query, (sample[picks], non_increasing(np.sqrt(squares))))
+
+
+def _sample_size(query: Query, n_coordinates: int) -> int:
+    """Return how many rows to cluster: fewer if each has many coordinates, but enough to choose."""
+    n_held = max(BLOCK_CELLS // n_coordinates, _ROWS_PER_PICK * query.n_instances)
+    return min(query.pool.n_rows, max(min(n_held, MAX_CLUSTERED_ROWS), query.n_instances))
 
 
 class LargestCluster:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -14,7 +14,7 @@ from scipy import sparse
 
 from emcm_plugin._typing import Estimator, Floats, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator, check_count
-from emcm_plugin.models.learners import check_rows_are_stored, labelled_rows, models_of
+from emcm_plugin.models.learners import check_rows_are_stored, label_form, labelled_rows, models_of
 from emcm_plugin.models.libraries import is_booster
 from emcm_plugin.models.loss import Loss, loss_of
 from emcm_plugin.models.model import Model, RefusedRows, predict_mean, transform_rows
@@ -34,7 +34,8 @@ from emcm_plugin.tables.containers import (
     take_rows,
     to_pandas,
 )
-from emcm_plugin.tables.pools import Pool, Result, Scan, open_pool
+from emcm_plugin.tables.labels import LabelForm
+from emcm_plugin.tables.pools import BLOCK_CELLS, MIN_BLOCK_ROWS, Pool, Result, Scan, open_pool
 from emcm_plugin.tables.row_keys import RowSet
 from emcm_plugin.tables.schema import (
     Schema,
@@ -69,6 +70,8 @@ class Query:
         The number of rows to pick.
     pool_name : str
         The caller's name for the pool, for errors.
+    label_form : LabelForm
+        The form in which the user holds the labels.
     """
 
     models: list[Model]
@@ -81,6 +84,7 @@ class Query:
     rng: np.random.Generator
     n_instances: int = 1
     pool_name: str = "X_pool"
+    label_form: LabelForm = LabelForm()
 
     @classmethod
     def read(
@@ -127,7 +131,8 @@ class Query:
             refuse_text_for_objects(models[0], probe, pool_name)
         knows_columns = is_fitted or X is not None
         _check_not_ranges(X_pool, pool_name, stored_width(probe) if knows_columns else None)
-        return cls(models, X, y, pool, schema, probe, is_fitted, rng, n_instances, pool_name)
+        form = label_form(regressor, y_training)
+        return cls(models, X, y, pool, schema, probe, is_fitted, rng, n_instances, pool_name, form)
 
     @cached_property
     def tie_seed(self) -> int:
@@ -241,8 +246,22 @@ class Query:
             return stored_width(self.features(self.probe))
         return 1
 
+    def model_width(self, members: Sequence[Model] = ()) -> int:
+        """Return how many values the models hold for each row, as far as blocks allow for that."""
+        if not self.is_fitted:
+            return 1
+        widths = [model.width for model in (*self.models, *members)]
+        if self.models[0].steps:
+            with self.naming_rows(), self.models[0].reading(_POOL):
+                outputs = list(self.models[0].step_outputs(self.probe))
+            widths += [stored_width(output) for output in outputs if hasattr(output, "shape")]
+        return min(max(widths), BLOCK_CELLS // MIN_BLOCK_ROWS)
+
     def scan(self, scan: Scan[Result], members: Sequence[Model] = ()) -> Result:
         """Run a scan that uses the learner's models and these members."""
+        # A threaded scan asks no library to predict.
+        if self.pool.n_rows > MIN_BLOCK_ROWS and not scan.threaded:
+            scan = replace(scan, width=max(scan.width, self.model_width(members)))
         if self.pool.is_remote:
             # Each Dask task has one core, and the user's models must stay as they are.
             # Those that cannot be copied can still be shared by Dask's threads.

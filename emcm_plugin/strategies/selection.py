@@ -19,6 +19,7 @@ from emcm_plugin.tables.row_keys import RowSet
 
 _FINITE = 1e308
 _SPREAD_INSTEAD = "Returning rows spread over the pool instead."
+SCORES_SAY_LITTLE = "The scores say little."
 
 
 class PredictionSummary(NamedTuple):
@@ -68,7 +69,7 @@ def select_top(query: Query, committee: Committee, formula: Formula) -> Picks:
     """
     keep = _KeepTop(committee, formula, query.n_instances, query.labelled_set(), query.tie_seed)
     best = _scan(query, committee, keep.visit, keep.merge)
-    if warn_if_uninformative(query, best.summary):
+    if warn_if_uninformative(query, best.summary) or _warn_if_all_zero(committee, best.scores):
         return farthest_first(query)
     if best.is_labelled.all():
         warn_all_labelled()
@@ -80,7 +81,8 @@ def select_top(query: Query, committee: Committee, formula: Formula) -> Picks:
 def score_all(query: Query, committee: Committee, formula: Formula) -> Floats:
     """Return every row's score."""
     scores, summary = evaluate_pool(query, committee, formula)
-    warn_if_uninformative(query, summary, "The scores say little.")
+    if not warn_if_uninformative(query, summary, SCORES_SAY_LITTLE):
+        _warn_if_all_zero(committee, scores, SCORES_SAY_LITTLE)
     return scores
 
 
@@ -131,6 +133,18 @@ def warn_if_uninformative(
             "CommitteeRegressor's are unless it is taught with bootstrap=True."
         )
     return summary.members_agree
+
+
+def _warn_if_all_zero(committee: Committee, scores: Floats, outcome: str = _SPREAD_INSTEAD) -> bool:
+    """Warn and return True if the members disagree, and yet no row's gradient has any length."""
+    if scores.any() or not committee.super_features:
+        return False
+    warn(
+        f"Every row scores 0, since the super features from plugin "
+        f"{committee.super_features[0].plugin} are zero wherever the members disagree. {outcome} "
+        "Mend the plugin's extractor, or use qbc_sampling."
+    )
+    return True
 
 
 def _scan(

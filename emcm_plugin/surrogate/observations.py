@@ -14,6 +14,16 @@ from emcm_plugin.tables.row_keys import are_among
 LARGEST_LABEL = 1e75  # variances of variances are its fourth power, and float64 ends at 1e308
 
 
+def check_label_size(labels: Floats) -> None:
+    """Refuse labels whose variances would overflow."""
+    largest = np.nanmax(np.abs(labels), initial=0)
+    if largest > LARGEST_LABEL:
+        raise ValueError(
+            f"A label of {largest:.3g} is too large to model. Give the labels another unit, or "
+            "take their logarithm."
+        )
+
+
 @dataclass(frozen=True)
 class Observations:
     """What a surrogate learns from. Only a single output can be censored.
@@ -46,11 +56,7 @@ class Observations:
         declared: tuple[float, float] = (-np.inf, np.inf),
     ) -> "Observations":
         """Take the labels at an end of their range as censored too."""
-        if np.abs(labels).max(initial=0) > LARGEST_LABEL:
-            raise ValueError(
-                f"A label of {np.abs(labels).max():.3g} is too large to model. Give the labels "
-                "another unit, or take their logarithm."
-            )
+        check_label_size(labels)
         sides = np.zeros(len(labels), dtype=np.int8) if sides is None else sides
         if labels.shape[1] > 1:
             return cls(positions, rows, labels, weights, np.zeros_like(sides))

@@ -28,6 +28,7 @@ from emcm_plugin.tables.stacking import stack_rows
 Result = TypeVar("Result")
 
 BLOCK_CELLS = 2**21  # a round 16 MB of float64 for the widest array made from one block
+MIN_BLOCK_ROWS = 1024  # however wide a model is, since fewer rows cost more calls than they save
 _MAX_THREADS = 8  # each thread holds a block, so this bounds memory on large machines; not tuned
 _FINGERPRINT_ROWS = 64  # of a partition; a round number, and a shuffle moves nearly all of them
 _PROGRESS_TEXT = "Scanning the pool"

@@ -51,10 +51,11 @@ class Schema:
 
     def conform(self, X: Table, name: str = "X_pool") -> Table:
         """Return the rows of `X` in this form, or say why they do not fit."""
-        rows = self._in_form(X, name)
+        rows = _with_precision(self.without_loss(X, name), self.template)
         return to_pandas(rows) if self.as_pandas else rows
 
-    def _in_form(self, X: Table, name: str) -> Table:
+    def without_loss(self, X: Table, name: str) -> Table:
+        """Return the rows in this form, but for numbers, which keep their own precision."""
         template = self.template
         names = list(template.columns) if is_frame(template) else self.names
         if is_frame(X) and names is not None:
@@ -122,6 +123,36 @@ def match_columns(X: Table, names: Any, name: str) -> Table:
     if order == sorted(order):
         return X
     return X[:, order] if is_polars(X) else X.iloc[:, order]
+
+
+def _with_precision(X: Table, template: Table) -> Table:
+    """Return numbers in the template's float dtypes, since a network takes no other."""
+    if isinstance(X, pd.DataFrame):
+        pairs = enumerate(zip(X.dtypes, template.dtypes, strict=True))
+        unlike = [(at, wanted) for at, (found, wanted) in pairs if _is_other_float(found, wanted)]
+        X = X.copy(deep=False) if unlike else X
+        for position, wanted in unlike:
+            X.isetitem(position, _as_floats(X.iloc[:, position], wanted))
+        return X
+    is_array = isinstance(X, np.ndarray) or sparse.issparse(X)
+    if is_array and _is_other_float(X.dtype, template.dtype):
+        return _as_floats(X, template.dtype)
+    return X
+
+
+def _is_other_float(found: Any, wanted: Any) -> bool:
+    if found == wanted or not (isinstance(found, np.dtype) and isinstance(wanted, np.dtype)):
+        return False
+    return bool(wanted.kind == "f" and found.kind in "biuf")
+
+
+def _as_floats(X: Table, dtype: Any) -> Table:
+    """Return numbers in a float dtype, or as they are if some are too large for it."""
+    try:
+        with np.errstate(over="raise"):
+            return X.astype(dtype)
+    except FloatingPointError:
+        return X
 
 
 def _like_array(X: Table, template: Table, name: str) -> Table:

@@ -28,7 +28,7 @@ def stack_rows(blocks: Sequence[Table]) -> Table:
             return pd.concat([first, *(pd.Series(block, name=first.name) for block in rest)])
         return type(first)(first.name, np.concatenate([first, *rest]))
     schema = Schema.from_rows(first)
-    parts = [first, *(schema.conform(block, _NAME) for block in rest)]
+    parts = [first, *(schema.without_loss(block, _NAME) for block in rest)]
     if sparse.issparse(first):
         return sparse.vstack(parts, format="csr")
     if is_polars(first):

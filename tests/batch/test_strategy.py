@@ -178,3 +178,9 @@ def test_no_pool_by_pool_matrix(monkeypatch):
     with peak_memory() as peak:
         picks(batch, SVR().fit(X[:50], y[:50]), X, X[:50], y[:50])
     assert peak[0] < 200e6  # such a matrix would take 800 MB
+
+
+def test_huge_labels_of_a_linear_model_are_refused(data):
+    X, y, pool = data
+    with pytest.raises(ValueError, match="too large to model"):
+        picks(emcm.emcm_batch_sampling, Ridge().fit(X, 1e160 * y), pool, X, 1e160 * y)

@@ -10,7 +10,7 @@ from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.tree import DecisionTreeRegressor
-from support import learner_for, literal_change, picks, with_ones
+from support import Offer, learner_for, literal_change, picks, with_ones
 
 import emcm_plugin as emcm
 
@@ -91,3 +91,14 @@ def test_ties_follow_the_seed_and_not_the_row_order(data):
     query = partial(picks, emcm.qbc_sampling, model, copies, X, y, committee=members)
     assert query(random_state=1) == query(random_state=1) != query(random_state=2)
     assert max(query()) > 50
+
+
+def test_super_features_that_are_all_zero_are_reported(register, data):
+    X, y, pool = data
+    register(Offer(np.zeros_like))
+    model = Ridge().fit(X, y)
+    with pytest.warns(emcm.EmcmWarning, match="scores 0.*plugin Offer"):
+        found = picks(emcm.emcm_linear_sampling, model, pool, X, y)
+    assert found == picks(emcm.greedy_sampling, model, pool, X, y)
+    with pytest.warns(emcm.EmcmWarning, match="scores 0"):
+        emcm.expected_model_change(model, pool, X_training=X, y_training=y)

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from emcm_plugin._typing import Positions
 from emcm_plugin._warnings import warn
 from emcm_plugin.batch.adapting import words_in_settings
-from emcm_plugin.batch.cross_fitting import fit_copy
 from emcm_plugin.campaign.sheet import non_inputs
 from emcm_plugin.campaign.sheet.columns import Columns
 from emcm_plugin.campaign.sheet.roles import Roles
 from emcm_plugin.models.copying import unfitted_copy
+from emcm_plugin.models.fitting import fit_any_targets, leaving_unchanged
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.used_columns import input_columns
 from emcm_plugin.tables.names import Names, plain
@@ -218,7 +218,8 @@ class _Listing:
         rows = self.sample[:_TRIAL_ROWS].drop(columns=names)
         y = 2 + np.sin(np.arange(len(rows)))
         try:
-            fit_copy(unfitted_copy(self.model.estimator), rows, y, 0)
+            with leaving_unchanged(self.model.estimator, rows):
+                fit_any_targets(unfitted_copy(self.model.estimator), rows, y, 0, {})
         except Exception:  # each library has error classes of its own
             return False
         return True
