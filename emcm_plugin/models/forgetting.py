@@ -39,7 +39,8 @@ def forget_training(blank: Estimator, fit: Callable[[Estimator], object]) -> lis
     """
     twins: dict[int, Any] = {}
     trial = copy.deepcopy(blank, twins)
-    pairs = [(part, twins[id(part)]) for part in objects_in(blank) if id(part) in twins]
+    parts = objects_in(blank, is_closed=_is_stock_estimator)
+    pairs = [(part, twins[id(part)]) for part in parts if id(part) in twins]
     learners = [(part, twin, _weight_hashes(twin)) for part, twin in pairs if _is_learner(part)]
     owners = [(part, twin, _attribute_marks(twin)) for part, twin in pairs if _is_owner(part)]
     fit(trial)
@@ -59,7 +60,11 @@ def forget_training(blank: Estimator, fit: Callable[[Estimator], object]) -> lis
 
 def _is_learner(part: Any) -> bool:
     """Tell whether an object's library says how to make it untrained."""
-    return quirks_of(part).holds_weights or (has_stock_fit(part) and is_stock(part))
+    return quirks_of(part).holds_weights or _is_stock_estimator(part)
+
+
+def _is_stock_estimator(part: Any) -> bool:
+    return has_stock_fit(part) and is_stock(part)
 
 
 def _is_owner(part: Any) -> bool:

@@ -226,8 +226,9 @@ def _overwrite(target: Any, saved: Any) -> None:
         target.load_state_dict(saved.state_dict())
     elif isinstance(target, list | np.ndarray):
         target[:] = saved
-    elif isinstance(target, dict):
-        target.clear()
-        target.update(saved)
-    else:
-        target.__dict__ = vars(saved)
+    elif saved is not target:
+        contents, wanted = (
+            each if isinstance(each, dict) else vars(each) for each in (target, saved)
+        )
+        contents.clear()
+        contents.update(wanted)

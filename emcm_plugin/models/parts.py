@@ -7,6 +7,7 @@ from itertools import islice
 from logging import Logger
 from types import FunctionType, ModuleType, NoneType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
@@ -55,10 +56,18 @@ _GENERATORS: dict[type, Callable[[int], Any]] = {
     np.random.Generator: np.random.default_rng,
     random.Random: random.Random,
 }
+_quirks_by_class: WeakKeyDictionary[type, Quirks] = WeakKeyDictionary()
 
 
 def quirks_of(estimator: Estimator) -> Quirks:
     """Return what this estimator's library needs."""
+    cls = type(estimator)
+    if cls not in _quirks_by_class:
+        _quirks_by_class[cls] = _find_quirks(estimator)
+    return _quirks_by_class[cls]
+
+
+def _find_quirks(estimator: Estimator) -> Quirks:
     if is_xgboost(estimator):
         return XGBoostQuirks()
     if is_lightgbm(estimator):
@@ -110,35 +119,40 @@ def holders(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
 
 def is_stock(estimator: Estimator) -> bool:
     """Tell whether every part that is fitted comes from scikit-learn, a booster library or us."""
-    return all(has_stock_fit(part) for part in holders(estimator) if hasattr(type(part), "fit"))
+    return all(has_stock_fit(part) for part in holders(estimator) if hasattr(part, "fit"))
 
 
-def objects_in(value: Any, seen: dict[int, Any] | None = None) -> Iterator[Any]:
+def objects_in(value: Any, is_closed: Callable[[Any], bool] | None = None) -> Iterator[Any]:
     """Yield a value and everything that it holds, each once and before its own contents.
 
-    Frozen estimators, code, and the inside of a table or of a network's layers are left out.
+    Frozen estimators and code are left out. So is the inside of a table, of a network's layers,
+    and of whatever `is_closed`.
     """
-    if seen is None:
-        seen = {}
-    if id(value) in seen or isinstance(value, _NOT_HELD):
-        return
-    seen[id(value)] = value  # kept, so that its id is not used again
-    yield value
-    if isinstance(value, dict | list | tuple):
-        contents = value.values() if isinstance(value, dict) else value
-    else:
+    seen: dict[int, Any] = {}
+    waiting = [value]
+    while waiting:
+        value = waiting.pop()
+        if id(value) in seen or isinstance(value, _NOT_HELD):
+            continue
+        seen[id(value)] = value  # kept, so that its id is not used again
+        yield value
+        if hasattr(type(value), "shape") or (is_closed is not None and is_closed(value)):
+            continue
         contents = (
-            () if hasattr(type(value), "shape") else quirks_of(value).attributes(value).values()
+            value if isinstance(value, dict | list | tuple) else quirks_of(value).attributes(value)
         )
-    for item in list(islice(contents, _MOST_ITEMS)):
-        yield from objects_in(item, seen)
+        waiting += islice(
+            contents.values() if isinstance(contents, dict) else contents, _MOST_ITEMS
+        )
 
 
 def _is_holder(value: Any) -> bool:
     if isinstance(value, type | FrozenEstimator):
         return False
     cls = type(value)
-    return cls is dict or any(hasattr(cls, name) for name in ("get_params", "fit", "get_n_splits"))
+    if cls is dict or callable(getattr(value, "__dict__", {}).get("fit")):
+        return True
+    return any(hasattr(cls, name) for name in ("get_params", "fit", "get_n_splits"))
 
 
 def _contents(holder: Any) -> dict[Any, Any]:

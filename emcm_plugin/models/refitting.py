@@ -34,6 +34,7 @@ from emcm_plugin.models.fit_params import (
     names_columns,
     resample_fit_params,
     resample_settings,
+    sample_weights,
 )
 from emcm_plugin.models.fitting import (
     Unrefittable,
@@ -159,12 +160,12 @@ class Copier:
 
     def unfitted_copy(self) -> Estimator:
         """Return a new untrained copy of the estimator."""
-        if not self.is_stock:
-            return unfitted_copy(self._untrained, deep=self.is_deep)
         if self._is_bare:
             # Quicker than a clone, but it would also copy a pipeline's frozen transformers.
-            return copy.deepcopy(self._first_copy)
-        return unfitted_copy(self.estimator)
+            return copy.deepcopy(self._untrained)
+        return unfitted_copy(
+            self.estimator if self.is_stock else self._untrained, deep=self.is_deep
+        )
 
     def copy_with_steps(self, fitted: Estimator) -> Estimator:
         """Return an untrained copy of a fitted model, whose steps stay as they were fitted."""
@@ -240,7 +241,7 @@ class Copier:
             if self.is_stock or self._fits_well(fitted, lesson):
                 self._is_proven = True
                 return fitted
-        found, wanted = _judge(fitted, lesson), self._model_fit
+        found, wanted = self._judge(fitted, lesson), self._model_fit
         assert found is not None and wanted is not None
         at = (wanted.explained - found.explained).argmax()
         raise Unrefittable(
@@ -288,7 +289,8 @@ class Copier:
 
     @cached_property
     def _untrained(self) -> Estimator:
-        return self._forgetting(unfitted_copy(self.estimator, deep=self.is_deep))
+        blank = unfitted_copy(self.estimator, deep=True) if self.is_deep else self._first_copy
+        return self._forgetting(blank)
 
     def _forgetting(self, blank: Estimator) -> Estimator:
         """Return a copy, once it has forgotten whatever it holds of the model's training."""
@@ -332,7 +334,7 @@ class Copier:
         if not self._is_fitted:  # so there is nothing to compare with
             return True
         wanted = self._model_fit
-        found = _judge(fitted, lesson)
+        found = self._judge(fitted, lesson)
         if wanted is None or found is None:  # the caller names a model that cannot predict
             return True
         is_flat = wanted.varies & ~found.varies
@@ -340,7 +342,23 @@ class Copier:
 
     @cached_property
     def _model_fit(self) -> "_Fit | None":
-        return _judge(self.estimator, Lesson(self.X, self.y, np.arange(len(self.y))))
+        return self._judge(self.estimator, Lesson(self.X, self.y, np.arange(len(self.y))))
+
+    def _judge(self, fitted: Estimator, lesson: Lesson) -> "_Fit | None":
+        """Return how well a model fits some rows, or None if it cannot predict their labels."""
+        rows = evenly_spaced(len(lesson.y), _JUDGED_ROWS)
+        labels = lesson.y[rows].reshape(len(rows), -1)
+        predicted = predictions_of(fitted, take_rows(lesson.X, rows))
+        if predicted is None or predicted.shape != labels.shape:
+            return None
+        weights = sample_weights(Model(self.estimator), self.fit_params, len(self.y))
+        shares = weights[lesson.like[rows], None] * ~np.isnan(labels)
+        shares /= shares.sum(axis=0)
+        means = np.nansum(shares * labels, axis=0)
+        variances = np.nansum(shares * (labels - means) ** 2, axis=0)
+        errors = np.nansum(shares * (labels - predicted) ** 2, axis=0)
+        varies = np.ptp(predicted, axis=0) > 1e-6 * np.sqrt(variances)
+        return _Fit(np.fmax(1 - errors / variances, 0), varies)
 
     @cached_property
     def _is_bare(self) -> bool:
@@ -358,19 +376,6 @@ class _Fit(NamedTuple):
 
     explained: Floats
     varies: Mask
-
-
-def _judge(fitted: Estimator, lesson: Lesson) -> _Fit | None:
-    """Return how well a model fits some rows, or None if it cannot predict their labels."""
-    rows = evenly_spaced(len(lesson.y), _JUDGED_ROWS)
-    labels = lesson.y[rows].reshape(len(rows), -1)
-    predicted = predictions_of(fitted, take_rows(lesson.X, rows))
-    if predicted is None or predicted.shape != labels.shape:
-        return None
-    variances = np.nanvar(labels, axis=0)
-    unexplained = np.nanmean((labels - predicted) ** 2, axis=0) / variances
-    varies = np.ptp(predicted, axis=0) > 1e-6 * np.sqrt(variances)
-    return _Fit(np.fmax(1 - unexplained, 0), varies)
 
 
 def refuse_precomputed(model: Model, X: Table | None = None) -> None:

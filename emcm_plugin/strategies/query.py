@@ -15,7 +15,7 @@ from scipy import sparse
 from emcm_plugin._typing import Estimator, Floats, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator, check_count
 from emcm_plugin.models.learners import check_rows_are_stored, label_form, labelled_rows, models_of
-from emcm_plugin.models.libraries import is_booster
+from emcm_plugin.models.libraries import has_stock_fit, is_booster
 from emcm_plugin.models.loss import Loss, loss_of
 from emcm_plugin.models.model import Model, RefusedRows, predict_mean, transform_rows
 from emcm_plugin.models.parts import limit_threads_in_place
@@ -251,6 +251,9 @@ class Query:
         if not self.is_fitted:
             return 1
         widths = [model.width for model in (*self.models, *members)]
+        # Another library's model may hold its training rows where we cannot see them.
+        if self.X is not None and not has_stock_fit(self.models[0].final):
+            widths.append(self.X.shape[0])
         if self.models[0].steps:
             with self.naming_rows(), self.models[0].reading(_POOL):
                 outputs = list(self.models[0].step_outputs(self.probe))

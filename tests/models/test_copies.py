@@ -2,6 +2,7 @@
 
 import pickle
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -333,6 +334,17 @@ def test_labels_of_pure_noise_are_no_reason_to_refuse(inner):
         assert votes(Own(inner).fit(X[:12], noise), X[:12], noise).shape == (4, len(POOL))
 
 
+def test_a_copy_is_judged_on_the_rows_that_have_weight():
+    class Weighted(Ridge):
+        def fit(self, X, y, sample_weight=None):
+            return super().fit(X, y, sample_weight)
+
+    labels = np.where(X[:, 0] > 1, 100, y)  # wild, and so given no weight
+    weights = {"sample_weight": 1.0 * (X[:, 0] <= 1)}
+    found = votes(Weighted().fit(X, labels), X, labels, fit_params=weights)
+    np.testing.assert_allclose(found, votes(Ridge(), X, labels, fit_params=weights))
+
+
 class Adapter:
     def __init__(self, train, infer):
         self.train, self.infer = train, infer
@@ -348,6 +360,13 @@ class Adapter:
 def behind_a_closure():
     service = Ridge()
     return Adapter(lambda X, y: service.fit(X, y), lambda X: service.predict(np.asarray(X)))
+
+
+def as_a_namespace():
+    adapter = behind_a_closure()
+    model = SimpleNamespace(predict=adapter.infer)
+    model.fit = lambda X, y: adapter.train(X, y) and model
+    return model
 
 
 def train_global(X, y):
@@ -379,11 +398,12 @@ class InAFile:
     "make",
     [
         behind_a_closure,
+        as_a_namespace,
         lambda: Adapter(train_global, lambda X: GLOBAL_MODEL.predict(X)),
         InTheClass,
         InAFile,
     ],
-    ids=["closure", "global", "class", "file"],
+    ids=["closure", "namespace", "global", "class", "file"],
 )
 @pytest.mark.parametrize("call", [emcm.qbc_sampling, emcm.estimate_error])
 def test_a_model_that_its_copies_share_is_put_back_and_refused(make, call):

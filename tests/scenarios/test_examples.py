@@ -1,7 +1,7 @@
 """The examples and the code in the docs all run."""
 
 import re
-from importlib.util import find_spec
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ import emcm_plugin as emcm
 
 EXAMPLES = ROOT / "examples"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+NETWORKS = ROOT / "docs" / "guides" / "networks.md"
 
 
 def python_in(page):
@@ -19,7 +20,11 @@ def python_in(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", list(filter(python_in, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if python_in(page) and page != NETWORKS],
+    ids=lambda page: page.name,
+)
 def test_code_in_the_docs(page):
     Path("page.py").write_text(python_in(page), "utf-8")
     # Other pages register plugins or start workers.
@@ -67,11 +72,14 @@ def test_the_priced_campaign():
     assert errors[0] == errors[2] and float(errors[-1]) < 0.8 * float(errors[0])
 
 
-@pytest.mark.skipif(find_spec("torch") is None, reason="needs PyTorch")
-@pytest.mark.slow
-def test_the_pytorch_example():
-    random, ours = re.findall(r"RMSE ([\d.]+)", run_python(EXAMPLES / "torch_plugin.py"))
-    assert float(ours) < float(random)
+@pytest.mark.libraries
+def test_the_networks_guide():
+    if version("skorch") == "0.9.0":
+        pytest.skip("the guide starts by replacing modAL's skorch")
+    Path("page.py").write_text(python_in(NETWORKS) + "print('spread', np.ptp(scores))", "utf-8")
+    output = run_here("page.py")
+    random, ours = re.findall(r"RMSE ([\d.]+)", output)
+    assert float(ours) < float(random) and float(output.split()[-1]) > 0
 
 
 def test_the_benchmarks_index_names_every_script():
