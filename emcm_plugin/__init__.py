@@ -22,7 +22,7 @@ from emcm_plugin.strategies.emcm import (
 )
 from emcm_plugin.strategies.lcmd import lcmd_sampling
 from emcm_plugin.strategies.qbc import committee_variance, qbc_sampling
-from emcm_plugin.strategies.stream import StreamSampler
+from emcm_plugin.strategies.stream.sampler import StreamSampler
 
 __all__ = [
     "EmcmWarning",

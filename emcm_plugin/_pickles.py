@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-FORMAT = 2
+FORMAT = 3
 
 # In a regressor's descriptors, the molecules of format 1, whose counts lack stereochemistry.
 FLAT_SMILES = "smiles without stereochemistry"
@@ -115,6 +115,18 @@ def _review_from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _sampler_from_format_2(state: dict[str, Any]) -> dict[str, Any]:
+    """Convert a sampler that does not know which rows it has taken."""
+    state = dict(state)
+    scores = list(state.pop("_recent"))
+    # The default score has another unit now, so its window starts again.
+    if getattr(state["measure"], "__name__", "") == "expected_model_change":
+        scores = []
+    quota = {"rng": state.pop("_rng"), "owed": state.pop("_owed"), "scores": scores}
+    del state["_fitted"]
+    return state | {"_quota": quota, "_memory": {}, "_current": None}
+
+
 def _unversioned_review(state: dict[str, Any]) -> dict[str, Any]:
     """Return an unversioned review in format 1. It has no regret, fraction or importances."""
     goal = state["_goal"]
@@ -176,4 +188,5 @@ _CONVERSIONS = {
     ("Review", 0): _unversioned_review,
     ("Review", 1): _review_from_format_1,
     ("SurrogateRegressor", 1): _regressor_from_format_1,
+    ("StreamSampler", 2): _sampler_from_format_2,
 }

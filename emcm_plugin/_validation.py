@@ -42,7 +42,8 @@ def check_count(value: Any, name: str) -> int:
 
 def check_n_members(n_members: Any, minimum: int = 1) -> int:
     """Return the committee size, refusing one outside the limits."""
-    count = check_count(n_members, "n_members")
+    is_none_allowed = minimum == 0 and isinstance(n_members, Integral) and not n_members
+    count = 0 if is_none_allowed else check_count(n_members, "n_members")
     if not minimum <= count <= MAX_MEMBERS:
         raise ValueError(
             f"n_members must be from {minimum} to {MAX_MEMBERS}, got {count}. "

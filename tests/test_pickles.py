@@ -118,6 +118,10 @@ def test_a_releases_own_pickles_open_whole(release, is_saved_again):
         assert str(review) == text and review.best.index.tolist() == best
         assert review.error.high == error[2] and (review.regret is None) == (release == "a95ac51")
         plt.close(review.plot())
+    for sampler, n_taken in found.get("samplers", {}).values():
+        positions = sampler.query(np.random.default_rng(2).random((1500, 2)))
+        assert abs(n_taken + len(positions) - 200) <= 4
+        assert len(set(np.diff(positions[:20]))) > 5  # and not at fixed steps, as if it were blind
     if "weighted learner" in found:  # it has the argument's name, but not its value
         learner, weights = found["weighted learner"]
         with pytest.raises(ValueError, match="sample_weight.*fit_params"):
@@ -154,6 +158,7 @@ def test_every_release_has_its_pickles():
 
 
 KEPT = {
+    "strategies.stream": lambda: emcm.StreamSampler(Ridge(), 0.1),
     "space.search_space": make_space,
     "campaign.report": lambda: emcm.review_campaign(Ridge(), SHEET, "y", goal="max"),
     "surrogate.regressor": lambda: emcm.SurrogateRegressor().fit(SHEET[["a"]], np.exp(9 * Y)),
@@ -164,8 +169,8 @@ KEPT = {
 def test_a_pickle_names_only_the_package_and_a_later_format_is_refused(module):
     kept = KEPT[module]()
     assert our_modules(pickle.dumps(kept)) == {"emcm_plugin"}
-    with pytest.raises(ValueError, match="format 3.*Upgrade"):
-        object.__new__(type(kept)).__setstate__(kept.__getstate__() | {"format": 3})
+    with pytest.raises(ValueError, match="format 4.*Upgrade"):
+        object.__new__(type(kept)).__setstate__(kept.__getstate__() | {"format": 4})
 
 
 def is_small(rows):

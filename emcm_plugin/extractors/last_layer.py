@@ -58,27 +58,28 @@ class WatchedLayer:
     estimator: Estimator
     network: Any
     watch: Callable[[Any, LayerListener], AbstractContextManager[None]]
+    last: Any = None  # the layer, once it is known
 
     def __call__(self, X: Table) -> Floats:
         """Return a 1 if the layer has a bias, and then its inputs."""
-        # One row shows which layer runs last, so that no other's inputs need be kept.
-        layers: list[Any] = []
-        self._predict(take_rows(X, slice(1)), lambda layer, _: layers.append(layer))
+        if self.last is None:  # one row shows it, so that no other layer's inputs need be kept
+            layers: list[Any] = [None]
+            self._predict(take_rows(X, slice(1)), lambda layer, _: layers.append(layer))
+            self.last = layers[-1]
         batches: list[Floats] = []
 
         def keep(layer: Any, inputs: Callable[[], Any]) -> None:
-            if layer is layers[-1]:
+            if layer is self.last:
                 batch = inputs()
                 batches.append(batch.reshape(len(batch), -1))
 
-        if layers:
-            self._predict(X, keep)
+        self._predict(X, keep)
         if sum(map(len, batches)) != X.shape[0]:
             raise UnsupportedModel(
                 f"The network of {type(self.estimator).__name__} has no last linear layer that "
                 "sees each row once. Register an extractor of your own, or use qbc_sampling."
             )
-        has_bias = getattr(layers[-1], "bias", None) is not None
+        has_bias = getattr(self.last, "bias", None) is not None
         return np.column_stack([np.ones((X.shape[0], int(has_bias))), np.concatenate(batches)])
 
     def _predict(self, X: Table, notify: LayerListener) -> None:

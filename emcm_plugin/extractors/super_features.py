@@ -64,6 +64,14 @@ class SuperFeatures:
 
         The model's `predictions` for these rows, if they are at hand, make the check quicker.
         """
+        phi = self.unverified(features)
+        # On every row, since a sample would miss some category or marker that the trees split on.
+        if isinstance(self.extractor, TreeFeatures):
+            self.extractor.verify(features, phi, predictions)
+        return phi
+
+    def unverified(self, features: Table) -> Matrix:
+        """Return the super features, without checking that trees' add up to the prediction."""
         try:
             phi = to_floats(self.extractor(features))
         except UnsupportedModel:
@@ -76,9 +84,6 @@ class SuperFeatures:
                 f"The extractor of plugin {self.plugin} returned NaN or infinity. Super features "
                 "must be finite: impute or drop missing values in the rows, or mend the plugin."
             )
-        # On every row, since a sample would miss some category or marker that the trees split on.
-        if isinstance(self.extractor, TreeFeatures):
-            self.extractor.verify(features, phi, predictions)
         return phi
 
     def _check_shape(self, phi: Matrix, features: Table) -> None:

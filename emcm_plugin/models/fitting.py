@@ -146,10 +146,12 @@ def leaving_unchanged(
         after = predictions_of(estimator, rows)
         shared.restore_files()
         # A model that draws its predictions at random differs even from itself.
-        if not _are_same(before, after) and _is_repeatable(estimator, rows):
+        if not are_same_predictions(before, after) and _is_repeatable(estimator, rows):
             shared.restore_memory()
             outcome = "The model is as it was."
-            if before is not None and not _are_same(before, predictions_of(estimator, rows)):
+            if before is not None and not are_same_predictions(
+                before, predictions_of(estimator, rows)
+            ):
                 outcome = "The model could not be put back: fit it again before you use it."
                 if fit_again is not None:
                     with suppress(Exception):  # the outcome above then stands
@@ -163,10 +165,11 @@ def leaving_unchanged(
 
 
 def _is_repeatable(estimator: Estimator, rows: Table) -> bool:
-    return _are_same(predictions_of(estimator, rows), predictions_of(estimator, rows))
+    return are_same_predictions(predictions_of(estimator, rows), predictions_of(estimator, rows))
 
 
-def _are_same(first: Floats | None, second: Floats | None) -> bool:
+def are_same_predictions(first: Floats | None, second: Floats | None) -> bool:
+    """Tell whether two results of `predictions_of` are equal, to within rounding."""
     if first is None or second is None:
         return first is second
     # Threads may sum in another order.

@@ -139,19 +139,20 @@ def _last_fit_arguments(regressor: Estimator) -> dict[str, Any]:
 
 def check_rows_are_stored(regressor: Estimator) -> None:
     """Refuse a learner whose model has seen labelled rows that it did not keep."""
-    learners = regressor if isinstance(regressor, BaseCommittee) else [regressor]
-    if any(_lacks_taught_rows(learner) for learner in learners):
+    if lacks_taught_rows(regressor):
         raise ValueError(
             "modAL does not store rows taught with only_new=True, so this query would take them "
             "for unlabelled. Pass the labelled rows to it as X_training and y_training."
         )
 
 
-def _lacks_taught_rows(learner: Estimator) -> bool:
-    """Tell whether the last fit saw rows that have not been stored since."""
-    if not isinstance(learner, BaseLearner):
+def lacks_taught_rows(regressor: Estimator) -> bool:
+    """Tell whether a learner's last fit saw rows that have not been stored since."""
+    if isinstance(regressor, BaseCommittee):
+        return any(map(lacks_taught_rows, regressor))
+    if not isinstance(regressor, BaseLearner):
         return False
-    return getattr(learner, _STORED_BEFORE_ONLY_NEW, None) == _n_stored(learner)
+    return getattr(regressor, _STORED_BEFORE_ONLY_NEW, None) == _n_stored(regressor)
 
 
 def _n_stored(learner: Estimator) -> int:

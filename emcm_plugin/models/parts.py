@@ -34,6 +34,7 @@ from emcm_plugin.models.pytorch import (
     is_torch_module,
     is_torch_optimiser,
 )
+from emcm_plugin.models.river import RiverModel, is_river_regressor
 from emcm_plugin.models.xgboost import XGBoostQuirks, xgboost_estimator
 
 _MOST_ITEMS = 1000  # a round number: a longer list holds data, and its start shows of what kind
@@ -88,11 +89,13 @@ def _find_quirks(estimator: Estimator) -> Quirks:
 
 
 def as_estimator(model: Any) -> Estimator:
-    """Return a native Booster as its scikit-learn estimator, and any other model as it is."""
+    """Return a native Booster or a river model with scikit-learn's interface."""
     if is_instance(model, "xgboost", "Booster"):
         return xgboost_estimator(model)
     if is_instance(model, "lightgbm", "Booster"):
         return lightgbm_estimator(model)
+    if is_river_regressor(model):
+        return RiverModel(model)
     return model
 
 

@@ -214,14 +214,15 @@ def build_committee(
     committee: Iterable[Estimator] | None,
     *,
     with_phi: bool,
+    fewest: int | None = None,
 ) -> Committee:
     """Return the query's model with its members, and with its super features if `with_phi`.
 
     The members are the given `committee`, or else a CommitteeRegressor's own learners, or else
-    a fresh bootstrap.
+    a fresh bootstrap, of at least `fewest`.
     """
     # Members that are compared with each other, not with the model, must be at least two.
-    minimum = 1 if with_phi else 2
+    minimum = fewest or (1 if with_phi else 2)
     n_members = check_n_members(n_members, minimum)
     query.require_fitted()
     is_bootstrap = committee is None and len(query.models) == 1

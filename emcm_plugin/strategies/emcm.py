@@ -112,7 +112,7 @@ def model_change(committee: Committee, rows: Table) -> tuple[Floats, PredictionS
     widest_gap = 0.0
     for guess in guesses:
         # For squared error this is |f(x) - y_k(x)|.
-        gap = np.abs(_loss_gradient(committee.loss, on_scale, guess))
+        gap = np.abs(loss_gradient(committee.loss, on_scale, guess))
         # Equations 13 and 17: the norm of the gradient (f(x) - y_k(x)) * phi(x).
         total += _norm_over_targets(gap * phi_norms)
         widest_gap = max(widest_gap, float(np.abs(predicted - guess).max()))
@@ -121,7 +121,7 @@ def model_change(committee: Committee, rows: Table) -> tuple[Floats, PredictionS
     return scores, PredictionSummary.from_predictions(predicted, widest_gap)
 
 
-def _loss_gradient(loss: Loss, predicted: Floats, guess: Floats) -> Floats:
+def loss_gradient(loss: Loss, predicted: Floats, guess: Floats) -> Floats:
     """Return the loss's gradient at predictions on its scale, with a guess for the labels."""
     if loss.is_plain:
         return predicted - guess

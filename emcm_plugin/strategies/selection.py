@@ -160,8 +160,8 @@ def _scan(
         return query.scan(scan, committee.models)
 
 
-def _evaluate(
-    committee: Committee, formula: Formula, block: Table, offset: int, limit: float
+def evaluate_block(
+    committee: Committee, formula: Formula, block: Table, offset: int, limit: float = _FINITE
 ) -> tuple[Floats, PredictionSummary]:
     """Apply a formula to one block, refusing values that would overflow or already have."""
     with np.errstate(over="ignore", invalid="ignore"):
@@ -193,7 +193,7 @@ class _KeepTop:
     seed: int
 
     def visit(self, block: Table, offset: int) -> _TopRows:
-        scores, summary = _evaluate(self.committee, self.formula, block, offset, _FINITE)
+        scores, summary = evaluate_block(self.committee, self.formula, block, offset)
         # Looking rows up is slow, so only the best are, until enough of them are unlabelled.
         n_contenders = self.n
         while True:
@@ -228,7 +228,7 @@ class _KeepValues:
     limit: float
 
     def visit(self, block: Table, offset: int) -> tuple[Floats, PredictionSummary]:
-        values, summary = _evaluate(self.committee, self.formula, block, offset, self.limit)
+        values, summary = evaluate_block(self.committee, self.formula, block, offset, self.limit)
         if self.wanted is not None:
             first, last = np.searchsorted(self.wanted, [offset, offset + len(values)])
             values = values[self.wanted[first:last] - offset]

@@ -22,17 +22,48 @@ def dot_products(A: Matrix, B: Matrix) -> Floats:
     return np.asarray(safe_sparse_dot(B, A.T, dense_output=True).T)
 
 
+class Centres:
+    """Points that are made ready once, to measure many others against.
+
+    Parameters
+    ----------
+    origin : array or None
+        A point among them, by default their mean. Far from the origin, expanding the square would
+        cancel all its digits.
+    """
+
+    def __init__(self, points: Matrix, origin: Floats | None = None) -> None:
+        self.points = points
+        self.origin = None
+        if not sparse.issparse(points):
+            self.origin = points.mean(axis=0) if origin is None else origin
+            points = points - self.origin
+        self.doubled = -2 * points.T
+        self.squared_norms = row_norms(points, squared=True)
+
+    def squared_distances(self, A: Matrix) -> Floats:
+        """Return the squared Euclidean distance from each row of `A` to each centre."""
+        A = A if self.origin is None else A - self.origin
+        distances = safe_sparse_dot(A, self.doubled, dense_output=True)
+        distances += row_norms(A, squared=True)[:, None]
+        distances += self.squared_norms
+        return np.asarray(np.maximum(distances, 0, out=distances))
+
+    def nearest(self, A: Matrix) -> tuple[Positions, Floats]:
+        """Return each row's nearest centre, and the squared distance to it."""
+        if self.origin is None:
+            closest = self.squared_distances(A).argmin(axis=1)
+            return closest, row_norms(A - self.points[closest], squared=True)
+        # A row's own norm does not change which centre is nearest.
+        closest = ((A - self.origin) @ self.doubled + self.squared_norms).argmin(axis=1)
+        # Measured again directly, so that a copy of a centre is at exactly zero.
+        gaps = A - self.points[closest]
+        return closest, np.einsum("ij,ij->i", gaps, gaps)
+
+
 def squared_distances(A: Matrix, B: Matrix) -> Floats:
     """Return the squared Euclidean distance from each row of `A` to each row of `B`."""
-    if not sparse.issparse(B):
-        # Far from the origin, expanding the square would cancel all its digits.
-        centre = B.mean(axis=0)
-        A = A - centre
-        B = B - centre
-    distances = safe_sparse_dot(A, -2 * B.T, dense_output=True)
-    distances += row_norms(A, squared=True)[:, None]
-    distances += row_norms(B, squared=True)
-    return np.asarray(np.maximum(distances, 0, out=distances))
+    return Centres(B).squared_distances(A)
 
 
 def nearest(points: Sequence[Matrix], centres: Sequence[Matrix]) -> tuple[Positions, Floats]:

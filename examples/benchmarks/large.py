@@ -3,6 +3,7 @@
 From 256 random labels, 5 rounds each take 256 from a pool of up to 20,000 rows. In the noisy
 variant, a column marks an eighth of the rows, whose labels get noise of one standard deviation.
 As a stream, each round sees 16 rows for each label, and decides on each before it sees the next.
+The rough streams of `rough_streams.py` are variants too, for the strategies that read streams.
 Figures are errors over random sampling's. An interrupted run resumes.
 """
 
@@ -14,6 +15,7 @@ from typing import Any
 import large_tables
 import numpy as np
 import pandas as pd
+import rough_streams
 from common import markdown, resumable, run_each, study_parser
 from lightgbm import LGBMRegressor
 from sklearn.neural_network import MLPRegressor
@@ -24,7 +26,6 @@ ROUNDS = 5
 POOL = 20_000
 TEST = 5000
 NOISY_SHARE = 1 / 8
-ROWS_FOR_A_LABEL = 16
 STRATEGIES = {
     "random": emcm.random_sampling,
     "emcm": emcm.emcm_gbdt_sampling,
@@ -33,16 +34,16 @@ STRATEGIES = {
 }
 
 
-def stream_strategy(model: Any, seed: np.random.Generator) -> Callable[..., Any]:
+def stream_strategy(name: str, model: Any, seed: np.random.Generator) -> Callable[..., Any]:
     """Return a strategy that shows one StreamSampler a random stretch of the pool in each round."""
-    sampler = emcm.StreamSampler(model, 1 / ROWS_FOR_A_LABEL, random_state=seed)
+    query = rough_streams.make_query(name, model, seed)
 
     def strategy(
         model: Any, X_pool: np.ndarray, n: int, random_state: np.random.Generator, **labelled: Any
     ) -> tuple[np.ndarray, None]:
-        arrivals = random_state.permutation(len(X_pool))[: ROWS_FOR_A_LABEL * n]
+        arrivals = random_state.permutation(len(X_pool))[: rough_streams.ROWS_FOR_A_LABEL * n]
         # The picks are the same whether the rows come together or one at a time.
-        return arrivals[sampler.query(X_pool[arrivals], **labelled)], None
+        return arrivals[query(X_pool[arrivals], **labelled)], None
 
     return strategy
 
@@ -61,6 +62,9 @@ def replay(
     X, truth = large_tables.read(table)
     rng = np.random.default_rng([seed, repeat])
     test, others = np.split(rng.permutation(len(X)), [min(TEST, len(X) // 4)])
+    if variant in rough_streams.VARIANTS:
+        make = partial(make_model, learner, repeat)
+        return rough_streams.replay(variant, name, make, X, truth, test, others, size // 2, rng)
     y = truth
     if variant == "noisy":
         is_noisy = rng.random(len(X)) < NOISY_SHARE
@@ -71,7 +75,7 @@ def replay(
     for _ in range(2 if name == "random" else 1):
         known, pool = np.split(others[: size + POOL], [size])
         model = make_model(learner, repeat).fit(X[known], y[known])
-        strategy = stream_strategy(model, rng) if name == "stream" else STRATEGIES[name]
+        strategy = STRATEGIES.get(name) or stream_strategy(name, model, rng)
         for _ in range(ROUNDS):
             start = time.process_time()
             picks, _ = strategy(
@@ -100,10 +104,12 @@ def main() -> None:
     tables = list(large_tables.TABLES)
     variants = ["clean", "noisy"]
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
-    parser.add_argument("--variants", nargs="+", choices=variants, default=variants)
+    parser.add_argument(
+        "--variants", nargs="+", choices=[*variants, *rough_streams.VARIANTS], default=variants
+    )
     parser.add_argument("--learner", choices=["lightgbm", "mlp"], default="lightgbm")
     parser.add_argument(
-        "--strategies", nargs="+", choices=[*STRATEGIES, "stream"], default=["batch"]
+        "--strategies", nargs="+", choices=[*STRATEGIES, *rough_streams.SAMPLERS], default=["batch"]
     )
     parser.add_argument("--size", type=int, default=256, help="labels at first, and in a round")
     args = parser.parse_args()

@@ -1,0 +1,1 @@
+"""StreamSampler, which decides on rows as they arrive. Start with `sampler.py`."""
