@@ -1,12 +1,14 @@
 """Time queries against the same formula written on each library's own calls, in one run."""
 
 import argparse
+import copy
 import json
 import threading
 import time
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ from skactiveml.regressor import SklearnRegressor
 from sklearn.base import clone
 from sklearn.datasets import make_friedman1
 from sklearn.ensemble import GradientBoostingRegressor
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, SGDRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from xgboost import XGBRegressor
@@ -149,19 +151,53 @@ def fits_and_predictions(
 
 
 def stream(n_rows: int) -> pd.DataFrame:
-    """One arriving row's time over that of the model's and its members' predictions of it."""
-    repeats = max(2, n_rows // 5000)
+    """One arriving row's time over that of the model's and any members' predictions of it."""
+    arrivals = make_pool(max(2, n_rows // 2500))
     rows: dict[str, list[float]] = {name: [] for name in MODELS}
     for name, blank in MODELS.items():
-        for container in (np.asarray, pd.DataFrame):
-            labelled = container(X[:200])
-            row = container(make_pool(1))
-            learner = ActiveLearner(clone(blank), X_training=labelled, y_training=Y[:200])
-            models = [learner.estimator, *emcm.bootstrap_committee(blank, labelled, Y[:200])]
-            ours = best_time(partial(emcm.StreamSampler(learner, 0.05).query, row), repeats)
-            theirs = best_time(partial(predict_with_each, models, row), repeats)
-            rows[name].append(ours / theirs)
-    return table(rows, "array", "DataFrame")
+        for n_members, container in product((4, 0), (np.asarray, pd.DataFrame)):
+            learner = ActiveLearner(clone(blank), X_training=container(X), y_training=Y)
+            members = emcm.bootstrap_committee(learner, container(X), Y) if n_members else []
+            sampler = emcm.StreamSampler(learner, 0.05, n_members=n_members)
+            sampler.query(container(arrivals))
+            predict = partial(predict_with_each, [learner.estimator, *members])
+            singles = [container(row[None]) for row in arrivals[::-1] / 2]
+            rows[name].append(mean_time(sampler.query, singles) / mean_time(predict, singles))
+    return table(rows, "array", "DataFrame", "array, no members", "DataFrame, no members")
+
+
+def long_stream(n_rows: int) -> pd.DataFrame:
+    """One row's time and the sampler's memory, as SGDRegressor learns from a long stream."""
+    rng = np.random.default_rng(0)
+    model = SGDRegressor(random_state=0).partial_fit(X, Y)
+    sampler = emcm.StreamSampler(model, 0.05, n_members=0, random_state=0)
+    rows = {}
+    n_seen = 0
+    for length in (n_rows // 30, n_rows):
+        while n_seen < length:
+            arrivals, labels = make_friedman1(1000, 20, noise=1.0, random_state=n_seen)
+            taken = sampler.query(arrivals)
+            model.partial_fit(arrivals[taken], labels[taken])
+            n_seen += len(arrivals)
+        singles = list(rng.random((1000, 1, 20)))
+        seconds = mean_time(sampler.query, singles)
+        tracemalloc.start()
+        held = copy.deepcopy(sampler)
+        held.query(singles[0])
+        megabytes = tracemalloc.get_traced_memory()[0] / 1e6
+        tracemalloc.stop()
+        rows[f"{n_seen:,} rows"] = (
+            1e6 * seconds,
+            seconds / mean_time(model.predict, singles),
+            megabytes,
+        )
+    return table(rows, "microseconds", "over one prediction", "MB")
+
+
+def mean_time(call: Callable[[Any], object], rows: list[Any]) -> float:
+    """Return a call's mean time over some rows, in the best of five stretches of them."""
+    stretches = [rows[at::5] for at in range(min(5, len(rows)))]
+    return min(best_time(lambda s=each: list(map(call, s)), 1) / len(each) for each in stretches)
 
 
 def predict_with_each(models: list[Any], rows: Any) -> None:
@@ -207,7 +243,7 @@ def table(rows: dict[str, Any], *columns: str) -> pd.DataFrame:
 
 def main() -> None:
     """Run the chosen parts."""
-    parts = {part.__name__: part for part in (scoring, whole, small, stream, scaling)}
+    parts = {part.__name__: part for part in (scoring, whole, small, stream, long_stream, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
     parser.add_argument("--rows", type=int, default=1_000_000)

@@ -122,8 +122,8 @@ def test_the_speed_benchmark_computes_the_same_formula():
 
 
 def test_the_speed_benchmark_of_a_stream():
-    output = run_here(BENCHMARKS / "speed.py", "--parts", "stream", "--rows", 1)
-    assert len(figures(output, "LightGBM")) == 2
+    output = run_here(BENCHMARKS / "speed.py", "--parts", "stream", "long_stream", "--rows", 1)
+    assert len(figures(output, "LightGBM")) == 4 and len(figures(output, "1,000 rows")) == 3
 
 
 def test_the_large_benchmark():
@@ -132,6 +132,13 @@ def test_the_large_benchmark():
         BENCHMARKS / "large.py", *options, "--jobs", 1, "--strategies", "batch", "stream"
     )
     assert 0.5 < figures(output, "batch")[0] < 1.1 and 0.5 < figures(output, "stream")[0] < 1.3
+
+
+def test_the_rough_streams():
+    options = ["--tables", "diamonds", "--size", 32, "--repeats", 1, "--jobs", 1, "--strategies"]
+    for variant in ("drift", "repeats", "failures"):
+        output = run_here(BENCHMARKS / "large.py", *options, "online", "--variants", variant)
+        assert 0.5 < figures(output, "online")[0] < 1.3
 
 
 def test_the_cluster_benchmark():

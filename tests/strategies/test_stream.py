@@ -287,13 +287,15 @@ def squares_to_nearest(points, centres):
 
 
 @pytest.mark.parametrize("make", [Ridge, small_trees, lambda: KernelRidge(kernel="rbf")])
-def test_a_score_is_the_gap_plus_the_median_gap_times_the_squared_distance(make):
+def test_a_score_is_the_squared_length_of_the_gradients_new_part(make):
     taught, rows = learner(make()), X[40:100]
     members = emcm.bootstrap_committee(taught, X[:40], y[:40], random_state=0)
     gaps = np.mean([abs(taught.predict(rows) - member.predict(rows)) for member in members], axis=0)
     medians = np.array([statistics.median_low(gaps[: at + 1]) for at in range(len(rows))])
     squares = squares_to_nearest(*(emcm.super_features(taught, each) for each in (rows, X[:40])))
-    np.testing.assert_allclose(scores_of(taught, rows), (gaps + medians) / medians * squares)
+    np.testing.assert_allclose(
+        scores_of(taught, rows), (gaps**2 + medians**2) / medians**2 * squares
+    )
     np.testing.assert_allclose(scores_of(taught, rows, n_members=0), squares)
 
 
@@ -314,6 +316,8 @@ def test_a_taken_row_counts_as_labelled_until_its_label_is_overdue():
     np.testing.assert_allclose(scores_of(taught, near_them, 0, memory), [1, 1])
     taught.teach(far[:1], [0.0])
     np.testing.assert_allclose(scores_of(taught, near_them, 0, memory), [1, 0.1])
+    by_members = scores_of(taught, np.vstack([X[40:90], near_them]), 4, memory)[-2:]
+    assert by_members[0] > 1 and by_members[1] == pytest.approx(0.1)
     taught.teach(far[1:], [0.0])
     np.testing.assert_allclose(scores_of(taught, near_them, 0, memory), [1, 1])
 

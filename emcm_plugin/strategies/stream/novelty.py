@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
-from emcm_plugin._typing import Floats, Matrix, Positions, Table
+from emcm_plugin._typing import Floats, Mask, Matrix, Positions, Table
 from emcm_plugin.extractors.super_features import SuperFeatures
 from emcm_plugin.models.model import Model, transform_rows
 from emcm_plugin.strategies.query import Query
@@ -26,9 +26,6 @@ _FIRST_ROWS = 64  # these give the inputs their scales, if no labelled rows are 
 _LATEST = 32  # rows that stand for all, where a few will do
 _LOOK_AHEAD = 32  # rows that are measured together, and again if one of them is taken
 
-# What is left of the distance to a row whose label has not come, although others have since. If it
-# is late, more of its kind can wait. If its experiment failed, theirs may too.
-OVERDUE_SHARE = 0.1
 _ROUNDING = 1e-24  # of a point's squared norm: a copy may be this far, if it was embedded apart
 
 
@@ -156,28 +153,28 @@ class Novelty:
         self.origin: Floats | None = None
         self.labelled: Centres | None = None
         self.taken: Centres | None = None
-        self.shares = np.empty(0)  # for each taken row, what is left of a distance to it
+        self.is_overdue: Mask = np.zeros(0, dtype=bool)  # for each taken row
         if query.X is not None:
             self.labelled = self._centres(embed(take_rows(query.X, _kept(query.X.shape[0]))))
         taken = memory.waiting_rows(query)
         if taken is None:
             return
         n_overdue = 0 if query.X is None else max(taken.shape[0] - memory.n_since, 0)
-        for rows, share in ((slice(n_overdue), OVERDUE_SHARE), (slice(n_overdue, None), 1.0)):
+        for rows, is_overdue in ((slice(n_overdue), True), (slice(n_overdue, None), False)):
             for points in _embedded(embed, take_rows(taken, rows)):
-                self.add(points, share)
+                self.add(points, is_overdue)
 
-    def add(self, points: Matrix, share: float = 1.0) -> None:
+    def add(self, points: Matrix, is_overdue: bool = False) -> None:
         """Remember the points of rows that were taken."""
-        self.shares = np.append(self.shares, np.full(points.shape[0], share))[-REMEMBERED:]
+        self.is_overdue = np.append(self.is_overdue, [is_overdue] * points.shape[0])[-REMEMBERED:]
         if self.taken is not None:
             points = stack_points([self.taken.points, points])[-REMEMBERED:]
         self.taken = self._centres(points)
 
-    def squares(self, points: Matrix) -> Iterator[float | None]:
-        """Yield the square of each point's new part, given all that has been added by then.
+    def nearest(self, points: Matrix) -> Iterator[tuple[float, bool]]:
+        """Yield the squared distance to the nearest row, and whether its label is overdue.
 
-        It is None while there is nothing to measure against.
+        Rows that are added meanwhile count. The distance is infinite while there are none at all.
         """
         to_labelled = np.full(points.shape[0], np.inf)
         if self.labelled is not None:
@@ -186,18 +183,20 @@ class Novelty:
         while at < len(to_labelled):
             taken = self.taken
             ahead = slice(at, at + _LOOK_AHEAD)
-            for square in self._with_taken(points[ahead], to_labelled[ahead]).tolist():
-                yield None if square == np.inf else square
+            for found in self._with_taken(points[ahead], to_labelled[ahead]):
+                yield found
                 at += 1
                 if self.taken is not taken:
                     break
 
-    def _with_taken(self, points: Matrix, to_labelled: Floats) -> Floats:
-        squares = to_labelled
+    def _with_taken(self, points: Matrix, squares: Floats) -> Iterator[tuple[float, bool]]:
+        is_overdue = np.zeros(len(squares), dtype=bool)
         if self.taken is not None:
             closest, to_taken = self.taken.nearest(points)
-            squares = np.where(to_taken < to_labelled, self.shares[closest] * to_taken, to_labelled)
-        return np.where(squares > _ROUNDING * row_norms(points, squared=True), squares, 0.0)
+            is_overdue = self.is_overdue[closest] & (to_taken < squares)
+            squares = np.minimum(squares, to_taken)
+        squares = squares * (squares > _ROUNDING * row_norms(points, squared=True))
+        return zip(squares.tolist(), is_overdue.tolist(), strict=True)
 
     def _centres(self, points: Matrix) -> Centres:
         if self.origin is None and not sparse.issparse(points):

@@ -22,10 +22,10 @@ from emcm_plugin.tables.containers import as_table
 class StreamSampler:
     """Say which arriving rows to label, at a given rate.
 
-    A row's score is the members' gap to the model, times the row's squared distance to the nearest
-    row that is labelled or was taken. The distance is in the model's super features or, if it has
-    none, in its inputs. So new regions get labels, and repeats do not. Nor does a region whose
-    labels never come.
+    A row's score grows with the members' gap to the model, and with the row's distance to the
+    nearest row that is labelled or was taken. The distance is in the model's super features or, if
+    it has none, in its inputs. So new regions get labels, and repeats do not. A region whose labels
+    never come gets few.
 
     A row is taken with a chance in step with its score, beside those of recent rows. The chance
     rises while the count is behind the rate, and falls while it is ahead. Until the model is

@@ -38,6 +38,7 @@ from emcm_plugin.tables.pools import MIN_BLOCK_ROWS, MemoryPool
 from emcm_plugin.tables.row_keys import row_hashes
 from emcm_plugin.tables.stacking import stack_rows
 
+OVERDUE_SHARE = 0.1  # a round number: of the squared distance to a row whose label has not come
 _JUDGED_ROWS = (
     64  # a round number: on these, a model is seen to be constant or its members to agree
 )
@@ -80,7 +81,7 @@ class Scorer(ABC):
 
 
 class NewGradient(Scorer):
-    """The default: the members' gap, times the squared distance to the nearest known row."""
+    """The default: the squared length of the gradient's new part."""
 
     block_size = MIN_BLOCK_ROWS
 
@@ -104,11 +105,18 @@ class NewGradient(Scorer):
             with _on(self.query, rows).naming_rows():
                 raise
         self.taken: list[int] = []
-        for at, square in enumerate(self.novelty.squares(self.points)):
-            # The 1 stands for the median gap. Far from its labels, a kernel model's members all
-            # fall back to the same value, and their gap alone would never label a new region.
-            doubt = 1.0 if gaps is None else 1 + self.memory.gaps.over_median(gaps[at])
-            yield None if square is None else doubt * square
+        for at, (square, is_overdue) in enumerate(self.novelty.nearest(self.points)):
+            gap = 0.0 if gaps is None else self.memory.gaps.over_median(gaps[at])
+            if square == np.inf:
+                yield None
+            elif is_overdue:
+                # The gap is wide there for want of that label. If it is only late, more of its kind
+                # can wait. If its experiment failed, theirs may too.
+                yield OVERDUE_SHARE * square
+            else:
+                # The 1 is the median gap. Far from its labels, a kernel model's members all fall
+                # back to one value, so their gap alone would never label a new region.
+                yield (1 + gap * gap) * square
         if self.taken:
             self.memory.add_taken(take_rows(block, np.array(self.taken)))
 
