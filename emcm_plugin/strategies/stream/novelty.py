@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.extmath import row_norms
 
 from emcm_plugin._typing import Floats, Mask, Matrix, Positions, Table
 from emcm_plugin.extractors.super_features import SuperFeatures
@@ -26,7 +25,7 @@ _FIRST_ROWS = 64  # these give the inputs their scales, if no labelled rows are 
 _LATEST = 32  # rows that stand for all, where a few will do
 _LOOK_AHEAD = 32  # rows that are measured together, and again if one of them is taken
 
-_ROUNDING = 1e-24  # of a point's squared norm: a copy may be this far, if it was embedded apart
+_ROUNDING = 1e-24  # of a typical squared norm: a copy may be this far, if it was embedded apart
 
 
 class Memory:
@@ -151,6 +150,7 @@ class Novelty:
     def __init__(self, embed: Callable[[Table], Matrix], query: Query, memory: Memory) -> None:
         self.embed = embed
         self.origin: Floats | None = None
+        self.rounding = 0.0
         self.labelled: Centres | None = None
         self.taken: Centres | None = None
         self.is_overdue: Mask = np.zeros(0, dtype=bool)  # for each taken row
@@ -195,12 +195,13 @@ class Novelty:
             closest, to_taken = self.taken.nearest(points)
             is_overdue = self.is_overdue[closest] & (to_taken < squares)
             squares = np.minimum(squares, to_taken)
-        squares = squares * (squares > _ROUNDING * row_norms(points, squared=True))
+        squares = squares * (squares > self.rounding)
         return zip(squares.tolist(), is_overdue.tolist(), strict=True)
 
     def _centres(self, points: Matrix) -> Centres:
         if self.origin is None and not sparse.issparse(points):
             self.origin = np.median(points[-_LATEST:], axis=0)  # which no wild row moves
+            self.rounding = _ROUNDING * float(self.origin @ self.origin)
         return Centres(points, self.origin)
 
 
