@@ -6,7 +6,7 @@ from typing import Any
 
 from emcm_plugin._typing import Estimator
 from emcm_plugin.models.deviance import Deviance
-from emcm_plugin.models.libraries import Quirks
+from emcm_plugin.models.libraries import Quirks, has_stock_fit
 
 _ROUNDS_ALIASES = "iterations n_estimators num_boost_round num_trees".split()
 _CLASSIFICATION_LOSSES = (
@@ -55,6 +55,8 @@ class CatBoostQuirks(Quirks):
         return cls(**settings)
 
     def before_refit(self, estimator: Estimator, arguments: dict[str, Any]) -> dict[str, Any]:
+        if not has_stock_fit(estimator):  # a subclass's own fit may go on from the model
+            return arguments
         # A second fit keeps the first one's statistics of each category. The model then predicts
         # wrongly, or never returns. So it gets a new native object, and `init_model` the old one.
         arguments = {

@@ -168,10 +168,13 @@ def _is_repeatable(estimator: Estimator, rows: Table) -> bool:
     return are_same_predictions(predictions_of(estimator, rows), predictions_of(estimator, rows))
 
 
-def are_same_predictions(first: Floats | None, second: Floats | None) -> bool:
-    """Tell whether two results of `predictions_of` are equal, to within rounding."""
+def are_same_predictions(first: Floats | None, second: Floats | None, share: float = 1e-5) -> bool:
+    """Tell whether two results of `predictions_of` are equal, but for a `share` of their range."""
     if first is None or second is None:
         return first is second
-    # Threads may sum in another order.
-    tolerance = 1e-6 * np.nanmax(np.abs(first), initial=0)
-    return first.shape == second.shape and np.allclose(first, second, 0, tolerance, equal_nan=True)
+    if first.shape != second.shape:
+        return False
+    finite = first[np.isfinite(first)]
+    # Threads may sum in another order, and in float32.
+    tolerance = share * np.ptp(finite) if len(finite) else 0
+    return bool(np.allclose(first, second, 1e-6, tolerance, equal_nan=True))

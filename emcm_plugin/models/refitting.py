@@ -38,6 +38,7 @@ from emcm_plugin.models.fit_params import (
 )
 from emcm_plugin.models.fitting import (
     Unrefittable,
+    are_same_predictions,
     can_be_cured,
     fit_alone,
     leaving_unchanged,
@@ -313,20 +314,38 @@ class Copier:
                 if not can_be_cured(error):
                     raise
                 self._forgotten = forget_training(blank, partial(fit_trial, np.arange(len(self.y))))
-        if self._forgotten and self._predicts_as_model(trials[-1]):
+        if self._predicts_as_model(blank) and self._is_led_by_model(blank, trials[-1]):
             raise Unrefittable(
-                f"A copy of {Model(self.estimator).name} predicts as the model does, whatever it "
-                "is fitted to. It may hold a function that calls the model itself: use a method "
-                f"instead. {WITHOUT_REFITS}"
+                f"A copy of {Model(self.estimator).name} keeps what the model has learnt, even "
+                "once it is fitted, and so has seen every label. Make its fit start afresh, and "
+                f"use methods, not functions that call the model itself. {WITHOUT_REFITS}"
             )
         return blank
 
-    def _predicts_as_model(self, fitted: Estimator) -> bool:
-        rows = take_rows(self.X, evenly_spaced(len(self.y), _TRIAL_ROWS))
-        own, other = (predictions_of(each, rows) for each in (self.estimator, fitted))
-        if own is None or other is None:
+    def _is_led_by_model(self, blank: Estimator, trial: Estimator) -> bool:
+        """Tell whether training that a copy could not be made to forget outlasts its next fit."""
+        if self._predicts_as_model(trial):  # although it was fitted to other labels
+            return bool(self._forgotten)  # or else its fit learns nothing, and so leaks nothing
+        half = self.lesson(np.arange(0, len(self.y), 2))
+        blanks = (copy.deepcopy(blank), copy.deepcopy(blank), trial)
+        try:
+            first, again, other = (
+                self._predict(self._fit(each, half, 0, fit_alone)) for each in blanks
+            )
+        except Exception as error:  # the members' own fits will show what is wrong
+            if not can_be_cured(error):
+                raise
             return False
-        return bool(np.ptp(own) > 0 and np.array_equal(own, other))
+        return are_same_predictions(first, again) and not are_same_predictions(first, other, 1e-2)
+
+    def _predicts_as_model(self, other: Estimator) -> bool:
+        own = self._predict(self.estimator)
+        if own is None or not np.ptp(own):
+            return False
+        return are_same_predictions(own, self._predict(other))
+
+    def _predict(self, fitted: Estimator) -> Floats | None:
+        return predictions_of(fitted, take_rows(self.X, evenly_spaced(len(self.y), _TRIAL_ROWS)))
 
     # A copy fits its rows about as well as the model.
 

@@ -14,14 +14,23 @@ from typing import Any, Generic, TypeVar
 import joblib
 import numpy as np
 import sklearn.utils
+from pandas.api.types import is_scalar
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from emcm_plugin._typing import Positions, Table
 from emcm_plugin._validation import is_instance, require
 from emcm_plugin._warnings import restoring_state
-from emcm_plugin.tables.containers import as_table, evenly_spaced, is_dask, stored_width, take_rows
-from emcm_plugin.tables.row_keys import row_hashes
+from emcm_plugin.tables.containers import (
+    as_table,
+    evenly_spaced,
+    is_dask,
+    is_numeric,
+    stored_width,
+    take_rows,
+    to_pandas,
+)
+from emcm_plugin.tables.row_keys import Experiments
 from emcm_plugin.tables.schema import Schema
 from emcm_plugin.tables.stacking import stack_rows
 
@@ -217,8 +226,11 @@ def _take_from_partition(partition: Any, positions: Positions) -> tuple[bytes, T
 
 
 def _fingerprint(table: Table) -> bytes:
-    """Return the hashes of some evenly spaced rows."""
-    return row_hashes(take_rows(table, evenly_spaced(table.shape[0], _FINGERPRINT_ROWS))).tobytes()
+    """Return the keys of some evenly spaced rows, which rounding in another pass leaves alike."""
+    rows = take_rows(table, evenly_spaced(table.shape[0], _FINGERPRINT_ROWS))
+    if not is_numeric(rows):  # other objects than plain values are new ones in every pass
+        rows = to_pandas(rows).astype(object).map(lambda cell: cell if is_scalar(cell) else None)
+    return Experiments(rows).keys(rows).tobytes()
 
 
 def _count_rows(partition: Any) -> int:

@@ -197,13 +197,44 @@ def test_weights_that_cannot_be_given_afresh_are_refused():
         votes(Started(np.zeros(6)).fit(X, y))
 
 
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_weights_that_are_out_of_sight_are_refused_only_if_fit_goes_on_from_them(goes_on):
+    class Opaque:
+        __slots__ = ("weights",)
+
+        def fit(self, X, y):
+            start = getattr(self, "weights", np.zeros(6)) if goes_on else np.zeros(6)
+            self.weights = descend(start, X, y)
+            return self
+
+        predict = Descent.predict
+
+    if goes_on:
+        with pytest.raises(ValueError, match="keeps what the model has learnt.*committee"):
+            votes(Opaque().fit(X, y))
+    else:
+        np.testing.assert_allclose(votes(Opaque().fit(X, y)), by_hand(Descent))
+
+
+def test_a_model_that_learns_nothing_has_its_error_estimated():
+    class Formula:
+        def fit(self, X, y):
+            return self
+
+        def predict(self, X):
+            return 10 + 2 * X[:, 0]
+
+    truth = np.sqrt(np.mean((Formula().predict(POOL) - LABELS[60:]) ** 2))
+    assert emcm.estimate_error(Formula(), POOL, **KNOWN).error == pytest.approx(truth, rel=0.3)
+
+
 def test_a_copy_that_calls_the_model_itself_is_refused():
     class Bound(Descent):
         def __init__(self):
             super().__init__()
             self.predict = lambda X: with_ones(X) @ self.weights
 
-    with pytest.raises(ValueError, match="predicts as the model does"):
+    with pytest.raises(ValueError, match="keeps what the model has learnt"):
         votes(Bound().fit(X, y))
 
 

@@ -20,6 +20,7 @@ from sklearn.linear_model import Lasso, LogisticRegression, Ridge, SGDRegressor
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+from sklearn.tree import DecisionTreeRegressor
 from support import learner_for, make_messy, make_rows, messy_pipeline, small_trees
 
 import emcm_plugin as emcm
@@ -577,3 +578,11 @@ def test_of_many_labelled_rows_the_latest_and_an_even_sample_count():
     scores = scores_of(learner(n=5000), X[:5000], n_members=0)
     assert not scores[-1024:].any() and (scores == 0).sum() == 2048
     assert np.diff(np.flatnonzero(scores == 0)).max() <= 4
+
+
+def test_an_online_model_is_not_called_constant_for_a_few_like_rows():
+    model = DecisionTreeRegressor(max_depth=2).fit(X[:40], y[:40])
+    sampler = StreamSampler(model, 0.5, n_members=0, random_state=0)
+    sampler.query(X[:40])
+    model.fit(X[:50], y[:50])
+    assert len(sampler.query(X[0] + 1e-9 * X[:4])) <= 4  # a warning would be an error

@@ -10,6 +10,7 @@ import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from lightgbm import LGBMRegressor
@@ -159,3 +160,16 @@ def test_rows_that_move_after_the_scan_are_refused(n_stable):
     query = learner.query if n_stable == 2 else partial(emcm.qbc_sampling, learner)
     with dask.config.set(scheduler="synchronous"), pytest.raises(ValueError, match="persist"):
         query(restless(n_stable))
+
+
+def test_rounding_and_new_objects_are_no_change_of_order():
+    calls = itertools.count()
+
+    def make():
+        objects = [object() for _ in POOL]
+        return pd.DataFrame({"x": POOL[:, 0] * (1 + 1e-15 * next(calls)), "thing": objects})
+
+    with dask.config.set({"scheduler": "synchronous", "dataframe.convert-string": False}):
+        pool = DaskPool(dd.from_delayed([dask.delayed(make)()], meta=make()), "X_pool", False)
+        first, second = (pool.take(np.arange(5))["x"] for _ in range(2))
+    np.testing.assert_allclose(first, second)

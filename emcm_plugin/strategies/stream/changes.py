@@ -39,8 +39,8 @@ class Watch:
         ]
         # scikit-learn and the boosters replace some attribute in every fit.
         parts = [*learners, *(part for each in estimators for part in _settings(each))]
-        self.parts = list({id(part): part for part in parts if hasattr(part, "__dict__")}.values())
-        before = [dict(vars(part)) for part in self.parts]
+        parts = list({id(part): part for part in parts if hasattr(part, "__dict__")}.values())
+        before = [dict(vars(part)) for part in parts]
         # Another library may change its weights in place, and then only a prediction shows it.
         self.probe = None if probe is None else take_rows(probe, slice(_PROBED_ROWS))
         self.predictions = []
@@ -52,7 +52,7 @@ class Watch:
         # What a mere prediction replaces, such as a count of calls, is no sign of a fit.
         self.attributes = [
             (part, name, value)
-            for part, attributes in zip(self.parts, before, strict=True)
+            for part, attributes in zip(parts, before, strict=True)
             for name, value in attributes.items()
             if vars(part).get(name) is value
         ]

@@ -8,6 +8,7 @@ import inspect
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from emcm_plugin._typing import Estimator, FitParams, Floats, Table
 from emcm_plugin._validation import is_number
 from emcm_plugin.extractors.super_features import find_super_features
 from emcm_plugin.models.learners import lacks_taught_rows
-from emcm_plugin.models.model import RefusedRows
+from emcm_plugin.models.model import RefusedRows, predict_mean
 from emcm_plugin.strategies.committee import Committee, bootstrap_committee, build_committee
 from emcm_plugin.strategies.emcm import expected_model_change, loss_gradient
 from emcm_plugin.strategies.qbc import committee_variance, variance
@@ -204,10 +205,7 @@ def _new_gradient(query: Query, settings: Settings, memory: Memory) -> Scorer:
             return Blind(query, memory)
         novelty = Novelty(embed, query, memory)
     if committee is None and super_features:
-        rows = _rows_at_hand(query)
-        if len(np.unique(row_hashes(rows))) > 1:
-            summary = PredictionSummary.from_predictions(query.predict(rows))
-            warn_if_constant(query, summary, SCORES_SAY_LITTLE)
+        _warn_if_constant(query, memory)
     return NewGradient(query, committee, novelty, memory)
 
 
@@ -236,6 +234,18 @@ def _committee(query: Query, settings: Settings, formula: Formula, fewest: int) 
     _, summary = evaluate_pool(_on(query, _rows_at_hand(query)), committee, formula)
     warn_if_uninformative(query, summary, SCORES_SAY_LITTLE)
     return committee
+
+
+def _warn_if_constant(query: Query, memory: Memory) -> None:
+    """Warn of a model that predicts one value for the rows at hand, and for the latest taken."""
+    rows = _rows_at_hand(query)
+    if memory.taken is not None:
+        rows = stack_rows([rows, take_rows(memory.taken, slice(-_JUDGED_ROWS, None))])
+    # Some were taken before the model could refuse them.
+    with suppress(RefusedRows):
+        if len(np.unique(row_hashes(rows))) > 1:
+            summary = PredictionSummary.from_predictions(predict_mean(query.models, rows))
+            warn_if_constant(_on(query, rows), summary, SCORES_SAY_LITTLE)
 
 
 def _gaps(committee: Committee, rows: Table) -> tuple[Floats, PredictionSummary]:
