@@ -321,6 +321,11 @@ def test_members_keep_the_settings_that_a_clone_loses(make):
     np.testing.assert_allclose(votes(make().fit(X, y)), by_hand(make))
 
 
+def test_they_are_kept_even_if_the_model_explains_little():
+    spread = votes(Undeclared().using(3, 4).fit(X, y)).std(axis=1)  # those columns do nothing
+    np.testing.assert_allclose(spread, by_hand(lambda: Undeclared().using(3, 4)).std(axis=1))
+
+
 def test_a_sheet_keeps_them_too():
     sheet, _ = lab_sheet()
     order = emcm.plan_batch(Additive(Terms(0, 1)), sheet, "y", 5, random_state=0)

@@ -26,6 +26,7 @@ from support import learner_for, make_messy, make_rows, messy_pipeline, small_tr
 import emcm_plugin as emcm
 from emcm_plugin import StreamSampler
 from emcm_plugin.strategies.stream.novelty import Memory
+from emcm_plugin.strategies.stream.rate import Window
 from emcm_plugin.strategies.stream.scorers import Settings, make_scorer
 
 X, y = make_rows(6000)
@@ -491,6 +492,8 @@ def test_one_flat_row_is_refused_before_the_first_label(row):
 
 def test_a_bad_row_late_in_a_long_query_changes_nothing():
     sampler, twin = (StreamSampler(learner(), 0.2, random_state=0) for _ in range(2))
+    sampler.query(X[40:50])
+    twin.query(X[40:50])
     with pytest.raises(ValueError, match="position 3000"):
         sampler.query(np.vstack([X[:3000], np.full(5, np.nan)]))
     assert sampler.query(X[50:300]).tolist() == twin.query(X[50:300]).tolist()
@@ -586,3 +589,18 @@ def test_an_online_model_is_not_called_constant_for_a_few_like_rows():
     sampler.query(X[:40])
     model.fit(X[:50], y[:50])
     assert len(sampler.query(X[0] + 1e-9 * X[:4])) <= 4  # a warning would be an error
+
+
+def test_a_run_of_zeros_does_not_make_the_next_score_untypical():
+    window = Window([0.0] * 100)
+    assert [window.over_mean(score) for score in (5.0, 0.0)] == [1, 0]
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.3])
+def test_the_count_never_strays_more_than_4_from_the_rate(rate):
+    scores = np.tile(np.repeat([1e-6, 1.0], [480, 20]), 20)  # bursts, which strain it both ways
+    taken = StreamSampler(learner(), rate, measure=first_column, random_state=0).query(
+        scored(scores)
+    )
+    counts = np.cumsum(np.isin(np.arange(len(scores)), taken))
+    assert 3 < abs(counts - rate * np.arange(1, len(scores) + 1)).max() <= 4 + 1e-9
