@@ -6,6 +6,7 @@ typical rows. A tree stores that for its training rows, as its root's value.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
@@ -101,8 +102,10 @@ class StackedFeatures(MemberFeatures):
     def fit(self, typical: TypicalRows) -> None:
         """Find the intercepts and the weights."""
         super().fit(typical)
-        inputs = to_dense(to_floats(self.ensemble.transform(typical())))
-        slopes = _slopes(Model(self.ensemble.final_estimator_), inputs)
+        inputs = self.ensemble.transform(typical())
+        slopes = None
+        with suppress(TypeError, ValueError):  # it refuses made-up rows, as an encoder may
+            slopes = _slopes(Model(self.ensemble.final_estimator_), to_dense(to_floats(inputs)))
         if slopes is not None:
             self.weights, self.column_weights = np.split(slopes, [len(self.members)])
 

@@ -62,9 +62,9 @@ class WatchedLayer:
 
     def __call__(self, X: Table) -> Floats:
         """Return a 1 if the layer has a bias, and then its inputs."""
-        if self.last is None:  # one row shows it, so that no other layer's inputs need be kept
+        if self.last is None:  # two rows show it, so that no other layer's inputs need be kept
             layers: list[Any] = [None]
-            self._predict(take_rows(X, slice(1)), lambda layer, _: layers.append(layer))
+            self._predict(take_rows(X, slice(2)), lambda layer, _: layers.append(layer))
             self.last = layers[-1]
         batches: list[Floats] = []
 
@@ -89,5 +89,13 @@ class WatchedLayer:
             if threading.get_ident() == thread:  # others may be using the network too
                 notify(layer, inputs)
 
-        with self.watch(self.network, notify_of_own):
-            self.estimator.predict(X, **quirks_of(self.estimator).quiet_arguments())
+        try:
+            with self.watch(self.network, notify_of_own):
+                self.estimator.predict(X, **quirks_of(self.estimator).quiet_arguments())
+        except MemoryError:
+            raise
+        except Exception as error:  # strategies that need no super features then go on without
+            raise UnsupportedModel(
+                f"{type(self.estimator).__name__} cannot predict while its last layer is watched: "
+                f"{error} Register an extractor of your own, or use qbc_sampling."
+            ) from error

@@ -11,7 +11,7 @@ from modAL.models import ActiveLearner
 from scipy import sparse
 from skactiveml.regressor import SklearnRegressor
 from sklearn.base import BaseEstimator, RegressorMixin, clone
-from sklearn.compose import TransformedTargetRegressor
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.ensemble import (
     AdaBoostRegressor,
     BaggingRegressor,
@@ -30,7 +30,7 @@ from sklearn.multioutput import RegressorChain
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVR, NuSVR
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import all_estimators, get_tags
@@ -247,6 +247,15 @@ def test_a_stack_has_the_slopes_of_a_final_pipeline(data):
     scaler, ridge = stack.final_estimator_
     expected = less_root(stack.estimators_[1], pool) * ridge.coef_[1] / scaler.scale_[1]
     np.testing.assert_allclose(emcm.super_features(stack, pool)[:, 1], expected)
+
+
+def test_a_stack_whose_final_estimator_refuses_made_up_rows_weighs_its_members_equally(data):
+    X, y, pool = data
+    X, pool = (np.column_stack([rows[:, 0] > 0, rows[:, 1:]]) for rows in (X, pool))
+    encoding = make_column_transformer((OneHotEncoder(), [2]), remainder="passthrough")
+    stack = StackingRegressor(PAIR, make_pipeline(encoding, Ridge()), cv=2, passthrough=True)
+    expected = emcm.super_features(VotingRegressor(PAIR).fit(X, y), pool)
+    np.testing.assert_allclose(emcm.super_features(stack.fit(X, y), pool), expected)
 
 
 def test_feature_elimination_has_the_super_features_of_the_columns_that_it_keeps(data):

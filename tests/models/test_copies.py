@@ -306,14 +306,17 @@ class Additive(BaseEstimator):
 
 
 class Undeclared(Additive):
-    """Its terms are set after it is made, and so are no setting."""
+    """Its columns are set after it is made, and so are no setting."""
 
     def __init__(self):
-        self.terms = Terms()
+        self.columns = []
 
     def using(self, *columns):
-        self.terms = Terms(*columns)
+        self.columns = list(columns)
         return self
+
+    def basis(self, X):
+        return with_ones(X[:, self.columns])
 
 
 @pytest.mark.parametrize("make", [lambda: Additive(Terms(0, 1)), lambda: Undeclared().using(0, 1)])

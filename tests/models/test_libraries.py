@@ -279,6 +279,19 @@ def test_a_subclassed_keras_model_behind_a_wrapper_that_scales():
     assert "predict" not in vars(model.network) and "call" not in vars(model.network.head)
 
 
+def test_the_batch_rule_takes_a_network_whose_last_layer_cannot_be_watched():
+    class WholeBatches(TorchLoop):
+        def predict(self, X):
+            if len(X) == 2:
+                raise RuntimeError("too few rows.")
+            return super().predict(X)
+
+    model = WholeBatches().fit(X, COLUMN)
+    assert len(picks(emcm.emcm_batch_sampling, model, POOL, X, COLUMN)) == 5
+    with pytest.raises(ValueError, match="too few rows.*qbc_sampling"):
+        emcm.super_features(model, POOL)
+
+
 def test_a_torch_module_that_fit_does_not_train_stays_as_it_is():
     import torch
 
