@@ -6,8 +6,6 @@ inputs and the device do not matter.
 
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,11 +22,7 @@ from emcm_plugin.tables.containers import take_rows
 @hookimpl
 def emcm_feature_extractor(estimator: Estimator) -> "WatchedLayer | None":
     """Serve a Keras model or a PyTorch module, or an estimator that holds exactly one."""
-    networks = _networks_in(estimator)
-    if len(networks) != 1:
-        return None
-    watch = watching_keras if is_keras_model(networks[0]) else watching_torch
-    return WatchedLayer(estimator, networks[0], watch)
+    return WatchedLayer(estimator) if len(_networks_in(estimator)) == 1 else None
 
 
 def _networks_in(estimator: Estimator) -> list[Any]:
@@ -51,14 +45,18 @@ def _has_weights(value: Any) -> bool:
     return is_keras_model(value)
 
 
-@dataclass
 class WatchedLayer:
     """The gradient of a network's raw prediction with respect to its last bias and weights."""
 
-    estimator: Estimator
-    network: Any
-    watch: Callable[[Any, LayerListener], AbstractContextManager[None]]
-    last: Any = None  # the layer, once it is known
+    def __init__(self, estimator: Estimator) -> None:
+        self.estimator = estimator
+        (self.network,) = _networks_in(estimator)
+        self.watch = watching_keras if is_keras_model(self.network) else watching_torch
+        self.last: Any = None  # the layer, once it is known
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Networks are copied by saving them, so the copy's layers must be found again.
+        return WatchedLayer, (self.estimator,)
 
     def __call__(self, X: Table) -> Floats:
         """Return a 1 if the layer has a bias, and then its inputs."""

@@ -268,7 +268,7 @@ class Query:
         if self.pool.is_remote:
             # Each Dask task has one core, and the user's models must stay as they are.
             # Those that cannot be copied can still be shared by Dask's threads.
-            with suppress(TypeError, copy.Error):
+            with suppress(Exception):  # whatever a model raises when it is copied
                 scan, models = copy.deepcopy((scan, [*self.models, *members]))
                 for model in models:
                     limit_threads_in_place([*model.steps, model.final])

@@ -6,6 +6,7 @@ In each strategy, each model gives members that track a bootstrap done by hand, 
 import os
 from pathlib import Path
 
+import dask.array
 import numpy as np
 import pytest
 from modAL.models import ActiveLearner
@@ -217,6 +218,16 @@ def test_super_features_give_the_prediction_through_the_last_layer(trained):
         pytest.skip("no network")
     phi = emcm.super_features(model, POOL)
     np.testing.assert_allclose(phi @ np.append(bias, weights), predict(model, POOL), atol=1e-5)
+
+
+def test_a_dask_pool_gives_the_scores_of_memory(trained):
+    name, model, *_ = trained
+    if name in WITHOUT_SUPER_FEATURES:
+        pytest.skip("no super features")
+    members = {"committee": [Ridge().fit(X, y)]}
+    expected = emcm.expected_model_change(model, POOL, **members)
+    found = emcm.expected_model_change(model, dask.array.from_array(POOL, (100, 5)), **members)
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-5)
 
 
 def test_skorch_members_leave_a_checkpoint_alone_and_do_not_resume_from_it(capfd):
