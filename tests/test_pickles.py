@@ -152,7 +152,7 @@ def test_a_process_that_has_not_imported_the_package_opens_them(release):
 
 
 def test_every_release_has_its_pickles():
-    assert {"50885de", "d3f46db", "a95ac51", "format-1"} <= set(RELEASES)
+    assert {"50885de", "d3f46db", "a95ac51", "format-1", "a25a80e"} <= set(RELEASES)
     stored = (Path(__file__).with_name("pickles") / "51c753a.pickle").read_bytes()
     assert {"emcm_plugin.models.cloning", "emcm_plugin.models.per_target"} <= our_modules(stored)
 

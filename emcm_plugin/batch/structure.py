@@ -66,10 +66,10 @@ class Structure:
 
     @classmethod
     def _of_super_features(cls, model: Model, query: Query) -> "Structure":
-        is_split = isinstance(model.final, MultiOutputRegressor)
         phi = find_super_features(model, query.probe, query.typical_rows)
         if phi is None:
             return cls()
+        is_split = isinstance(model.final, MultiOutputRegressor)
         if phi.is_built_in and not (is_split or isinstance(phi.extractor, LinearFeatures)):
             return cls()
         rows = query.probe

@@ -144,13 +144,14 @@ def compare_strategies(
     )
     plan = [(name, split) for name in strategies for split in splits]
     is_lazy = getattr(get_active_backend()[0], "supports_return_generator", False)
-    runs = Parallel(n_jobs=n_jobs, return_as="generator" if is_lazy else "list")(
-        delayed(replay.run)(name, strategies[name], split) for name, split in plan
-    )
-    bar = tqdm(runs, total=len(plan), desc="Replaying", unit="run", disable=not progress)
+    with replay.refits.protecting_models():
+        runs = Parallel(n_jobs=n_jobs, return_as="generator" if is_lazy else "list")(
+            delayed(replay.run)(name, strategies[name], split) for name, split in plan
+        )
+        runs = list(tqdm(runs, total=len(plan), desc="Replaying", unit="run", disable=not progress))
     records = []
     refusals = {}
-    for run, (name, split) in zip(bar, plan, strict=True):
+    for run, (name, split) in zip(runs, plan, strict=True):
         for index, figures in enumerate(run.figures):
             keys = name, split.repeat, index, sizes.initial + index * sizes.batch
             records.append(dict(zip(KEYS, keys, strict=True)) | figures)

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from emcm_plugin._modal import split_picks
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Table
 from emcm_plugin._validation import SEED_LIMIT
+from emcm_plugin._warnings import quietly
 from emcm_plugin.evaluation.goal_progress import Progress
 from emcm_plugin.evaluation.measures import Measures
 from emcm_plugin.evaluation.splits import Sizes, Split
@@ -69,7 +70,7 @@ class Replay:
         self.measures = measures
         self.refits = Refits(models, self.X, y, form, fit_params, None)
         self.fit_params = self.refits.fit_params
-        with self.refits.fitting():
+        with quietly(), self.refits.protecting_models():
             self.blanks = [_blank(copier) for copier in self.refits.copiers]
         self.form = LabelForm() if all(each.is_stock for each in self.refits.copiers) else form
         self.plugins = run_time_plugins()

@@ -93,9 +93,9 @@ class Refits:
         ]
 
     @contextmanager
-    def fitting(self) -> Iterator[None]:
-        """Drop the warnings of the block's fits, and leave the user's models as they were."""
-        with quietly(), ExitStack() as guards:
+    def protecting_models(self) -> Iterator[None]:
+        """Leave the user's models as they were, whatever the block's fits of their copies do."""
+        with ExitStack() as guards:
             for copier in self.copiers:
                 if not copier.is_stock:
                     guards.enter_context(
@@ -105,7 +105,7 @@ class Refits:
 
     def map(self, job: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
         """Run a job on each item."""
-        with self.fitting():
+        with quietly(), self.protecting_models():
             if not self.in_parallel:
                 return [job(item) for item in items]
             for copier in self.copiers:

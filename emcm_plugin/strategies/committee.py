@@ -12,6 +12,7 @@ from sklearn import config_context
 from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator, check_n_members
+from emcm_plugin._warnings import quietly
 from emcm_plugin.extractors import compiled
 from emcm_plugin.extractors.super_features import SuperFeatures, require_super_features
 from emcm_plugin.models.copying import WITHOUT_REFITS
@@ -311,13 +312,13 @@ def _fit_members(
     refits = Refits([model], X, y, form, fit_params, n_jobs)
     if is_search(model.final):  # it has not run yet, so run it once for all the members
         (copier,) = refits.copiers
-        with refits.fitting():
+        with quietly(), refits.protecting_models():
             search = copier.fit(copier.unfitted_copy, copier.lesson(np.arange(len(y))), seeds[0])
         refits = Refits([Model(search)], X, y, form, fit_params, n_jobs)
     fit_member = partial(_fit_member, refits.copiers[0])
     if refits.in_parallel:
         return refits.map(fit_member, seeds)
-    with refits.fitting():
+    with quietly(), refits.protecting_models():
         first = fit_member(seeds[0])
         # The rest have the same settings, and checking them is a tenth of a small linear fit.
         with config_context(skip_parameter_validation=True):

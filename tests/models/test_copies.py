@@ -516,6 +516,8 @@ def test_a_file_that_the_code_names_is_put_back():
     model = Saving().fit(X, y)
     before = files()
     np.testing.assert_allclose(votes(model), votes(Ridge()))
+    sizes = {"initial_size": 20, "batch_size": 3, "n_rounds": 1, "n_repeats": 2, "progress": False}
+    emcm.compare_strategies(model, X, y, {"random": emcm.random_sampling}, **sizes)
     assert files() == before
 
 
