@@ -38,7 +38,7 @@ class Deviance:
         for word, power in (("poisson", 1.0), ("gamma", 2.0), ("tweedie", tweedie_power)):
             if word in name.lower():
                 return cls(power, has_log_link=True)
-        return cls(is_squared_log="squaredlogerror" in name)
+        return cls(is_squared_log="squaredlog" in name)
 
     def gradient(self, predicted: Floats, labels: Floats) -> Floats:
         """Return the derivative with respect to the raw output."""
