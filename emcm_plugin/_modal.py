@@ -25,7 +25,7 @@ from emcm_plugin._typing import Estimator
 from emcm_plugin._validation import is_instance
 from emcm_plugin._warnings import warn
 from emcm_plugin.models.fit_params import length_of, resample_fit_params
-from emcm_plugin.models.learners import note_fit
+from emcm_plugin.models.learners import note_fit, note_rows_left_out
 from emcm_plugin.models.parts import holders, quirks_of
 from emcm_plugin.tables.containers import (
     as_labels,
@@ -323,7 +323,7 @@ def _fit_on_new(self: Any, X: Any, y: Any, bootstrap: bool = False, **fit_kwargs
     while isinstance(last, Pipeline):
         last = last[-1]
     self.estimator.fit(X, y, **quirks_of(last).before_refit(last, arguments))
-    note_fit(self, fit_kwargs, left_rows_out=False)
+    note_fit(self, fit_kwargs)
     return self
 
 
@@ -335,7 +335,8 @@ def _noting_only_new(teach: _Method) -> _Method:
         self: Any, X: Any, y: Any, bootstrap: bool = False, only_new: bool = False, **kwargs: Any
     ) -> None:
         teach(self, X, y, bootstrap, only_new, **kwargs)
-        note_fit(self, kwargs, left_rows_out=only_new)
+        if only_new:
+            note_rows_left_out(self)
 
     return wrapper
 

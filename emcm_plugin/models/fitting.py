@@ -65,7 +65,8 @@ def fit_alone(
         arguments |= {model.fit_prefix + k: v for k, v in model.quirks.quiet_arguments().items()}
     callbacks = []
     for key, value in fit_params.items():
-        if argument_name(key) == "callbacks":  # they hold state, and may name files
+        # Callbacks hold state, and may name files.
+        if argument_name(key) == "callbacks" and isinstance(value, list | tuple):
             arguments[key] = [copy.copy(each) for each in value]
             callbacks += arguments[key]
     labels = y if form is None else form(y, X)

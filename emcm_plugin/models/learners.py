@@ -2,7 +2,7 @@
 
 import copy
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -98,27 +98,32 @@ def _union(sets: list[_Labelled]) -> _Labelled:
     return take_rows(rows, np.flatnonzero(is_kept)), labels[is_kept]
 
 
-def note_fit(learner: Estimator, arguments: dict[str, Any], *, left_rows_out: bool) -> None:
-    """Record a fit's extra arguments, and whether it saw rows that are not stored."""
+def note_fit(learner: Estimator, arguments: dict[str, Any]) -> None:
+    """Record a fit's extra arguments, in place of all that was noted of the fit before."""
     notes = learner.__dict__
     for name in (_FIT_ARGUMENTS, _FIT_VALUES, _STORED_BEFORE_ONLY_NEW):
         notes.pop(name, None)
     arguments = arguments_for_refits(arguments)
-    # Copies, since a loop may write the next round's weights into the same array. A model to
-    # start from is not kept, since it may have seen the labels that a refit leaves out.
-    values = {
-        key: copy.copy(value)
-        for key, value in arguments.items()
-        if argument_name(key) not in ("init_model", "xgb_model")
-    }
-    _unpicklable[learner] = {
-        key: values.pop(key) for key in list(values) if not _can_be_pickled(values[key])
-    }
+    values = {}
+    _unpicklable[learner] = {}
+    for key, value in arguments.items():
+        # A model to start from may have seen the labels that a refit leaves out, and an iterator
+        # is used up.
+        if argument_name(key) in ("init_model", "xgb_model") or isinstance(value, Iterator):
+            continue
+        if _can_be_pickled(value):
+            # A copy, since a loop may write the next round's weights into the same array.
+            values[key] = copy.copy(value)
+        else:
+            _unpicklable[learner][key] = value
     if arguments:
         notes[_FIT_ARGUMENTS] = tuple(arguments)
         notes[_FIT_VALUES] = values
-    if left_rows_out:
-        notes[_STORED_BEFORE_ONLY_NEW] = _n_stored(learner)
+
+
+def note_rows_left_out(learner: Estimator) -> None:
+    """Record that the last fit saw rows which the learner has not stored."""
+    learner.__dict__[_STORED_BEFORE_ONLY_NEW] = _n_stored(learner)
 
 
 def _can_be_pickled(value: Any) -> bool:

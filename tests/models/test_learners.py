@@ -1,6 +1,7 @@
 """What a modAL learner forgets, and a query must recall or mention."""
 
 import pickle
+import threading
 import warnings
 
 import lightgbm
@@ -103,3 +104,17 @@ def test_catboost_takes_categories_by_name_in_the_arguments_of_fit():
     for given in (None, {"cat_features": ["solvent"]}):
         (member,) = emcm.bootstrap_committee(learner, X, y, n_members=1, fit_params=given)
         assert member.get_cat_feature_indices() == [1]
+
+
+def test_teach_takes_arguments_that_cannot_be_copied(data):
+    class Logging(Ridge):
+        def fit(self, X, y, lock=None, batches=(), callbacks=None):
+            return super().fit(X, y)
+
+    X, y, pool = data
+    learner = ActiveLearner(Logging(), emcm.qbc_sampling)
+    learner.teach(X[:40], y[:40], lock=threading.Lock(), callbacks=print)
+    assert len(learner.query(pool, n_instances=3)[0]) == 3
+    learner.teach(X[40:], y[40:], batches=(at for at in range(3)))
+    with pytest.raises(ValueError, match="fitted with batches"):
+        learner.query(pool)
