@@ -314,7 +314,7 @@ class Copier:
                 if not can_be_cured(error):
                     raise
                 self._forgotten = forget_training(blank, partial(fit_trial, np.arange(len(self.y))))
-        if self._predicts_as_model(blank) and self._is_led_by_model(blank, trials[-1]):
+        if self._predicts_as_model(blank) and self._training_outlasts_fit(blank, trials[-1]):
             raise Unrefittable(
                 f"A copy of {Model(self.estimator).name} keeps what the model has learnt, even "
                 "once it is fitted, and so has seen every label. Make its fit start afresh, and "
@@ -322,8 +322,8 @@ class Copier:
             )
         return blank
 
-    def _is_led_by_model(self, blank: Estimator, trial: Estimator) -> bool:
-        """Tell whether training that a copy could not be made to forget outlasts its next fit."""
+    def _training_outlasts_fit(self, blank: Estimator, trial: Estimator) -> bool:
+        """Tell whether a copy's fit depends on weights that could not be reset."""
         if self._predicts_as_model(trial):  # although it was fitted to other labels
             return bool(self._forgotten)  # or else its fit learns nothing, and so leaks nothing
         half = self.lesson(np.arange(0, len(self.y), 2))

@@ -19,7 +19,7 @@ from emcm_plugin.tables.pools import BLOCK_CELLS
 from emcm_plugin.tables.ranking import non_increasing, round_scores
 
 MAX_CLUSTERED_ROWS = 100_000  # a round number, not tuned: it bounds time and memory
-_ROWS_PER_PICK = 16  # another
+_ROWS_PER_PICK = 16  # the fewest clustered for each pick, if coordinates are many; not tuned
 
 
 @public

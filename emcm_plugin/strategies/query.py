@@ -44,7 +44,7 @@ from emcm_plugin.tables.schema import (
 )
 
 _PROBE_ROWS = 16  # a round number, not tuned: these rows only try the model out
-_TYPICAL_ROWS = 1024  # a round number too: these give a mean
+_TYPICAL_ROWS = 1024  # a round number: enough to give an ensemble member's mean output
 _POOL = "the pool"
 
 _RANGE_ENDS = [["low", "high"], ["min", "max"], ["lower", "upper"]]

@@ -22,7 +22,7 @@ from emcm_plugin.tables.stacking import side_by_side, stack_points, stack_rows
 # Round numbers that bound a row's cost, however long the stream.
 REMEMBERED = 1024  # taken rows; as many of the latest labelled ones; and as many earlier ones
 _FIRST_ROWS = 64  # these give the inputs their scales, if no labelled rows are known
-_LATEST = 32  # rows that stand for all, where a few will do
+_LATEST = 32  # of the latest rows: their labels show a change, and their median is the origin
 _LOOK_AHEAD = 32  # rows that are measured together, and again if one of them is taken
 
 _ROUNDING = 1e-24  # of a typical squared norm: a copy may be this far, if it was embedded apart

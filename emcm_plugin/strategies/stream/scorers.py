@@ -146,7 +146,7 @@ class OwnMeasure(Scorer):
 
 
 class Blind(Scorer):
-    """Until there is something to go by, all rows are alike. Those taken are still remembered."""
+    """Random sampling, until there is a model or a scale. The taken rows are remembered."""
 
     def __init__(self, query: Query, memory: Memory) -> None:
         super().__init__(query)
