@@ -9,8 +9,8 @@ import numpy as np
 
 from emcm_plugin._typing import Mask, Positions, Table
 from emcm_plugin._validation import SEED_LIMIT
-from emcm_plugin.batch.adapting import fit_adapted
 from emcm_plugin.batch.candidates import Candidates
+from emcm_plugin.models.adapting import fit_adapted
 from emcm_plugin.models.model import Model
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.surrogate.descriptors import Undescribed, read_descriptors

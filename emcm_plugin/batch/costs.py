@@ -9,8 +9,8 @@ import numpy as np
 
 from emcm_plugin._typing import Floats, Mask
 from emcm_plugin._validation import check_count
-from emcm_plugin.batch.by_row import read_by_row
 from emcm_plugin.batch.candidates import Candidates
+from emcm_plugin.tables.by_row import read_by_row
 from emcm_plugin.tables.containers import to_floats
 
 ANY_NUMBER = sys.maxsize  # of rows, when only a budget limits a batch

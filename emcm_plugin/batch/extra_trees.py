@@ -11,8 +11,8 @@ from sklearn.tree import ExtraTreeRegressor
 
 from emcm_plugin._typing import Floats, Mask, Matrix, Positions
 from emcm_plugin._validation import SEED_LIMIT
-from emcm_plugin.surrogate.process import sample_of
 from emcm_plugin.tables.containers import to_dense
+from emcm_plugin.tables.ranking import sample_of
 
 _PENALTY = 0.01  # it only keeps the trend finite with more columns than labels
 _IN_BAG = 0.75  # the share of the labels that a tree is fitted to

@@ -10,10 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from emcm_plugin._typing import Floats, Mask, Positions
 from emcm_plugin._validation import is_number
-from emcm_plugin.batch.pareto import non_dominated
-from emcm_plugin.surrogate.targets import read_bounds, read_by_target, tuple_hint
 from emcm_plugin.tables.matching import SPREADSHEET_ERROR, are_same
 from emcm_plugin.tables.names import plain
+from emcm_plugin.tables.targets import read_bounds, read_by_target, tuple_hint
 
 GOAL_FORMS = '"max", "min", a number to match, or a (low, high) tuple such as (30, None)'
 SIGNS = {"max": 1.0, "min": -1.0}
@@ -244,3 +243,23 @@ def _tie(values: Floats, tolerance: float) -> Floats:
     tied = np.empty_like(values)
     tied[order] = ranked[starts][np.cumsum(starts) - 1]
     return tied
+
+
+def non_dominated(points: ArrayLike) -> NDArray[np.bool_]:
+    """Mark the rows that no other row dominates. Copies all stay; a row with NaN never does."""
+    values = np.asarray(points, dtype=float)
+    mask = np.zeros(len(values), dtype=bool)
+    left = np.flatnonzero(~np.isnan(values).any(axis=1))
+    # In descending lexicographic order, no row dominates an earlier one.
+    left = left[np.lexsort(-values[left].T[::-1])]
+    while len(left):
+        rows = values[left]
+        mask[left[(rows == rows[0]).all(axis=1)]] = True
+        left = left[(rows > rows[0]).any(axis=1)]
+    return mask
+
+
+def reference_point(points: Floats) -> Floats:
+    """Return a point below the whole front, so that its ends count, and below a typical row."""
+    front = points[non_dominated(points)]
+    return np.minimum(front.min(axis=0) - 0.1 * np.ptp(front, axis=0), np.median(points, axis=0))

@@ -10,7 +10,7 @@ import pandas as pd
 from emcm_plugin._typing import FitParams, Floats, Positions
 from emcm_plugin._validation import SEED_LIMIT
 from emcm_plugin.batch.batch_query import BatchQuery
-from emcm_plugin.batch.cross_fitting import CrossFits, deal_folds
+from emcm_plugin.models.cross_fitting import CrossFits, deal_folds
 from emcm_plugin.tables.row_keys import Hashes
 
 logger = logging.getLogger(__name__)

@@ -18,12 +18,12 @@ from emcm_plugin.models.model import Model
 from emcm_plugin.surrogate.kernels import Kernel
 from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.points import Rows
-from emcm_plugin.surrogate.process import sample_of
 from emcm_plugin.surrogate.regressor import SurrogateRegressor
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.transforms import Curve
 from emcm_plugin.tables.containers import is_numeric, take_rows, to_floats
 from emcm_plugin.tables.distances import dot_products
+from emcm_plugin.tables.ranking import sample_of
 
 _ROWS_AT_ONCE = 128  # bounds a plugin's temporary arrays
 _DEFAULT_NOISE = 1e-4  # of the prior variance, for a kernel that states none

@@ -15,15 +15,14 @@ from emcm_plugin.batch.costs import fits, most_affordable
 from emcm_plugin.batch.hot_spot import HotSpot, find_hot_spot
 from emcm_plugin.batch.propensity import Propensity
 from emcm_plugin.batch.reader import Reader, inputs_of
-from emcm_plugin.batch.sentinels import Sentinel, sentinel_rows, unexpected_sentinels
 from emcm_plugin.batch.shortlist import Shortlist
 from emcm_plugin.batch.structure import Structure
-from emcm_plugin.models.model import Model
+from emcm_plugin.models.model import Model, missing_codes
 from emcm_plugin.surrogate.points import Points, Rows
-from emcm_plugin.surrogate.unseen import cells_beyond
 from emcm_plugin.tables.containers import take_rows
-from emcm_plugin.tables.encoder import column_extremes
+from emcm_plugin.tables.encoder import cells_beyond, column_extremes
 from emcm_plugin.tables.row_keys import Hashes
+from emcm_plugin.tables.sentinels import Sentinel, find_sentinels, sentinel_rows
 from emcm_plugin.tables.stacking import stack_rows
 
 _TARGET_MARGIN = 0.1  # of a column's bulk
@@ -87,7 +86,9 @@ class Problem:
         table = stack_rows([part for part in parts if part is not None])
         with query.naming_rows(members):
             inputs = inputs_of(query, table, conditions.place)
-            sentinels = unexpected_sentinels(table, inputs.experiments.columns, query.models)
+            sentinels = find_sentinels(
+                table, inputs.experiments.columns, missing_codes(query.models)
+            )
             typical = ~sentinel_rows(sentinels, table)
             reader, rows = Reader.fit(query, inputs, table, structure, members, typical)
         if pool.results is not None:
@@ -137,7 +138,7 @@ class Problem:
             table=table,
             rows=self.rows.followed_by(rows),
             candidates=np.append(self.candidates, len(self.rows) + np.arange(len(new))),
-            sentinels=unexpected_sentinels(table, used, query.models),
+            sentinels=find_sentinels(table, used, missing_codes(query.models)),
         )
 
     def refined(self, centres: Positions) -> "Problem":

@@ -8,9 +8,9 @@ import numpy as np
 from emcm_plugin._typing import Floats, Mask, Placing, Positions, Table
 from emcm_plugin._validation import check_size
 from emcm_plugin._warnings import warn
-from emcm_plugin.batch.adapting import Adapter
 from emcm_plugin.batch.batch_query import BatchQuery
 from emcm_plugin.batch.structure import Structure
+from emcm_plugin.models.adapting import Adapter
 from emcm_plugin.models.model import Model, predict_mean
 from emcm_plugin.models.used_columns import gather, input_columns
 from emcm_plugin.surrogate.inputs import Inputs

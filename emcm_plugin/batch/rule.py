@@ -20,7 +20,6 @@ from emcm_plugin.batch.greedy import Scoring, exchanged, fill
 from emcm_plugin.batch.groups import best_groups
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.batch.scan import with_best_rows
-from emcm_plugin.batch.sentinels import warn_of_sentinels
 from emcm_plugin.strategies.selection import (
     PredictionSummary,
     warn_if_constant,
@@ -28,6 +27,7 @@ from emcm_plugin.strategies.selection import (
 )
 from emcm_plugin.tables.ranking import non_increasing
 from emcm_plugin.tables.row_keys import are_among
+from emcm_plugin.tables.sentinels import warn_of_sentinels
 
 logger = logging.getLogger(__name__)
 

@@ -1,22 +1,24 @@
 """Scan a large pool once, for the rows with the best first gain, which a sample would miss."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from emcm_plugin._threads import one_thread
 from emcm_plugin._typing import Floats, Mask, Positions, Table
 from emcm_plugin.batch.acquisition.base import Screen
 from emcm_plugin.batch.costs import fits, relative_prices
 from emcm_plugin.batch.groups import log_totals
 from emcm_plugin.batch.problem import Problem, chances_at
-from emcm_plugin.batch.shortlist import Shortlist, priorities
+from emcm_plugin.batch.shortlist import Shortlist
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.tables.containers import stored_width
-from emcm_plugin.tables.pools import Scan, limit_library_threads
-from emcm_plugin.tables.ranking import top_indices
+from emcm_plugin.tables.pools import Scan
+from emcm_plugin.tables.ranking import priorities, top_indices
 from emcm_plugin.tables.row_keys import Hashes, are_among
 
 KEPT = 2048  # as many as the uniform sample has
@@ -69,7 +71,7 @@ def _scan(problem: Problem, scanner: "_Scanner") -> _Finds:
     width = max(2 * stored_width(problem.rows.points.joined), scanner.width)
     if models:
         width = max(width, query.feature_width)
-    with limit_library_threads(threaded):
+    with one_thread() if threaded else nullcontext():
         return query.scan(Scan(scanner.visit, scanner.merge, width, threaded), models)
 
 

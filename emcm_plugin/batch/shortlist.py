@@ -8,7 +8,7 @@ from emcm_plugin._typing import Floats, Positions, Table
 from emcm_plugin.batch.candidates import Candidates
 from emcm_plugin.batch.costs import fits, relative_prices
 from emcm_plugin.tables.pools import Scan
-from emcm_plugin.tables.ranking import tie_keys
+from emcm_plugin.tables.ranking import priorities
 from emcm_plugin.tables.row_keys import Experiments, Hashes
 
 SHORTLIST_ROWS = 4096  # a query on this many takes about a third of a second
@@ -89,12 +89,3 @@ class _FindDistinct:
         positions, keys = map(np.concatenate, zip(*parts, strict=True))
         firsts = np.sort(np.unique(keys, return_index=True)[1])[: self.limit]
         return positions[firsts], keys[firsts]
-
-
-def priorities(weights: Floats, positions: Positions, seed: int) -> Floats:
-    """Return keys whose largest are a sample in proportion to `weights`.
-
-    This is Duffield, Lund and Thorup's priority sampling. A row is in the sample with chance
-    `min(1, weight / t)`, where `t` is the largest key left out.
-    """
-    return weights * 2.0**64 / (tie_keys(positions, seed) + 1.0)

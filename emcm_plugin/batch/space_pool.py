@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats, Mask, Positions
-from emcm_plugin.batch.by_row import group_codes
 from emcm_plugin.batch.candidates import Candidates
 from emcm_plugin.space.feasible_region import Region
 from emcm_plugin.space.proposals import around, draw, nearest_rows, redrawn
+from emcm_plugin.tables.by_row import group_codes
 from emcm_plugin.tables.pools import MemoryPool
 from emcm_plugin.tables.row_keys import RowSet
 from emcm_plugin.tables.schema import Schema

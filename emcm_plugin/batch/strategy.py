@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from emcm_plugin._api import public
+from emcm_plugin._threads import one_thread
 from emcm_plugin._typing import Estimator, FitParams, Picks, Seed, Table
 from emcm_plugin._validation import check_n_members
 from emcm_plugin._warnings import warn
 from emcm_plugin.batch.batch_query import BatchQuery, naming_undescribed, with_descriptors
-from emcm_plugin.batch.by_row import group_codes, read_by_row, read_n_groups
 from emcm_plugin.batch.conditions import DEPLOYMENT_ROWS, Conditions, read_output_weights, read_rows
 from emcm_plugin.batch.costs import read_budget, read_costs, read_count
 from emcm_plugin.batch.fitter import Fitter
@@ -18,11 +18,11 @@ from emcm_plugin.batch.rule import Rule
 from emcm_plugin.strategies.committee import given_members
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.strategies.repeats import warn_all_labelled
-from emcm_plugin.surrogate.blas import one_blas_thread
+from emcm_plugin.tables.by_row import group_codes, read_by_row, read_n_groups
 
 
 @public
-@one_blas_thread()
+@one_thread(only_blas=True)
 def emcm_batch_sampling(
     regressor: Estimator,
     X_pool: Table,

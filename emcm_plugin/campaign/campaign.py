@@ -10,8 +10,6 @@ import pandas as pd
 
 from emcm_plugin._typing import Estimator, Floats, Mask, Placing, Positions, Table
 from emcm_plugin._validation import check_columns
-from emcm_plugin.batch.adapting import words_in_settings
-from emcm_plugin.batch.by_row import group_codes
 from emcm_plugin.batch.conditions import Readings, read_output_weights
 from emcm_plugin.batch.goal import Goal, read_goal
 from emcm_plugin.campaign.sheet.cells import Column
@@ -26,14 +24,16 @@ from emcm_plugin.campaign.spaces import (
     space_features,
     table_or_blank,
 )
+from emcm_plugin.models.adapting import words_in_settings
 from emcm_plugin.models.learners import models_of
 from emcm_plugin.models.model import Model
 from emcm_plugin.space.feasible_region import Region, contains, coordinates, has_distributions
 from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.surrogate.descriptors import read_descriptors
 from emcm_plugin.surrogate.knowledge import read_context
-from emcm_plugin.surrogate.targets import read_ranges
+from emcm_plugin.tables.by_row import group_codes
 from emcm_plugin.tables.containers import is_frame
+from emcm_plugin.tables.targets import read_ranges
 
 
 @dataclass(frozen=True)

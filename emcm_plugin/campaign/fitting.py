@@ -7,7 +7,6 @@ import pandas as pd
 
 from emcm_plugin._typing import Estimator, Floats, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator
-from emcm_plugin.batch.adapting import Refused, fit_adapted
 from emcm_plugin.batch.batch_query import BatchQuery
 from emcm_plugin.batch.candidates import Candidates
 from emcm_plugin.batch.conditions import DEPLOYMENT_ROWS, Conditions, read_rows
@@ -17,6 +16,7 @@ from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.orderable import across_space
 from emcm_plugin.campaign.sheet.cells import Column
 from emcm_plugin.campaign.sheet.sheet import Sheet
+from emcm_plugin.models.adapting import Refused, fit_adapted
 from emcm_plugin.models.copying import unfitted_copy
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.refitting import refuse_precomputed

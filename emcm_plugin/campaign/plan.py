@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from emcm_plugin._api import public
+from emcm_plugin._threads import one_thread
 from emcm_plugin._typing import Estimator, Positions, Seed, Table
 from emcm_plugin._validation import as_generator
 from emcm_plugin._warnings import warn
-from emcm_plugin.batch.by_row import read_n_groups
 from emcm_plugin.batch.costs import read_count
 from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.batch.problem import Problem
@@ -22,8 +22,8 @@ from emcm_plugin.campaign.predictor import Predictor
 from emcm_plugin.campaign.sheet.orders import with_columns, with_new_rows
 from emcm_plugin.evaluation.estimate import check_level
 from emcm_plugin.space.search_space import SearchSpace
-from emcm_plugin.surrogate.blas import one_blas_thread
 from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.tables.by_row import read_n_groups
 from emcm_plugin.tables.distances import nearest
 from emcm_plugin.tables.row_keys import are_among
 
@@ -31,7 +31,7 @@ _SAME_SETTING = 0.003  # in widths of the columns: about the finest step that a 
 
 
 @public
-@one_blas_thread()
+@one_thread(only_blas=True)
 def plan_batch(
     estimator: Estimator,
     table: Table,

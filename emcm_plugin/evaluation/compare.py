@@ -13,12 +13,12 @@ from emcm_plugin._api import public
 from emcm_plugin._typing import Estimator, FitParams, Floats, Seed, Table
 from emcm_plugin._validation import as_generator, check_count
 from emcm_plugin._warnings import warn
-from emcm_plugin.batch.by_row import read_labelled_groups
 from emcm_plugin.batch.goal import Goal, read_goal
 from emcm_plugin.evaluation.measures import GOAL_COLUMNS, KEYS, Measures
 from emcm_plugin.evaluation.replay import Replay
 from emcm_plugin.evaluation.result import Comparison
 from emcm_plugin.evaluation.splits import Sizes, count_rows, draw_split
+from emcm_plugin.tables.by_row import read_labelled_groups
 from emcm_plugin.tables.containers import as_labels, as_table, is_frame, take_rows
 from emcm_plugin.tables.labels import LabelForm
 from emcm_plugin.tables.schema import Schema, match_columns

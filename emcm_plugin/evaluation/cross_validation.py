@@ -10,7 +10,7 @@ from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.evaluation.residuals import TargetErrors
 from emcm_plugin.evaluation.smoother import Kriging, Smoother
 from emcm_plugin.models.copying import unfitted_copy
-from emcm_plugin.models.label_leaks import thaw
+from emcm_plugin.models.label_leaks import unfreeze_supervised_steps
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
 from emcm_plugin.surrogate.points import Rows
 
@@ -46,7 +46,9 @@ class CrossValidation:
         labels = fitter.labels
         folds, self.held_out = fitter.folds.cross_validate(groups)
         if frozen := [
-            name for m in fitter.query.models for name in thaw(unfitted_copy(m.estimator))
+            name
+            for m in fitter.query.models
+            for name in unfreeze_supervised_steps(unfitted_copy(m.estimator))
         ]:
             warn(
                 f"The model's frozen {frozen[0]} may have seen the labelled rows, so it is "

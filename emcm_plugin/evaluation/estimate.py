@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emcm_plugin._api import public
+from emcm_plugin._threads import one_thread
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Seed, Table
 from emcm_plugin._validation import check_columns
 from emcm_plugin.batch.batch_query import BatchQuery
-from emcm_plugin.batch.by_row import read_labelled_groups
 from emcm_plugin.batch.conditions import Readings
 from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.evaluation.cross_validation import FOLDS, MIN_GROUPS, MIN_LABELS, CrossValidation
 from emcm_plugin.evaluation.interval import ESTIMATED_ROWS, error_interval
 from emcm_plugin.strategies.query import Query
-from emcm_plugin.surrogate.blas import one_blas_thread
-from emcm_plugin.surrogate.process import sample_of
+from emcm_plugin.tables.by_row import read_labelled_groups
 from emcm_plugin.tables.containers import stored_width
+from emcm_plugin.tables.ranking import sample_of
 
 _POWERS = {"mae": 1, "rmse": 2}
 
@@ -34,7 +34,7 @@ Estimate.__module__ = "emcm_plugin"
 
 
 @public
-@one_blas_thread()
+@one_thread(only_blas=True)
 def estimate_error(
     regressor: Estimator,
     X: Table,

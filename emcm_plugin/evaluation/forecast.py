@@ -3,8 +3,8 @@
 import numpy as np
 
 from emcm_plugin._typing import Floats
-from emcm_plugin.batch.cross_fitting import Trial, deal_folds
 from emcm_plugin.evaluation.cross_validation import CrossValidation, Unlabelled
+from emcm_plugin.models.cross_fitting import Trial, deal_folds
 from emcm_plugin.models.refitting import Lesson
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.stacking import stack_rows

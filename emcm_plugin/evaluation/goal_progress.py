@@ -3,8 +3,8 @@
 import numpy as np
 
 from emcm_plugin._typing import Floats, Positions
-from emcm_plugin.batch.goal import Goal
-from emcm_plugin.batch.pareto import hypervolume, reference_point
+from emcm_plugin.batch.goal import Goal, reference_point
+from emcm_plugin.evaluation.hypervolume import hypervolume
 
 _TOP = 0.02  # of the rows
 

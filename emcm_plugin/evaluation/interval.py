@@ -8,10 +8,10 @@ from emcm_plugin._warnings import warn
 from emcm_plugin.evaluation.cross_validation import CrossValidation
 from emcm_plugin.evaluation.forecast import doublings, fall_at_double
 from emcm_plugin.surrogate.points import Points, Rows
-from emcm_plugin.surrogate.process import RANK, sample_of
-from emcm_plugin.surrogate.unseen import cells_beyond
+from emcm_plugin.surrogate.process import RANK
 from emcm_plugin.tables.distances import nearest, squared_distances
-from emcm_plugin.tables.encoder import column_extremes
+from emcm_plugin.tables.encoder import cells_beyond, column_extremes
+from emcm_plugin.tables.ranking import sample_of
 
 ESTIMATED_ROWS = 3000  # a sample of this size adds about 2% to the estimate's scatter
 # By power, the variance of the estimate's logarithm is these multiples of: the sampling variance,

@@ -16,7 +16,7 @@ from emcm_plugin.models.copying import _KeptStep, is_prefit, unfitted_copy
 from emcm_plugin.models.parts import holders, parts_of
 
 
-def thaw(blank: Estimator) -> list[str]:
+def unfreeze_supervised_steps(blank: Estimator) -> list[str]:
     """Unfit, in place, a copy's frozen parts that learn from labels, and return their names.
 
     They may have seen the very rows that are to be held out.

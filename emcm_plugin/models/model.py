@@ -19,7 +19,7 @@ from sklearn.pipeline import Pipeline
 
 from emcm_plugin._typing import Estimator, Floats, Table
 from emcm_plugin.models.libraries import has_stock_predict, is_booster, with_safe_dtypes
-from emcm_plugin.models.parts import as_estimator, quirks_of, with_own_generators
+from emcm_plugin.models.parts import as_estimator, parts_of, quirks_of, with_own_generators
 from emcm_plugin.models.width import width_of
 from emcm_plugin.tables.containers import as_rows, copy_of, is_frame, is_numeric, take_rows
 from emcm_plugin.tables.schema import match_columns
@@ -299,3 +299,14 @@ def _is_clean_array(X: Table, n_columns: int) -> bool:
 
 def _as_columns(values: object, rows: Table) -> Floats:
     return np.asarray(values, dtype=np.float64).reshape(rows.shape[0], -1)
+
+
+def missing_codes(models: Sequence[Model]) -> list[float]:
+    """Return the numbers that the models' imputers and boosters take for a missing value."""
+    settings = [
+        getattr(part, name, None)
+        for model in models
+        for part in parts_of([*model.steps, model.final])
+        for name in ("missing_values", "missing")
+    ]
+    return [float(value) for value in settings if isinstance(value, int | float | np.number)]

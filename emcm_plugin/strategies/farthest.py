@@ -13,7 +13,7 @@ from emcm_plugin.strategies.query import Query
 from emcm_plugin.strategies.repeats import labelled_last
 from emcm_plugin.tables.containers import evenly_spaced, stored_width
 from emcm_plugin.tables.distances import nearest
-from emcm_plugin.tables.encoder import Encoder
+from emcm_plugin.tables.encoder import CellEncoder
 from emcm_plugin.tables.pools import Scan
 from emcm_plugin.tables.ranking import round_scores, tie_keys, top_indices
 from emcm_plugin.tables.stacking import stack_points, stack_rows
@@ -54,14 +54,14 @@ class Embedding:
     """Places rows in the space of their inputs and, if asked, in that of their predictions."""
 
     models: list[Model]
-    encoder: Encoder
+    encoder: CellEncoder
     with_predictions: bool
 
     @classmethod
     def from_query(cls, query: Query, reference: Table, with_predictions: bool) -> "Embedding":
         """Learn from some rows how to encode what the model's last step sees."""
         models = query.models if query.is_fitted else []
-        return cls(models, Encoder(query.features(reference)), with_predictions)
+        return cls(models, CellEncoder(query.features(reference)), with_predictions)
 
     def __call__(self, rows: Table) -> list[Matrix]:
         """Return the rows' points in each space."""

@@ -1,11 +1,13 @@
 """Apply a committee's formula to the whole pool, and keep the best rows or every score."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from emcm_plugin._threads import one_thread
 from emcm_plugin._typing import Floats, Mask, Picks, Positions, Table
 from emcm_plugin._warnings import warn
 from emcm_plugin.strategies.committee import Committee
@@ -13,7 +15,7 @@ from emcm_plugin.strategies.farthest import farthest_first
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.strategies.repeats import warn_all_labelled
 from emcm_plugin.tables.containers import take_rows
-from emcm_plugin.tables.pools import Result, Scan, limit_library_threads
+from emcm_plugin.tables.pools import Result, Scan
 from emcm_plugin.tables.ranking import contenders, non_increasing, round_scores, top_indices
 from emcm_plugin.tables.row_keys import RowSet
 
@@ -156,7 +158,7 @@ def _scan(
     """Scan the pool, on several threads if no library starts its own."""
     threaded = committee.is_compiled
     scan = Scan(visit, merge, max(committee.width, query.feature_width), threaded)
-    with limit_library_threads(threaded and bool(query.models[0].steps)):
+    with one_thread() if threaded and query.models[0].steps else nullcontext():
         return query.scan(scan, committee.models)
 
 

@@ -8,7 +8,8 @@ from scipy import special
 from emcm_plugin._typing import Floats, Positions, Sides
 from emcm_plugin.surrogate import student
 from emcm_plugin.surrogate.censoring import expected_values
-from emcm_plugin.surrogate.process import Process, sample_of
+from emcm_plugin.surrogate.process import Process
+from emcm_plugin.tables.ranking import sample_of
 
 _DEGREES = (3, 4, 6, 10, 20, 40)
 _LOG_SCALES = np.arange(-240, 61) * 0.04

@@ -6,8 +6,7 @@ from scipy import sparse
 from emcm_plugin._typing import Floats, Mask, Matrix, Positions, Table
 from emcm_plugin.surrogate.descriptors import LEAST_BITS, MOST_SET
 from emcm_plugin.surrogate.points import Points
-from emcm_plugin.surrogate.scaling import Scaler
-from emcm_plugin.tables.encoder import Encoder, column_extremes, stored_cells
+from emcm_plugin.tables.encoder import CellEncoder, Scaler, column_extremes, stored_cells
 from emcm_plugin.tables.ranking import tie_keys
 
 NARROW = 128  # up to this many columns are dense
@@ -25,7 +24,7 @@ class Coordinates:
         For each smooth coordinate and each bit, the position of the column that it came from.
     """
 
-    def __init__(self, encoder: Encoder, cells: Matrix, typical: Mask | None = None) -> None:
+    def __init__(self, encoder: CellEncoder, cells: Matrix, typical: Mask | None = None) -> None:
         self.encoder = encoder
         low, high = column_extremes(cells, 0)
         varies = np.flatnonzero(low < high)
@@ -34,7 +33,7 @@ class Coordinates:
         self.others = varies[~is_bit]
         others = self._others(cells)
         self.scaler = Scaler(others if typical is None else others[np.flatnonzero(typical)])
-        self.order = _canonical_order(self.scaler(others).clipped)
+        self.order = _canonical_order(self.scaler(others)[1])
         self.bits = self.bits[_canonical_order(cells[:, self.bits])]
         smooth = encoder.sources[self.others[self.scaler.varies]]
         self.sources = smooth[self.order] if len(smooth) else smooth
@@ -43,7 +42,7 @@ class Coordinates:
     @classmethod
     def fit(cls, reference: Table, typical: Mask | None = None) -> tuple["Coordinates", Matrix]:
         """Return the coordinates of some rows, and those rows' cells."""
-        encoder = Encoder(reference)
+        encoder = CellEncoder(reference)
         cells = encoder(reference)
         return cls(encoder, cells, typical), cells
 
@@ -53,11 +52,11 @@ class Coordinates:
 
     def of_cells(self, cells: Matrix) -> tuple[Points, Matrix]:
         """Return the points of encoded cells, and how far each smooth cell was moved in."""
-        scaled = self.scaler(self._others(cells))
+        scaled, clipped = self.scaler(self._others(cells))
         bits = abs(sparse.csr_matrix(cells)[:, self.bits]).sqrt() if len(self.bits) else None
         # Sparse, since few cells are ever moved.
-        overshoot = sparse.csr_matrix(scaled.points - scaled.clipped)
-        return Points(scaled.clipped[:, self.order], bits), overshoot
+        overshoot = sparse.csr_matrix(scaled - clipped)
+        return Points(clipped[:, self.order], bits), overshoot
 
     def _others(self, cells: Matrix) -> Matrix:
         others = _columns(cells, self.others)

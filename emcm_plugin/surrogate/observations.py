@@ -7,8 +7,8 @@ import numpy as np
 from emcm_plugin._typing import Floats, Positions, Sides
 from emcm_plugin.surrogate.censoring import limits_of
 from emcm_plugin.surrogate.points import Rows
-from emcm_plugin.surrogate.process import sample_of
 from emcm_plugin.surrogate.transforms import Curve, OutputTransform
+from emcm_plugin.tables.ranking import sample_of
 from emcm_plugin.tables.row_keys import are_among
 
 LARGEST_LABEL = 1e75  # variances of variances are its fourth power, and float64 ends at 1e308

@@ -10,6 +10,7 @@ from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.surrogate.kernels import Kernel
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.tables.containers import take_rows
+from emcm_plugin.tables.ranking import sample_of
 
 RANK = 1024  # more rows than this are summarised by as many inducing points
 LEAST_NOISE = 1e-10  # of the prior variance: below this, Cholesky's method loses its digits
@@ -258,13 +259,6 @@ def _by_squares(weights: Floats, values: Floats) -> Floats:
     """Average the values by each column of squared weights, which are overwritten."""
     shares = np.add(np.square(weights, out=weights), 1e-12, out=weights)
     return np.asarray((values.T @ shares / shares.sum(axis=0)).T)
-
-
-def sample_of(n: int, limit: int) -> Positions:
-    """Return all `n` positions, or always the same sample if there are more than `limit`."""
-    if n <= limit:
-        return np.arange(n)
-    return np.sort(np.random.default_rng(0).choice(n, limit, replace=False))
 
 
 def _inverse_root(covariance: Floats, diagonal: Floats | float) -> Floats:

@@ -11,9 +11,9 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from emcm_plugin._pickles import FORMAT, current_state
+from emcm_plugin._threads import one_thread
 from emcm_plugin._typing import Floats, Seed, Table
 from emcm_plugin._validation import as_generator, is_instance
-from emcm_plugin.surrogate.blas import one_blas_thread
 from emcm_plugin.surrogate.descriptors import read_descriptors
 from emcm_plugin.surrogate.fitted import TargetFit
 from emcm_plugin.surrogate.inputs import Inputs
@@ -24,10 +24,10 @@ from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import RANK
 from emcm_plugin.surrogate.row_encoder import RowEncoder
 from emcm_plugin.surrogate.settings import Curves, tune
-from emcm_plugin.surrogate.targets import read_ranges
 from emcm_plugin.surrogate.tuning import prior_kernel
 from emcm_plugin.tables.containers import column_at, is_frame, take_rows, to_floats, to_pandas
 from emcm_plugin.tables.schema import match_columns
+from emcm_plugin.tables.targets import read_ranges
 
 _ROWS_AT_ONCE = 2048  # bounds memory
 
@@ -72,7 +72,7 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.target_range = target_range
         self.random_state = random_state
 
-    @one_blas_thread()
+    @one_thread(only_blas=True)
     def fit(self, X: Table, y: Any) -> "SurrogateRegressor":
         """Tune and calibrate the process.
 
@@ -156,7 +156,7 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 f"{self.target_range!r}. Correct the label, or widen the range."
             )
 
-    @one_blas_thread()
+    @one_thread(only_blas=True)
     def predict(self, X: Table, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
         """Return each row's expected label.
 

@@ -8,7 +8,7 @@ from scipy import sparse
 from emcm_plugin._typing import Mask, Matrix, Positions, Table
 from emcm_plugin.surrogate.points import Points
 from emcm_plugin.tables.containers import is_numeric, to_floats, to_pandas
-from emcm_plugin.tables.encoder import column_extremes, stored_cells
+from emcm_plugin.tables.encoder import cells_beyond, column_extremes, stored_cells
 
 
 class LabelledLevels:
@@ -50,14 +50,6 @@ class LabelledLevels:
         beyond = cells_beyond(points.smooth[:, self.columns], self.low - margin, self.high + margin)
         is_new = np.asarray(beyond.sum(axis=1)).ravel() > 0
         return np.asarray(is_new | _blanks(inputs)[:, ~self.has_blanks].any(axis=1))
-
-
-def cells_beyond(points: Matrix, low: Matrix, high: Matrix) -> Matrix:
-    """Mark the stored cells that lie outside their column's ends."""
-    marks = points.copy()
-    values, columns = stored_cells(marks)
-    values[...] = (values < low[columns]) | (values > high[columns])
-    return marks
 
 
 def _are(points: Matrix, levels: Matrix) -> Matrix:

@@ -14,9 +14,11 @@ from emcm_plugin.tables.values import KINDS_OF_NUMBER, as_text, as_times, cell_n
 
 _MAX_DENSE_LEVELS = 256  # a round number, not tuned: it only decides between dense and sparse
 LARGEST = 1e150  # float64 ends at 1.8e308, so millions of squares of this still add up
+_TAIL = 0.05  # the share of a column, at either end, that lies outside its bulk
+FENCE = 3.0  # in widths of the bulk; about 11 standard deviations from a normal column's mean
 
 
-class Encoder:
+class CellEncoder:
     """Map rows to finite float64 points, as learnt from some reference rows.
 
     Numbers keep their units, dates become days, arrays in cells are unpacked, and other columns
@@ -95,6 +97,46 @@ class Encoder:
                 )
             parts.append(values.reshape(len(frame), width))
         return np.hstack(parts)
+
+
+class Scaler:
+    """Scale each column by the width of its bulk in some reference points.
+
+    Constant columns go, and sparse points stay sparse.
+    """
+
+    def __init__(self, reference: Matrix) -> None:
+        n_rows = reference.shape[0]
+        lowest, highest = column_extremes(reference, 0)
+        low, high = column_extremes(reference, int(_TAIL * n_rows))
+        # A column that is nearly all one value has no bulk, and so no extreme cells.
+        low, high = np.where(high > low, [low, high], [lowest, highest])
+        self.varies = np.flatnonzero(high - low > 1e-12 * np.maximum(abs(low), abs(high)))
+        low, self.width = low[self.varies], (high - low)[self.varies]
+        # Zeros must stay zeros, or sparse columns would fill in.
+        has_zeros = np.asarray((reference != 0).sum(axis=0)).ravel()[self.varies] < n_rows
+        self.shift = np.where(has_zeros, 0.0, low)
+        self.floor = np.minimum((low - self.shift) / self.width - FENCE, 0)
+        self.ceiling = np.maximum((low - self.shift) / self.width + 1 + FENCE, 0)
+
+    def __call__(self, points: Matrix) -> tuple[Matrix, Matrix]:
+        """Return the scaled points, and the same with far cells moved onto the fences."""
+        if not len(self.varies):
+            zeros = np.zeros((points.shape[0], 1))
+            return zeros, zeros
+        if sparse.issparse(points):
+            points = points[:, self.varies]
+            points.data = (points.data - self.shift[points.indices]) / self.width[points.indices]
+            clipped = points.copy()
+            clipped.data = points.data.clip(
+                self.floor[points.indices], self.ceiling[points.indices]
+            )
+        else:
+            points = points if len(self.varies) == points.shape[1] else points[:, self.varies]
+            points = points - self.shift
+            points /= self.width
+            clipped = points.clip(self.floor, self.ceiling)
+        return points, clipped
 
 
 def _refuse_enormous(numbers: Matrix) -> None:
@@ -183,3 +225,11 @@ def column_extremes(points: Matrix, skip: int) -> tuple[Floats, Floats]:
         return ordered[np.where(is_absent, -1, starts + among_stored)]
 
     return at_rank(skip), at_rank(n_rows - 1 - skip)
+
+
+def cells_beyond(points: Matrix, low: Matrix, high: Matrix) -> Matrix:
+    """Mark the stored cells that lie outside their column's ends."""
+    marks = points.copy()
+    values, columns = stored_cells(marks)
+    values[...] = (values < low[columns]) | (values > high[columns])
+    return marks

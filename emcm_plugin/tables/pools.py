@@ -6,7 +6,7 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -15,7 +15,6 @@ import joblib
 import numpy as np
 import sklearn.utils
 from pandas.api.types import is_scalar
-from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from emcm_plugin._typing import Positions, Table
@@ -269,14 +268,6 @@ def _scan_table(
     config = sklearn.get_config()  # scikit-learn's settings are local to a thread
     with ThreadPoolExecutor(n_threads, initializer=lambda: sklearn.set_config(**config)) as threads:
         return scan.merge(list(threads.map(visit, starts)))
-
-
-def limit_library_threads(is_threaded: bool) -> AbstractContextManager[object]:
-    """Keep libraries to one thread each, while a scan runs threads of its own."""
-    # The limit belongs to the process, and only the main thread's scans start threads.
-    if is_threaded and threading.current_thread() is threading.main_thread():
-        return threadpool_limits(1)
-    return nullcontext()
 
 
 def _available_threads() -> int:

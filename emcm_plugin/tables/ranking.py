@@ -1,4 +1,4 @@
-"""Rank scores in a way that does not depend on how the pool was cut into blocks."""
+"""Rank and sample rows, in ways that do not depend on how the pool was cut into blocks."""
 
 import math
 from collections.abc import Sequence
@@ -51,3 +51,29 @@ def top_indices(scores: Floats, positions: Positions, n: int, seed: int) -> Posi
     rows = contenders(scores, n)
     order = np.lexsort((tie_keys(positions[rows], seed), -round_scores(scores[rows])))
     return rows[order[:n]]
+
+
+def sample_of(n: int, limit: int) -> Positions:
+    """Return all `n` positions, or always the same sample if there are more than `limit`."""
+    if n <= limit:
+        return np.arange(n)
+    return np.sort(np.random.default_rng(0).choice(n, limit, replace=False))
+
+
+def priorities(weights: Floats, positions: Positions, seed: int) -> Floats:
+    """Return keys whose largest are a sample in proportion to `weights`.
+
+    This is Duffield, Lund and Thorup's priority sampling. A row is in the sample with chance
+    `min(1, weight / t)`, where `t` is the largest key left out.
+    """
+    return weights * 2.0**64 / (tie_keys(positions, seed) + 1.0)
+
+
+def drawn_by_weight(weights: Floats, limit: int) -> tuple[Positions, Floats]:
+    """Draw rows by their weights, and return weights that make up for the rest."""
+    rows = np.flatnonzero(weights)
+    if len(rows) <= limit:
+        return rows, weights[rows]
+    keys = priorities(weights[rows], rows, seed=0)
+    order = np.argsort(-keys)
+    return rows[order[:limit]], np.maximum(weights[rows[order[:limit]]], keys[order[limit]])

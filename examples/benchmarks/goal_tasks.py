@@ -10,7 +10,7 @@ import pandas as pd
 from simulators import SIMULATORS
 from sklearn.preprocessing import minmax_scale
 
-from emcm_plugin.batch.pareto import hypervolume
+from emcm_plugin.evaluation.hypervolume import hypervolume
 
 POOL = 2000
 # Each table's path, and the direction in which each of its last columns is good.

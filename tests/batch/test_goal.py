@@ -9,8 +9,8 @@ import pytest
 from numpy import inf, nan
 from numpy.testing import assert_array_equal
 
-from emcm_plugin.batch.goal import read_goal
-from emcm_plugin.batch.pareto import hypervolume, non_dominated
+from emcm_plugin.batch.goal import non_dominated, read_goal
+from emcm_plugin.evaluation.hypervolume import hypervolume
 
 ONE, TWO = ["yield"], ["yield", "impurity"]
 

@@ -18,7 +18,7 @@ from support import make_rows, peak_memory, picks
 import emcm_plugin as emcm
 from emcm_plugin import _validation
 from emcm_plugin.batch import greedy, rule, scan, shortlist
-from emcm_plugin.batch.sentinels import find_sentinels
+from emcm_plugin.tables.sentinels import find_sentinels
 
 pytestmark = pytest.mark.statistical
 batch = emcm.emcm_batch_sampling

@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 from support import small_trees
 
 import emcm_plugin as emcm
-from emcm_plugin.batch.pareto import reference_point
+from emcm_plugin.batch.goal import reference_point
 from emcm_plugin.space.proposals import draw
 from emcm_plugin.space.search_space import region_of
 

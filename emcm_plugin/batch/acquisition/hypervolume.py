@@ -14,8 +14,7 @@ from scipy.stats import qmc
 from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.batch.acquisition.base import Gains
 from emcm_plugin.batch.acquisition.chances import log_better, log_feasible
-from emcm_plugin.batch.goal import Goal
-from emcm_plugin.batch.pareto import non_dominated, reference_point
+from emcm_plugin.batch.goal import Goal, non_dominated, reference_point
 from emcm_plugin.surrogate.posterior import Posterior
 
 _POINTS = 512

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from emcm_plugin._typing import Floats, Positions
+from emcm_plugin._typing import Floats
 from emcm_plugin.batch.acquisition.base import Population
-from emcm_plugin.batch.shortlist import priorities
 from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.tables.ranking import drawn_by_weight
 
 INTEGRATION_POINTS = 512  # 16 MB of float64 against a shortlist of 4,096
 
@@ -36,13 +36,3 @@ class IntegrationPoints:
         """
         at = self.population.find(rows)
         return np.where(at >= 0, self._own_weights[at], 0)
-
-
-def drawn_by_weight(weights: Floats, limit: int) -> tuple[Positions, Floats]:
-    """Draw rows by their weights, and return weights that make up for the rest."""
-    rows = np.flatnonzero(weights)
-    if len(rows) <= limit:
-        return rows, weights[rows]
-    keys = priorities(weights[rows], rows, seed=0)
-    order = np.argsort(-keys)
-    return rows[order[:limit]], np.maximum(weights[rows[order[:limit]]], keys[order[limit]])

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._api import public
+from emcm_plugin._threads import one_thread
 from emcm_plugin._typing import Estimator, Floats, Positions, Seed, Table
 from emcm_plugin._validation import as_generator
 from emcm_plugin.batch.fitter import Fitter
@@ -32,13 +33,12 @@ from emcm_plugin.evaluation.cross_validation import FOLDS, MIN_LABELS, CrossVali
 from emcm_plugin.evaluation.estimate import Estimate, as_estimate, check_level
 from emcm_plugin.evaluation.interval import error_interval
 from emcm_plugin.space.search_space import SearchSpace
-from emcm_plugin.surrogate.blas import one_blas_thread
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.row_keys import are_among
 
 
 @public
-@one_blas_thread()
+@one_thread(only_blas=True)
 def review_campaign(
     estimator: Estimator,
     table: Table,

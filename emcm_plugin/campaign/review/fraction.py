@@ -12,7 +12,6 @@ from sklearn.utils import gen_batches
 
 from emcm_plugin._typing import Floats, Mask
 from emcm_plugin.batch.acquisition.chances import for_screening, log_feasible
-from emcm_plugin.batch.acquisition.integration import drawn_by_weight
 from emcm_plugin.batch.goal import Goal
 from emcm_plugin.batch.reader import Reader
 from emcm_plugin.campaign.dependence import draw_labels
@@ -21,6 +20,7 @@ from emcm_plugin.campaign.review.findings import Figure, summarised
 from emcm_plugin.space.sampling import sample_by_chance
 from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.tables.pools import Pool
+from emcm_plugin.tables.ranking import drawn_by_weight
 
 # The sample grows until it has enough rows on the rarer side to count them to within 5%.
 _FIRST_ROWS = 2**13

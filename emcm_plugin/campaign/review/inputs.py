@@ -9,8 +9,8 @@ from scipy import optimize
 from emcm_plugin._typing import Floats
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.predictor import Predictor
-from emcm_plugin.surrogate.process import sample_of
 from emcm_plugin.tables.containers import is_numeric
+from emcm_plugin.tables.ranking import sample_of
 
 # Round numbers, not tuned.
 _COPY_CORRELATION = 0.98  # of ranks, from which two columns say the same

@@ -8,8 +8,8 @@ from emcm_plugin._typing import Table
 from emcm_plugin.campaign.campaign import joined
 from emcm_plugin.campaign.predictor import Predictor
 from emcm_plugin.evaluation.interval import ESTIMATED_ROWS
-from emcm_plugin.surrogate.process import sample_of
 from emcm_plugin.tables.pools import MemoryPool, Pool, open_pool
+from emcm_plugin.tables.ranking import sample_of
 
 OPEN_ROWS = "the open rows"
 

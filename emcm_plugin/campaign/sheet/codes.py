@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats
-from emcm_plugin.batch.sentinels import find_sentinels, is_nines, unexpected_sentinels
 from emcm_plugin.campaign.sheet.cells import Column
 from emcm_plugin.campaign.sheet.columns import Columns
-from emcm_plugin.models.model import Model
+from emcm_plugin.models.model import Model, missing_codes
+from emcm_plugin.tables.sentinels import find_sentinels, is_nines
 
 # Round numbers, not tuned.
 _LEAST_VARIED = 8  # distinct results, before a -1 among them is suspect
@@ -54,7 +54,7 @@ def _failure_codes(labels: Floats) -> list[float]:
 
 def check_missing_codes(columns: Columns, X: pd.DataFrame, model: Model) -> None:
     """Refuse an input such as -999 that lies far from the others, unless the model expects it."""
-    for sentinel in unexpected_sentinels(X, None, [model]):
+    for sentinel in find_sentinels(X, None, missing_codes([model])):
         value = np.array([sentinel.value])
         axis = columns.hints.axes.get(sentinel.column)
         is_setting = axis is not None and not np.isnan(axis.matched(value)).any()

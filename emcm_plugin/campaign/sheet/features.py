@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from emcm_plugin._typing import Positions
 from emcm_plugin._warnings import warn
-from emcm_plugin.batch.adapting import words_in_settings
 from emcm_plugin.campaign.sheet import non_inputs
 from emcm_plugin.campaign.sheet.columns import Columns
 from emcm_plugin.campaign.sheet.roles import Roles
+from emcm_plugin.models.adapting import words_in_settings
 from emcm_plugin.models.copying import unfitted_copy
 from emcm_plugin.models.fitting import fit_any_targets, leaving_unchanged
 from emcm_plugin.models.model import Model

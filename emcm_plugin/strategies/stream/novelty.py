@@ -15,7 +15,7 @@ from emcm_plugin.strategies.query import Query
 from emcm_plugin.strategies.stream.rate import Window
 from emcm_plugin.tables.containers import copy_of, evenly_spaced, take_rows, to_dense
 from emcm_plugin.tables.distances import Centres
-from emcm_plugin.tables.encoder import Encoder
+from emcm_plugin.tables.encoder import CellEncoder
 from emcm_plugin.tables.row_keys import RowSet
 from emcm_plugin.tables.stacking import side_by_side, stack_points, stack_rows
 
@@ -124,7 +124,7 @@ class InInputs:
     def __init__(self, models: Sequence[Model], reference: Table) -> None:
         self.models = models
         features = transform_rows(models, reference)
-        self.encoder = Encoder(features)
+        self.encoder = CellEncoder(features)
         points = self.encoder(features)
         self.scales = np.ones(points.shape[1])
         if not sparse.issparse(features):

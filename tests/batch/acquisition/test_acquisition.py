@@ -14,8 +14,8 @@ from emcm_plugin.batch.acquisition.coverage import Covering
 from emcm_plugin.batch.acquisition.error import local_variance_scale
 from emcm_plugin.batch.acquisition.hypervolume import Front
 from emcm_plugin.batch.acquisition.least_squares import _Updates
-from emcm_plugin.batch.goal import read_goal
-from emcm_plugin.batch.pareto import hypervolume, reference_point
+from emcm_plugin.batch.goal import read_goal, reference_point
+from emcm_plugin.evaluation.hypervolume import hypervolume
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.surrogate.process import Process

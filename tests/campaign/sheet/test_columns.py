@@ -13,7 +13,7 @@ import emcm_plugin as emcm
 from emcm_plugin import SearchSpace
 from emcm_plugin.campaign.review.importance import no_importance
 from emcm_plugin.surrogate.coordinates import Coordinates
-from emcm_plugin.tables.encoder import Encoder
+from emcm_plugin.tables.encoder import CellEncoder
 
 LEVELS = [
     ["None", "low", "high"],
@@ -123,8 +123,8 @@ def test_each_row_is_encoded_once(monkeypatch, is_review):
         seen.extend(rows.index)
         return encode(encoder, rows)
 
-    seen, encode = [], Encoder.__call__
-    monkeypatch.setattr(Encoder, "__call__", counting)
+    seen, encode = [], CellEncoder.__call__
+    monkeypatch.setattr(CellEncoder, "__call__", counting)
     # Importances come from rows of their own, in which one input is drawn anew.
     monkeypatch.setattr(
         "emcm_plugin.campaign.review.assembly.importance", lambda *_: no_importance()

@@ -18,18 +18,18 @@ from sklearn.pipeline import Pipeline
 from emcm_plugin._typing import Estimator, Floats, Table
 from emcm_plugin._validation import check_size
 from emcm_plugin._warnings import quietly
-from emcm_plugin.batch.cross_fitting import fixed_splits_advice
 from emcm_plugin.models.copying import unfitted_copy
+from emcm_plugin.models.cross_fitting import fixed_splits_advice
 from emcm_plugin.models.fit_params import member_fit_params
 from emcm_plugin.models.fitting import Unrefittable, fit_any_targets, leaving_unchanged
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of
-from emcm_plugin.surrogate.descriptors import Describer
 from emcm_plugin.tables.containers import is_numeric
 from emcm_plugin.tables.names import Names
 from emcm_plugin.tables.polars_frames import to_polars
 from emcm_plugin.tables.values import as_native, holds_levels
 
+Describe: TypeAlias = Callable[[pd.Series], Any]  # gives cells their `numbers` and `counts`
 Change: TypeAlias = Callable[[pd.DataFrame], Table]
 
 _MOST_LEVELS = 256  # a round number, not tuned: past it, only measured levels get a column
@@ -69,7 +69,7 @@ def fit_adapted(
     others: pd.DataFrame,
     seed: int,
     is_polars: bool = False,
-    describers: Mapping[Any, Describer] | None = None,
+    describers: Mapping[Any, Describe] | None = None,
     hidden: Sequence[Any] = (),
 ) -> Estimator:
     """Return a fitted copy that takes frames like `X`, whose levels may be those of the `others`.
@@ -109,7 +109,7 @@ def _ways(
     X: pd.DataFrame,
     others: pd.DataFrame,
     is_polars: bool,
-    describers: Mapping[Any, Describer],
+    describers: Mapping[Any, Describe],
 ) -> Iterator[tuple[list[Change], bool]]:
     """Yield ever larger changes, each with whether it leaves every column in its place."""
     for_pipeline = words_in_settings(model.estimator)
@@ -218,7 +218,7 @@ def _one_hot(levels: Mapping[Any, list[Any]], X: pd.DataFrame) -> pd.DataFrame:
     return _with_text_headings(_replaced(X, blocks))
 
 
-def _described(describers: Mapping[Any, Describer], X: pd.DataFrame) -> pd.DataFrame:
+def _described(describers: Mapping[Any, Describe], X: pd.DataFrame) -> pd.DataFrame:
     found = {name: describer(X[name]) for name, describer in describers.items()}
     return _replaced(
         X, {name: np.hstack([d.numbers, d.counts.toarray()]) for name, d in found.items()}

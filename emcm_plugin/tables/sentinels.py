@@ -1,5 +1,6 @@
 """Find numbers that probably stand for a missing value, such as -999."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,10 +8,8 @@ from scipy import sparse
 
 from emcm_plugin._typing import Floats, Mask, Positions, Table
 from emcm_plugin._warnings import warn
-from emcm_plugin.models.model import Model
-from emcm_plugin.models.parts import parts_of
-from emcm_plugin.surrogate.scaling import FENCE
 from emcm_plugin.tables.containers import is_frame, is_numeric, to_floats, to_pandas
+from emcm_plugin.tables.encoder import FENCE
 
 _NINES = np.array([float("9" * n + end) for n in range(2, 11) for end in ("", ".9", ".99")])
 # Round numbers, not tuned. Any other number must repeat, in a column that is otherwise varied,
@@ -29,8 +28,13 @@ class Sentinel(NamedTuple):
     rows: Positions
 
 
-def find_sentinels(X: Table, used: Positions | None = None) -> list[Sentinel]:
-    """Return the values that lie far from all others in their column, and repeat or are all 9s."""
+def find_sentinels(
+    X: Table, used: Positions | None = None, expected: Sequence[float] = ()
+) -> list[Sentinel]:
+    """Return the values that lie far from all others in their column, and repeat or are all 9s.
+
+    Only the `used` columns count. The `expected` codes are those that a model knows as blanks.
+    """
     if len(X.shape) != 2:
         return []
     names = list(X.columns) if is_frame(X) else list(range(X.shape[1]))
@@ -54,7 +58,8 @@ def find_sentinels(X: Table, used: Positions | None = None) -> list[Sentinel]:
         values = cells.data[stored].astype(float)
         rows = cells.indices[stored]
         for sentinel in _sentinels_among(values[np.isfinite(values)], len(values) < X.shape[0]):
-            sentinels.append(Sentinel(names[column], float(sentinel), rows[values == sentinel]))
+            if not np.isclose(sentinel, expected).any():
+                sentinels.append(Sentinel(names[column], float(sentinel), rows[values == sentinel]))
     return sentinels
 
 
@@ -99,24 +104,6 @@ def sentinel_rows(sentinels: list[Sentinel], rows: Table) -> Mask:
     for sentinel in sentinels:
         marks[sentinel.rows] = True
     return marks & (marks.mean() < _MOSTLY)
-
-
-def unexpected_sentinels(
-    rows: Table, used: Positions | None, models: list[Model]
-) -> list[Sentinel]:
-    """Return the likely sentinel values that no imputer or booster of the model was told of."""
-    expected = [
-        getattr(part, name, None)
-        for model in models
-        for part in parts_of([*model.steps, model.final])
-        for name in ("missing_values", "missing")
-    ]
-    numbers = [value for value in expected if isinstance(value, int | float | np.number)]
-    return [
-        sentinel
-        for sentinel in find_sentinels(rows, used)
-        if not np.isclose(sentinel.value, numbers).any()
-    ]
 
 
 def warn_of_sentinels(sentinels: list[Sentinel]) -> None:

@@ -1,32 +1,13 @@
-"""Pareto fronts and their hypervolume. Higher is better in every column."""
+"""The hypervolume of a Pareto front. Higher is better in every column."""
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.stats import qmc
 
 from emcm_plugin._typing import Floats
+from emcm_plugin.batch.goal import non_dominated
 
 SOBOL_POINTS = 2**14
-
-
-def non_dominated(points: ArrayLike) -> NDArray[np.bool_]:
-    """Mark the rows that no other row dominates. Copies all stay; a row with NaN never does."""
-    values = np.asarray(points, dtype=float)
-    mask = np.zeros(len(values), dtype=bool)
-    left = np.flatnonzero(~np.isnan(values).any(axis=1))
-    # In descending lexicographic order, no row dominates an earlier one.
-    left = left[np.lexsort(-values[left].T[::-1])]
-    while len(left):
-        rows = values[left]
-        mask[left[(rows == rows[0]).all(axis=1)]] = True
-        left = left[(rows > rows[0]).any(axis=1)]
-    return mask
-
-
-def reference_point(points: Floats) -> Floats:
-    """Return a point below the whole front, so that its ends count, and below a typical row."""
-    front = points[non_dominated(points)]
-    return np.minimum(front.min(axis=0) - 0.1 * np.ptp(front, axis=0), np.median(points, axis=0))
 
 
 def hypervolume(points: ArrayLike, reference: ArrayLike) -> float:

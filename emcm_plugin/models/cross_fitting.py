@@ -10,7 +10,7 @@ from sklearn.model_selection import GroupKFold, PredefinedSplit
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Table
 from emcm_plugin.models.copying import is_prefit
 from emcm_plugin.models.fitting import can_be_cured, fit_any_targets
-from emcm_plugin.models.label_leaks import forget_labels, thaw
+from emcm_plugin.models.label_leaks import forget_labels, unfreeze_supervised_steps
 from emcm_plugin.models.model import Model, predict_mean
 from emcm_plugin.models.parts import parts_of
 from emcm_plugin.models.refitting import Copier, Lesson, Refits
@@ -103,7 +103,7 @@ def _blank_without_labels(copier: Copier, keep_steps: bool) -> Estimator:
         forget_labels(blank, keep_columns=copier.layout is not None)
     else:
         blank = copier.unfitted_copy()
-    thaw(blank)
+    unfreeze_supervised_steps(blank)
     return blank
 
 
