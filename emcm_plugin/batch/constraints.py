@@ -144,7 +144,7 @@ def _hot_spot_quota(problem: Problem) -> Quota:
     """Return the candidates in any hot spot, and the picks that bring it towards its share."""
     if problem.hot_spot is None:
         return Quota(np.zeros(len(problem.candidates), dtype=bool), 0)
-    is_hot = problem.hot_spot.holds(problem.rows.points.smooth) & ~problem.is_far
+    is_hot = problem.hot_spot.holds(problem.rows.smooth) & ~problem.is_far
     known = np.append(problem.labelled, problem.pending)
     n_behind = round(HOT_SHARE * (len(known) + problem.n)) - is_hot[known].sum()
     most = max(1, round(HOT_SHARE * problem.n))

@@ -20,9 +20,9 @@ from emcm_plugin.models.label_leaks import has_seen_labels
 from emcm_plugin.surrogate.fitted import TargetFit
 from emcm_plugin.surrogate.observations import Observations, check_label_size
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
-from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import RANK
 from emcm_plugin.surrogate.regressor import SurrogateRegressor
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.settings import Curves
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.transforms import Curve
@@ -80,7 +80,7 @@ class Fitter:
         self.n_jobs = n_jobs
         self.encoder = reader.encoder
         self.folds = ModelFolds(query, rows.keys, n_folds, fit_params, n_jobs)
-        self.prior = prior_kernel(others.points, self.encoder.factors.n_levels)
+        self.prior = prior_kernel(others, self.encoder.factors.n_levels)
 
         predictions = np.empty((0, 1)) if others.predictions is None else others.predictions
         self.labels = np.full((len(rows), predictions.shape[1]), np.nan)
@@ -217,7 +217,7 @@ class Fitter:
         guesses = None
         # The surrogate cannot be weighed against itself, and no other model gives each level of a
         # context a scale and a likeness of its own.
-        if not self.structure.regressors and self.rows.points.levels is None:
+        if not self.structure.regressors and self.rows.levels is None:
             held_out = self.folds.predictions if held_out is None else held_out
             guesses = held_out[measured, target]
         surrogate = surrogate.calibrated(guesses, folds)
@@ -233,7 +233,7 @@ class Fitter:
 
     def within_context(self) -> "Fitter":
         """Return the fitter of only the labels at a context's wanted level. The model sees all."""
-        levels = self.rows.points.levels
+        levels = self.rows.levels
         if levels is None:
             return self
         self.folds.cross_validate()

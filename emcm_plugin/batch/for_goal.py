@@ -45,7 +45,7 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
         expected[:, at] = posterior.quantile(0.5)
     competes = conditions.competes if has_labels else None
     if has_labels and problem.query.knowledge.context:
-        in_context = fitter.encoder.factors.in_context(fitter.rows.points)
+        in_context = fitter.encoder.factors.in_context(fitter.rows)
         competes = in_context if competes is None else competes
         # Other contexts' labels may be on any scale, so what is expected here stands in for them.
         if not (in_context & ~np.isnan(labels[:, list(fitted)]).any(axis=1)).any():

@@ -12,7 +12,7 @@ from emcm_plugin.batch.fitted_scale import loss_curve
 from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.batch.noise import LearnableShare
 from emcm_plugin.surrogate.outputs import Outputs
-from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.transforms import Curve
 
 _SCREENING_MEMBERS = 8  # they are half of a scan's time
@@ -44,10 +44,10 @@ class LabelGuesser:
             return guesser
         measured = outputs.measured
         labels = guesser.on_scale(outputs.labels(fitter.labels))
-        points = fitter.rows.points[measured].joined
+        points = fitter.rows[measured].coordinates
         weights = fitter.weights[measured]
         trees = ExtraTrees(points, labels, weights, n_members, query.rng, fitter.n_jobs)
-        learnable = LearnableShare(trees, fitter.others.points.joined, query.rng)
+        learnable = LearnableShare(trees, fitter.others.coordinates, query.rng)
         return replace(guesser, trees=trees, learnable=learnable)
 
     def on_scale(self, labels: Floats) -> Floats:
@@ -62,7 +62,7 @@ class LabelGuesser:
         """Return the members' `y_k(x)`, by row, member and output."""
         if self.trees is None:
             return self.on_scale(self.outputs.of(rows.guesses[:, :n_members]))
-        return self.trees.guess(rows.points.joined, n_members)
+        return self.trees.guess(rows.coordinates, n_members)
 
     def gaps(self, rows: Rows) -> Floats:
         """Return `y_k(x) - f(x)`, by row, member and output."""
@@ -78,7 +78,7 @@ class LabelGuesser:
         """Return a factor for each row, which is below 1 where the error is mostly noise."""
         if self.learnable is None:
             return np.ones(len(rows))
-        return self.learnable.discount(rows.points.joined)
+        return self.learnable.discount(rows.coordinates)
 
     def less_noisy_labels(self, gains: Gains, rows: Rows, power: float) -> Gains:
         """Return some rows' gains times a power of their discount, since noise blurs a label."""

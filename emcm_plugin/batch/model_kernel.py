@@ -17,8 +17,8 @@ from emcm_plugin.extractors.registry import find_kernel_plugin
 from emcm_plugin.models.model import Model
 from emcm_plugin.surrogate.kernels import Kernel
 from emcm_plugin.surrogate.observations import Observations
-from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.regressor import SurrogateRegressor
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.transforms import Curve
 from emcm_plugin.tables.containers import is_numeric, take_rows, to_floats

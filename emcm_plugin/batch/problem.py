@@ -18,7 +18,7 @@ from emcm_plugin.batch.reader import Reader, inputs_of
 from emcm_plugin.batch.shortlist import Shortlist
 from emcm_plugin.batch.structure import Structure
 from emcm_plugin.models.model import Model, missing_codes
-from emcm_plugin.surrogate.points import Points, Rows
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.encoder import cells_beyond, column_extremes
 from emcm_plugin.tables.row_keys import Hashes
@@ -111,7 +111,7 @@ class Problem:
         problem = problem._with_propensities()
         is_for_whole_pool = not (conditions.goal or len(deployment) or query.knowledge.context)
         if is_for_whole_pool and query.y is not None and len(labelled) > 1:
-            smooth = rows.points.smooth
+            smooth = rows.smooth
             hot_spot = find_hot_spot(smooth[labelled], query.y, smooth[candidates])
             problem = replace(problem, hot_spot=hot_spot)
         if shortlist.is_whole_pool or len(problem.fresh_keys) >= problem.n:
@@ -147,7 +147,7 @@ class Problem:
         return self.on(self.shortlist.extended(new))
 
     def _with_propensities(self) -> "Problem":
-        points = self.rows.points
+        points = self.rows
         rng = self.query.rng
         problem = self
         if self.conditions.failed is not None:
@@ -155,7 +155,7 @@ class Problem:
             # With no successes yet, failures still show where they are commoner than in the pool.
             stand_ins = self.candidates[: max(len(failures), _LEAST_STAND_INS)]
             others = self.finished if len(self.finished) > 1 else stand_ins
-            feasibility = Propensity(points[others], failures.points, rng)
+            feasibility = Propensity(points[others], failures, rng)
             problem = replace(problem, failed=failures.keys, feasibility=feasibility)
         if len(self.deployment):
             found = Propensity(points[self.deployment], points[self.candidates], rng)
@@ -202,7 +202,7 @@ class Problem:
             is_unexplored = is_past[evidence].getnnz(axis=0) == 0
             is_far |= is_past @ is_unexplored
         if len(self.deployment):  # those rows say where the model is wanted, so fences close in
-            smooth = self.rows.points.smooth
+            smooth = self.rows.smooth
             low, high = column_extremes(smooth[evidence], 0)
             is_past = cells_beyond(smooth, low - _TARGET_MARGIN, high + _TARGET_MARGIN)
             is_far |= np.asarray(is_past.sum(axis=1)).ravel() > 0
@@ -221,7 +221,7 @@ class Problem:
     @cached_property
     def chances(self) -> tuple[Floats, Floats]:
         """For every row, its feasibility and its propensity to be a deployment row."""
-        return chances_at(self.rows.points, self.feasibility, self.deployment_propensity)
+        return chances_at(self.rows, self.feasibility, self.deployment_propensity)
 
     @cached_property
     def shares(self) -> Floats:
@@ -250,7 +250,7 @@ class Problem:
 
 
 def chances_at(
-    points: Points, feasibility: Propensity | None, deployment_propensity: Propensity | None
+    points: Rows, feasibility: Propensity | None, deployment_propensity: Propensity | None
 ) -> tuple[Floats, Floats]:
     """Return how far each row's label can be counted on to come, and to bear on deployment."""
     ones = np.ones(len(points))

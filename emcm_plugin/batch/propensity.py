@@ -7,7 +7,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from emcm_plugin._typing import Floats, Matrix
 from emcm_plugin._validation import SEED_LIMIT
 from emcm_plugin.batch.extra_trees import ExtraTrees
-from emcm_plugin.surrogate.points import Points
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.stacking import stack_points
 
 _FOLDS, _N_TREES, _MAX_ROWS = 4, 16, 2048  # round bounds on the time
@@ -20,8 +20,10 @@ class Propensity:
     examples that follow no pattern, a single one included, give every row the same chance.
     """
 
-    def __init__(self, first: Points, second: Points, rng: np.random.Generator) -> None:
-        kinds = [kind[rng.permutation(len(kind))[:_MAX_ROWS]].joined for kind in (first, second)]
+    def __init__(self, first: Rows, second: Rows, rng: np.random.Generator) -> None:
+        kinds = [
+            kind[rng.permutation(len(kind))[:_MAX_ROWS]].coordinates for kind in (first, second)
+        ]
         counts = [kind.shape[0] for kind in kinds]
         self.share = counts[0] / sum(counts)
         self.classifier = None
@@ -35,11 +37,11 @@ class Propensity:
         if classifier.fit(points, is_first).predict_proba(kinds[0])[:, 1].mean() > self.share:
             self.classifier = classifier
 
-    def __call__(self, points: Points) -> Floats:
+    def __call__(self, points: Rows) -> Floats:
         """Return one chance for each point."""
         if self.classifier is None:
             return np.full(len(points), self.share)
-        return np.maximum(self.classifier.predict_proba(points.joined)[:, 1], 1e-12)
+        return np.maximum(self.classifier.predict_proba(points.coordinates)[:, 1], 1e-12)
 
 
 class _Votes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

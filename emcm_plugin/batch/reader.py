@@ -14,8 +14,8 @@ from emcm_plugin.models.adapting import Adapter
 from emcm_plugin.models.model import Model, predict_mean
 from emcm_plugin.models.used_columns import gather, input_columns
 from emcm_plugin.surrogate.inputs import Inputs
-from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.row_encoder import RowEncoder
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import column_at, stored_width, take_rows
 from emcm_plugin.tables.pools import BLOCK_CELLS
 from emcm_plugin.tables.row_keys import row_hashes

@@ -15,7 +15,7 @@ from emcm_plugin.batch.costs import fits, relative_prices
 from emcm_plugin.batch.groups import log_totals
 from emcm_plugin.batch.problem import Problem, chances_at
 from emcm_plugin.batch.shortlist import Shortlist
-from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import stored_width
 from emcm_plugin.tables.pools import Scan
 from emcm_plugin.tables.ranking import priorities, top_indices
@@ -68,7 +68,7 @@ def _scan(problem: Problem, scanner: "_Scanner") -> _Finds:
     models = [*reader.models, *reader.members]
     # The user's own code may not be safe to run in threads.
     threaded = not (models or reader.encoder.inputs.featurisers or query.knowledge.describers)
-    width = max(2 * stored_width(problem.rows.points.joined), scanner.width)
+    width = max(2 * stored_width(problem.rows.coordinates), scanner.width)
     if models:
         width = max(width, query.feature_width)
     with one_thread() if threaded else nullcontext():
@@ -117,7 +117,7 @@ class _Scanner:
 
     def logs(self, rows: Rows) -> Floats:
         """Return the log of each row's rough gain."""
-        feasibility, propensity = chances_at(rows.points, *self.propensities)
+        feasibility, propensity = chances_at(rows, *self.propensities)
         logs = np.log(feasibility * propensity**2)
         if self.screen:
             logs = logs + self.screen.logs(rows)
@@ -142,7 +142,7 @@ class _Scanner:
             keys = keys + self.groups[positions].astype(np.uint64)
         is_apart = rows.overshoot.getnnz(axis=1) > 0
         if self.hot_spot is not None:
-            is_apart |= self.hot_spot.holds(rows.points.smooth)
+            is_apart |= self.hot_spot.holds(rows.smooth)
         finds = _Finds(positions, logs, ranks, keys, is_apart)
         return self.merge([finds.take(is_wanted)])
 

@@ -22,7 +22,7 @@ from emcm_plugin.campaign.predictor import Predictor
 from emcm_plugin.campaign.sheet.orders import with_columns, with_new_rows
 from emcm_plugin.evaluation.estimate import check_level
 from emcm_plugin.space.search_space import SearchSpace
-from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.by_row import read_n_groups
 from emcm_plugin.tables.distances import nearest
 from emcm_plugin.tables.row_keys import are_among
@@ -218,7 +218,7 @@ def _warn_if_exhausted(campaign: Campaign, problem: Problem, picks: Rows) -> Non
     known = np.append(problem.labelled, problem.pending)
     if campaign.space is None or not (campaign.goal and campaign.goal.sign.any() and len(known)):
         return
-    squares = nearest([picks.points.joined], [problem.rows.points[known].joined])[1]
+    squares = nearest([picks.coordinates], [problem.rows[known].coordinates])[1]
     if ((squares > 0) & (squares < _SAME_SETTING**2)).all():
         warn(
             "The ordered rows are all near copies of measured or pending ones, since little is "
@@ -231,7 +231,7 @@ def _nearest_measured(problem: Problem, picks: Rows) -> Positions | None:
     measured = problem.finished
     if not len(measured):
         return None
-    closest = nearest([picks.points.joined], [problem.rows.points[measured].joined])[0]
+    closest = nearest([picks.coordinates], [problem.rows[measured].coordinates])[0]
     return np.asarray(problem.table.index[measured[closest]])
 
 

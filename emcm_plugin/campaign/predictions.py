@@ -14,8 +14,8 @@ from emcm_plugin.campaign.dependence import target_correlation
 from emcm_plugin.campaign.predictor import ROWS_AT_ONCE, Predictor
 from emcm_plugin.campaign.sheet.orders import prediction_columns
 from emcm_plugin.evaluation.cross_validation import MIN_LABELS
-from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.posterior import Posterior
+from emcm_plugin.surrogate.rows import Rows
 
 _DRAWS = 512
 _MARGIN = 0.2  # of the spread, by which an interval reaches past the model's own prediction
@@ -41,7 +41,7 @@ def alike_blocks(
     for start in range(0, len(rows), ROWS_AT_ONCE):
         block = slice(start, start + ROWS_AT_ONCE)
         encoded = predictor.encode(rows.iloc[block])
-        levels = encoded.points.levels
+        levels = encoded.levels
         if levels is None:
             levels = np.zeros(len(encoded), dtype=int)
         for in_new_groups, level in sorted({*zip(is_new[block], levels, strict=True)}):

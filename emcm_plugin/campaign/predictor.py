@@ -16,8 +16,8 @@ from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.orderable import across_space
 from emcm_plugin.evaluation.cross_validation import MIN_GROUPS, MIN_LABELS
 from emcm_plugin.surrogate.calibration import LEAST_AT_A_LEVEL
-from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.posterior import Posterior
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 
 ROWS_AT_ONCE = 2048  # a round bound on memory
@@ -55,7 +55,7 @@ class Predictor:
         fitter = self.fitter
         if not self.query.is_fitted or len(fitter.rows) < MIN_LABELS:
             return {}
-        if not fitter.structure.regressors and fitter.rows.points.levels is None:
+        if not fitter.structure.regressors and fitter.rows.levels is None:
             # Picks can do without it, but intervals would be flattered.
             fitter.folds.cross_validate()
         labels = [column[~np.isnan(column)] for column in fitter.labels.T]
@@ -117,7 +117,7 @@ class Predictor:
         feasibility = self.problem.feasibility
         if feasibility is None:
             return np.ones(len(rows), dtype=bool)
-        return feasibility(rows.points) >= _LIKELY * feasibility(self.fitter.rows.points).max()
+        return feasibility(rows) >= _LIKELY * feasibility(self.fitter.rows).max()
 
     def reachable(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Return those rows of the sheet or the space in which measuring is likely to succeed."""
@@ -155,7 +155,7 @@ class Predictor:
         """Yield the posterior of all targets or some, at rows that share a level of the context."""
         if in_new_groups and self.groups is None:
             rows = replace(rows, is_unseen=np.ones(len(rows), dtype=bool))
-        level = 0 if rows.points.levels is None else int(rows.points.levels[0])
+        level = 0 if rows.levels is None else int(rows.levels[0])
         surrogates = self.at_level(level, in_new_groups)
         for target in surrogates if targets is None else targets:
             yield target, surrogates[target].posterior(rows)

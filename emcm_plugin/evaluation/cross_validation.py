@@ -12,7 +12,7 @@ from emcm_plugin.evaluation.smoother import Kriging, Smoother
 from emcm_plugin.models.copying import unfitted_copy
 from emcm_plugin.models.label_leaks import unfreeze_supervised_steps
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
-from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.rows import Rows
 
 MIN_LABELS = 10  # one for each fold; nine residuals are also the fewest that bound 90% of labels
 MIN_GROUPS = 3  # a fold must leave at least two to learn from

@@ -7,8 +7,8 @@ from emcm_plugin._typing import Floats, Mask, Positions, Table
 from emcm_plugin._warnings import warn
 from emcm_plugin.evaluation.cross_validation import CrossValidation
 from emcm_plugin.evaluation.forecast import doublings, fall_at_double
-from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.surrogate.process import RANK
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.distances import nearest, squared_distances
 from emcm_plugin.tables.encoder import cells_beyond, column_extremes
 from emcm_plugin.tables.ranking import sample_of
@@ -89,7 +89,7 @@ def _unseen_share(validation: CrossValidation, rows: Rows) -> float:
 
 def _extrapolation(validation: CrossValidation, rows: Rows, unseen: float) -> float:
     """Warn if many rows are unlike the labels, and return the variance that this adds."""
-    far = far_rows(validation.fitter.rows.points, rows.points, validation.groups).mean()
+    far = far_rows(validation.fitter.rows, rows, validation.groups).mean()
     remedy = (
         "so the estimate is an extrapolation and its interval is widened. Label some rows like "
         "them, as emcm_batch_sampling(..., X_target=X) would."
@@ -109,10 +109,10 @@ def _extrapolation(validation: CrossValidation, rows: Rows, unseen: float) -> fl
     return 0.0
 
 
-def far_rows(labelled: Points, asked: Points, groups: Positions) -> Mask:
+def far_rows(labelled: Rows, asked: Rows, groups: Positions) -> Mask:
     """Mark the asked rows that lie far from every label."""
-    known = labelled.joined
-    rows = asked.joined
+    known = labelled.coordinates
+    rows = asked.coordinates
     low, high = column_extremes(known, 0)
     # By the labels' ranges, so that far rows stay far however many they are.
     scales = sparse.diags(1 / np.where(high > low, high - low, 1))

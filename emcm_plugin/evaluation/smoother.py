@@ -7,8 +7,8 @@ from scipy import linalg, sparse
 
 from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.surrogate.kernels import DefaultKernel
-from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import Gaussian
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.tables.distances import squared_distances
 
@@ -74,7 +74,7 @@ class Smoother:
         """Mix squared kriging weights with nearest neighbours, which keep a smooth fit local."""
         shares = weights**2 + 1e-30
         shares /= shares.sum(axis=1, keepdims=True)
-        points = rows.points
+        points = rows
         kernel = self.process.kernel
         if points.bits is not None or points.described or sparse.issparse(points.smooth):
             return shares  # among many columns, a few rows are everyone's neighbours
@@ -82,7 +82,7 @@ class Smoother:
         if isinstance(kernel, DefaultKernel):
             squares = squared_distances(*(kernel.embed(each).stretched for each in both))
         else:
-            squares = squared_distances(*(each.points.smooth for each in both))
+            squares = squared_distances(*(each.smooth for each in both))
         last = int(np.sqrt(len(self.known)) / 2)
         is_near = squares <= np.partition(squares, last)[:, [last]] * (1 + 1e-9)
         return np.asarray((shares + is_near / is_near.sum(axis=1, keepdims=True)) / 2)

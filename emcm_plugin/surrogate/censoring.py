@@ -6,8 +6,8 @@ import numpy as np
 from scipy import special, stats
 
 from emcm_plugin._typing import Floats, Positions, Sides
-from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import RANK, Process
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.ranking import sample_of
 
 # Among few distinct labels, as of a rating, only a pile at one of these ends the range.

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from emcm_plugin._typing import Floats, Mask, Matrix, Positions, Table
 from emcm_plugin.surrogate.descriptors import LEAST_BITS, MOST_SET
-from emcm_plugin.surrogate.points import Points
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.encoder import CellEncoder, Scaler, column_extremes, stored_cells
 from emcm_plugin.tables.ranking import tie_keys
 
@@ -46,17 +46,17 @@ class Coordinates:
         cells = encoder(reference)
         return cls(encoder, cells, typical), cells
 
-    def __call__(self, rows: Table) -> Points:
+    def __call__(self, rows: Table) -> Rows:
         """Return one point for each row."""
         return self.of_cells(self.encoder(rows))[0]
 
-    def of_cells(self, cells: Matrix) -> tuple[Points, Matrix]:
+    def of_cells(self, cells: Matrix) -> tuple[Rows, Matrix]:
         """Return the points of encoded cells, and how far each smooth cell was moved in."""
         scaled, clipped = self.scaler(self._others(cells))
         bits = abs(sparse.csr_matrix(cells)[:, self.bits]).sqrt() if len(self.bits) else None
         # Sparse, since few cells are ever moved.
         overshoot = sparse.csr_matrix(scaled - clipped)
-        return Points(clipped[:, self.order], bits), overshoot
+        return Rows(clipped[:, self.order], bits), overshoot
 
     def _others(self, cells: Matrix) -> Matrix:
         others = _columns(cells, self.others)

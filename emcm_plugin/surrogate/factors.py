@@ -9,7 +9,7 @@ from scipy import sparse, special, stats
 from emcm_plugin._typing import Floats, Mask, Positions, Table
 from emcm_plugin.surrogate.descriptors import Describer
 from emcm_plugin.surrogate.knowledge import Knowledge
-from emcm_plugin.surrogate.points import Described, Points
+from emcm_plugin.surrogate.rows import Described, Rows
 from emcm_plugin.tables.containers import column_at, is_numeric, to_floats
 from emcm_plugin.tables.matching import holds_value
 from emcm_plugin.tables.row_keys import Hashes, row_hashes
@@ -58,7 +58,7 @@ class Factors:
         """How many codes there are: the wanted level, the labelled others, and all the rest."""
         return len(self.other_levels) + 2
 
-    def __call__(self, rows: Table, points: Points) -> Points:
+    def __call__(self, rows: Table, points: Rows) -> Rows:
         """Return the points of some rows' other columns, with these added."""
         if not self.knowledge:
             return points
@@ -77,19 +77,19 @@ class Factors:
             gaps.append(np.where(holds_value(column, value), 0, gap)[:, None])
         return replace(points, smooth=side_by_side([points.smooth, *gaps])) if gaps else points
 
-    def in_context(self, points: Points) -> Mask:
+    def in_context(self, points: Rows) -> Mask:
         """Mark the points that lie in the context."""
         gaps = abs(points.smooth) @ self._is_condition(points)
         return np.asarray((gaps == 0) & (True if points.levels is None else points.levels == 0))
 
-    def moved_in(self, points: Points) -> Points:
+    def moved_in(self, points: Rows) -> Rows:
         """Return the same settings in the context."""
         if self.conditions:
             kept = sparse.diags(1 - self._is_condition(points))
             points = replace(points, smooth=points.smooth @ kept)
         return points if points.levels is None else replace(points, levels=0 * points.levels)
 
-    def _is_condition(self, points: Points) -> Floats:
+    def _is_condition(self, points: Rows) -> Floats:
         width = points.smooth.shape[1]
         return np.asarray(np.arange(width) >= width - len(self.conditions), dtype=float)
 
@@ -99,9 +99,9 @@ class Factors:
         return pd.DataFrame(columns), np.all(marks, axis=0)
 
 
-def _settings(points: Points) -> Hashes:
+def _settings(points: Rows) -> Hashes:
     """Return a number for each point, which the same settings have in every context."""
-    return row_hashes(points.joined.astype(np.float32))
+    return row_hashes(points.coordinates.astype(np.float32))
 
 
 class _NormalScores:

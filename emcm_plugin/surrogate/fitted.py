@@ -11,9 +11,9 @@ from emcm_plugin.surrogate.kernel_parts import DescribedPart
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.log_inputs import LogScales
 from emcm_plugin.surrogate.observations import Observations
-from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import RANK
 from emcm_plugin.surrogate.row_encoder import RowEncoder
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.transforms import Curve
 

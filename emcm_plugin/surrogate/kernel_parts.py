@@ -12,7 +12,7 @@ from scipy import optimize, special
 from sklearn.utils.extmath import row_norms
 
 from emcm_plugin._typing import Floats, Matrix
-from emcm_plugin.surrogate.points import Points
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.distances import dot_products, squared_distances
 
 Terms: TypeAlias = tuple[Floats, Floats]  # the factor and the addend
@@ -64,7 +64,7 @@ class DescribedPart:
     theta: Floats
     N_HYPERPARAMETERS: ClassVar[int] = 4
 
-    def pairs(self, A: Points, B: Points | None) -> Any:
+    def pairs(self, A: Rows, B: Rows | None) -> Any:
         """Return all that does not depend on `theta`, for each pair or else each row of `A`."""
         if B is None:
             return np.ones(len(A)), np.zeros(len(A))
@@ -129,7 +129,7 @@ class ContextPart:
         theta[1] = -2 * _LOADING_CENTRE / _LOADING_SPREAD
         return theta
 
-    def pairs(self, A: Points, B: Points | None) -> Any:
+    def pairs(self, A: Rows, B: Rows | None) -> Any:
         """Return the two levels of each pair, or else of each row of `A`, and if settings match."""
         if B is None:
             return A.levels, A.levels, np.ones(len(A), dtype=bool)
@@ -183,7 +183,7 @@ class ContextPart:
 Part: TypeAlias = DescribedPart | ContextPart
 
 
-def prior_parts(points: Points, n_levels: int) -> tuple[Part, ...]:
+def prior_parts(points: Rows, n_levels: int) -> tuple[Part, ...]:
     """Return the likeliest parts for points like these, whose context has so many levels."""
     parts: list[Part] = [
         DescribedPart(block, np.zeros(DescribedPart.N_HYPERPARAMETERS))

@@ -10,7 +10,7 @@ from sklearn.utils.extmath import row_norms
 from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin.surrogate.kernel_parts import DescribedPart, Part, matern, tanimoto
 from emcm_plugin.surrogate.log_inputs import LogScales
-from emcm_plugin.surrogate.points import Points, Rows
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import to_dense
 from emcm_plugin.tables.distances import dot_products
 
@@ -42,7 +42,7 @@ class Embedded:
     norms: Floats
     bits: Matrix | None
     linear: Matrix | None
-    points: Points | None
+    points: Rows | None
 
     def __getitem__(self, rows: Positions | slice) -> "Embedded":
         others = (
@@ -100,7 +100,7 @@ class DefaultKernel:
 
     def embed(self, rows: Rows) -> Embedded:
         """Divide each smooth column by its length scale."""
-        smooth = rows.points.smooth
+        smooth = rows.smooth
         if self.log_scales is not None:
             smooth = self.log_scales.apply(smooth)
         if sparse.issparse(smooth) and np.ndim(self.inverse_length_scale):
@@ -114,9 +114,9 @@ class DefaultKernel:
         return Embedded(
             stretched,
             row_norms(stretched, squared=True),
-            rows.points.bits,
+            rows.bits,
             linear,
-            rows.points if self.parts else None,
+            rows if self.parts else None,
         )
 
     def between(self, A: Embedded, B: Embedded) -> Floats:
@@ -129,7 +129,7 @@ class DefaultKernel:
                 values[rows] = self._with_parts(values[rows], A[rows].points, B.points)
         return np.add(values, 1, out=values)
 
-    def _with_parts(self, values: Floats, A: Any, B: Points | None) -> Floats:
+    def _with_parts(self, values: Floats, A: Any, B: Rows | None) -> Floats:
         for part in self.parts:
             factor, addend = part.terms(part.pairs(A, B))
             values = values * factor + addend

@@ -6,7 +6,7 @@ import numpy as np
 
 from emcm_plugin._typing import Floats, Positions, Sides
 from emcm_plugin.surrogate.censoring import limits_of
-from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.transforms import Curve, OutputTransform
 from emcm_plugin.tables.ranking import sample_of
 from emcm_plugin.tables.row_keys import are_among
@@ -89,7 +89,7 @@ class Observations:
     @property
     def levels(self) -> Positions | None:
         """Each label's level of the context, if that has levels."""
-        return self.rows.points.levels
+        return self.rows.levels
 
     def sample(self, n: int) -> "Observations":
         """Return up to `n`, of which up to half are kept for the wanted level of a context."""
@@ -99,7 +99,7 @@ class Observations:
         others = np.flatnonzero(self.levels != 0)
         wanted = wanted[sample_of(len(wanted), max(n // 2, n - len(others)))]
         # The same settings in another context say most of how alike the two are.
-        settings = self.rows.points.settings
+        settings = self.rows.settings
         shuffled = np.random.default_rng(0).permutation(others)
         is_apart = ~are_among(settings[shuffled], settings[wanted])
         others = shuffled[np.argsort(is_apart, kind="stable")[: n - len(wanted)]]

@@ -8,7 +8,7 @@ from scipy import linalg
 
 from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.surrogate.kernels import Kernel
-from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.ranking import sample_of
 

@@ -20,9 +20,9 @@ from emcm_plugin.surrogate.inputs import Inputs
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.knowledge import Knowledge, column_finder
 from emcm_plugin.surrogate.observations import Observations
-from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import RANK
 from emcm_plugin.surrogate.row_encoder import RowEncoder
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.settings import Curves, tune
 from emcm_plugin.surrogate.tuning import prior_kernel
 from emcm_plugin.tables.containers import column_at, is_frame, take_rows, to_floats, to_pandas
@@ -100,7 +100,7 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             self._check_labels(column, *declared)
         encoder, rows = self._fit_encoder(X.copy(), self.descriptors)
         targets = map(partial(Observations.of_column, rows), labels.T, ranges)
-        self._fit_encoded(encoder, list(targets), prior_kernel(rows.points))
+        self._fit_encoded(encoder, list(targets), prior_kernel(rows))
         self._declared = ranges
         for fit in self._fits:
             _ = fit.calibrated  # now, so that `predict` changes nothing

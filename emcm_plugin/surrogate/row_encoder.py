@@ -1,12 +1,14 @@
 """The one encoder of the surrogate: from a table's rows to the points that its kernel compares."""
 
+from dataclasses import replace
+
 from emcm_plugin._typing import Mask, Matrix, Table
 from emcm_plugin._validation import check_size
 from emcm_plugin.surrogate.coordinates import Coordinates
 from emcm_plugin.surrogate.factors import Factors
 from emcm_plugin.surrogate.inputs import Inputs
 from emcm_plugin.surrogate.knowledge import Knowledge
-from emcm_plugin.surrogate.points import Points, Rows
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.unseen import LabelledLevels
 from emcm_plugin.tables.containers import stored_width, take_rows
 
@@ -45,7 +47,7 @@ class RowEncoder:
         self._compares_cells = n_labelled == reference.shape[0]
         self.seen = None
         if n_labelled:
-            compared = Points(cells) if self._compares_cells else points[:n_labelled]
+            compared = Rows(cells) if self._compares_cells else points[:n_labelled]
             self.seen = LabelledLevels(take_rows(table, slice(n_labelled)), compared)
         return self._as_rows(reference, table, cells, points, overshoot, with_unseen=True)
 
@@ -60,11 +62,11 @@ class RowEncoder:
         rows: Table,
         table: Table,
         cells: Matrix,
-        points: Points,
+        points: Rows,
         overshoot: Matrix,
         with_unseen: bool,
     ) -> Rows:
         is_unseen = None
         if self.seen and with_unseen:
-            is_unseen = self.seen.lacks(table, Points(cells) if self._compares_cells else points)
-        return Rows(self.factors(rows, points), is_unseen=is_unseen, overshoot=overshoot)
+            is_unseen = self.seen.lacks(table, Rows(cells) if self._compares_cells else points)
+        return replace(self.factors(rows, points), is_unseen=is_unseen, overshoot=overshoot)

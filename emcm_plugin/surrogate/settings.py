@@ -55,7 +55,7 @@ def tune(known: Observations, prior: DefaultKernel, curves: Curves | None = None
     sample = known.sample(TUNING_ROWS)
     if curves is None:
         curves = candidate_curves(known.typical_labels, known.sides)
-    prior = replace(prior, log_scales=LogScales.for_long_tails(sample.rows.points.smooth))
+    prior = replace(prior, log_scales=LogScales.for_long_tails(sample.rows.smooth))
     fits = [_most_probable(sample, prior, known.transform(curve)) for curve, _ in curves]
     losses = [fit.loss + penalty for fit, (_, penalty) in zip(fits, curves, strict=True)]
     best = fits[int(np.argmin(losses))]
@@ -81,7 +81,7 @@ def _most_probable(
     for _ in range(_CENSORED_ROUNDS if known.sides.any() else 1):
         process = Process(kernel, kernel.noise)
         sites = sites_for(process, known.rows, values, known.sides, kernel.noise / known.weights)
-        posterior = Hyperparameters(prior, known.rows.points, sites, known.weights)
+        posterior = Hyperparameters(prior, known.rows, sites, known.weights)
         theta, loss = posterior.most_probable(theta)
         kernel = posterior.kernel(theta)
     assert theta is not None
@@ -95,7 +95,7 @@ def _likeliest_log_scales(fit: Settings, known: Observations) -> LogScales | Non
     best = posterior.prior.log_scales
     if best is None:
         return None
-    points = known.rows.points
+    points = known.rows
     least_loss = posterior.negative_log_likelihood(fit.theta)
     relevance = np.asarray(fit.kernel.inverse_length_scale)[best.columns]
     positions = np.argsort(-relevance, kind="stable")[:_MOST_TRIED_COLUMNS]

@@ -22,9 +22,9 @@ from emcm_plugin.surrogate.calibration import (
 from emcm_plugin.surrogate.censoring import Sites, sites_for
 from emcm_plugin.surrogate.kernels import DefaultKernel, Kernel
 from emcm_plugin.surrogate.observations import Observations
-from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.process import RANK, Process
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.transforms import OutputTransform
 
 _SCREENING_RANK = 128  # a scan's deviations cost this for each label and row

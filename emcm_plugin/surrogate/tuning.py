@@ -9,8 +9,8 @@ from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin.surrogate.censoring import Sites
 from emcm_plugin.surrogate.kernel_parts import ContextPart, Part, Terms, prior_parts, tanimoto
 from emcm_plugin.surrogate.kernels import DefaultKernel
-from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.surrogate.process import LEAST_NOISE
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import to_dense
 from emcm_plugin.tables.distances import squared_distances
 from emcm_plugin.tables.encoder import column_extremes
@@ -32,7 +32,7 @@ _NOISE, _NOISE_WITH_BITS = 0.15, 0.2  # the share of the labels' variance that n
 _TREND = 0.1  # the share of the labels' variance that the slopes are first taken to have
 
 
-def prior_kernel(points: Points, n_levels: int = 0) -> DefaultKernel:
+def prior_kernel(points: Rows, n_levels: int = 0) -> DefaultKernel:
     """Return the kernel that is likeliest before any label, given a context's count of levels."""
     has_bits = points.bits is not None
     length = 0.5 * np.sqrt(points.smooth.shape[1])
@@ -44,12 +44,12 @@ def prior_kernel(points: Points, n_levels: int = 0) -> DefaultKernel:
 class Hyperparameters:
     """Their posterior given standardised labels, in coordinates whose prior is standard normal."""
 
-    def __init__(self, prior: DefaultKernel, points: Points, sites: Sites, weights: Floats) -> None:
+    def __init__(self, prior: DefaultKernel, points: Rows, sites: Sites, weights: Floats) -> None:
         self.prior = prior
         self.sites = sites
         self.weights = weights
         self.pairs = [part.pairs(points, points) for part in prior.parts]
-        stretched = prior.embed(Rows(points)).stretched
+        stretched = prior.embed(points).stretched
         self.n_columns = stretched.shape[1]
         self.likeness = 1.0 if points.bits is None else tanimoto(points.bits, points.bits)
         self.products: Floats | float = 0.0

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from emcm_plugin._typing import Mask, Matrix, Positions, Table
-from emcm_plugin.surrogate.points import Points
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import is_numeric, to_floats, to_pandas
 from emcm_plugin.tables.encoder import cells_beyond, column_extremes, stored_cells
 
@@ -14,7 +14,7 @@ from emcm_plugin.tables.encoder import cells_beyond, column_extremes, stored_cel
 class LabelledLevels:
     """The levels, settings and blanks that the labelled rows have."""
 
-    def __init__(self, inputs: Table, points: Points) -> None:
+    def __init__(self, inputs: Table, points: Rows) -> None:
         self.has_blanks = _blanks(inputs).any(axis=0)
         low, high = column_extremes(points.smooth, 0)
         is_low, is_high = (_are(points.smooth, ends) for ends in (low, high))
@@ -44,7 +44,7 @@ class LabelledLevels:
         """
         return max(1 - 2 * self.novelty(groups), 0.0)
 
-    def lacks(self, inputs: Table, points: Points) -> Mask:
+    def lacks(self, inputs: Table, points: Rows) -> Mask:
         """Mark the rows that have something else."""
         margin = (self.high - self.low) / 2 + 1e-6
         beyond = cells_beyond(points.smooth[:, self.columns], self.low - margin, self.high + margin)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from emcm_plugin.batch.acquisition.across_contexts import AcrossContexts, _Gains
-from emcm_plugin.surrogate.points import Points, Rows
+from emcm_plugin.surrogate.rows import Rows
 
 
 class Halving:
@@ -36,6 +36,6 @@ def test_pending_rows_outside_the_context_lower_no_gain_inside_it():
         return gains
 
     factors = SimpleNamespace(in_context=lambda at: at.smooth[:, 0] < 2, moved_in=lambda at: at)
-    rows = Rows(Points(np.arange(4.0)[:, None]))
+    rows = Rows(np.arange(4.0)[:, None])
     across = AcrossContexts(SimpleNamespace(over=lambda _: scorer), [], factors)
     np.testing.assert_allclose(np.exp(across.over(None)(rows, rows[1:]).logs()[:2]), 0.5)

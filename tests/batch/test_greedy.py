@@ -12,7 +12,7 @@ from emcm_plugin.batch.constraints import BARRED, LABELLED, NEW, Batch, Quota
 from emcm_plugin.batch.greedy import Scoring, extend
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.strategies.query import Query
-from emcm_plugin.surrogate.points import Points, Rows
+from emcm_plugin.surrogate.rows import Rows
 
 
 class Fixed:
@@ -77,7 +77,7 @@ def test_a_loop_of_single_picks_gives_noisy_rows_a_third_of_their_share():
 
 
 def test_a_sum_measures_each_part_against_its_own_best_typical_row():
-    rows = Rows(Points(np.eye(4)), np.arange(4, dtype=np.uint64))
+    rows = Rows(np.eye(4), keys=np.arange(4, dtype=np.uint64))
     mass, parts = np.array([1, 1, 1, 0]) / 3, [Fixed(1000, 500, 1e-9, 1e-9), Fixed(1e-12, 1, 2, 20)]
     gains = Sum(parts, np.array([1.0, 3])).over(Population(rows, mass, mass, mass == 0))(
         rows, rows[:0]
@@ -88,7 +88,7 @@ def test_a_sum_measures_each_part_against_its_own_best_typical_row():
 
 
 def test_near_copies_of_picks_and_pending_rows_lose_nine_tenths():
-    rows = Rows(Points(np.array([[0], [1e-4], [0.5], [1.0]])))
-    gains = LessNearCopies(Fixed(1, 1, 1, 1), rows, Rows(Points(np.array([[1.0001]]))))
+    rows = Rows(np.array([[0], [1e-4], [0.5], [1.0]]))
+    gains = LessNearCopies(Fixed(1, 1, 1, 1), rows, Rows(np.array([[1.0001]])))
     gains.add(0)
     np.testing.assert_allclose(np.exp(gains.logs()), [0.1, 0.1, 1, 0.1], rtol=1e-3)

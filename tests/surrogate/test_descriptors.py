@@ -26,7 +26,7 @@ from support import small_trees
 import emcm_plugin as emcm
 from emcm_plugin import SearchSpace, SurrogateRegressor
 from emcm_plugin.surrogate.censoring import Sites
-from emcm_plugin.surrogate.points import Described, Points, Rows
+from emcm_plugin.surrogate.rows import Described, Rows
 from emcm_plugin.surrogate.tuning import Hyperparameters, prior_kernel
 
 SIZES = pd.DataFrame({"size": np.linspace(0, 1, 30)}, [f"L{at * 7 % 30}" for at in range(30)])
@@ -226,7 +226,7 @@ def test_the_parts_gradients_and_their_kernel_agree_with_the_likelihood():
     block = Described(
         sparse.random(20, 40, 0.3, "csr", random_state=0), rng.normal(size=(20, 3)), np.arange(20)
     )
-    points = Points(rng.random((20, 2)), None, (block,), np.arange(20) % 3, np.arange(20) // 2)
+    points = Rows(rng.random((20, 2)), None, (block,), np.arange(20) % 3, np.arange(20) // 2)
     sites = Sites(rng.normal(size=(20, 1)), np.zeros(20))
     posterior = Hyperparameters(prior_kernel(points, 4), points, sites, np.ones(20))
     steps = rng.normal(0, 0.5, len(posterior.bounds))
@@ -236,7 +236,7 @@ def test_the_parts_gradients_and_their_kernel_agree_with_the_likelihood():
     ]
     np.testing.assert_allclose(gradient, (np.array(nudged) - loss) / 1e-6, atol=1e-3)
     kernel = posterior.kernel(steps)
-    covariance = kernel.between(*[embedded := kernel.embed(Rows(points))] * 2)
+    covariance = kernel.between(*[embedded := kernel.embed(points)] * 2)
     np.testing.assert_allclose(kernel.diagonal(embedded, 20), covariance.diagonal())
     covariance += kernel.noise * np.eye(20)
     misfit = (

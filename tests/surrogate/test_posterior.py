@@ -11,8 +11,8 @@ from emcm_plugin.surrogate import student, tuning
 from emcm_plugin.surrogate.calibration import Marginals, calibrate
 from emcm_plugin.surrogate.censoring import Sites, limits_of, sites_for
 from emcm_plugin.surrogate.kernels import DefaultKernel
-from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.surrogate.process import Process
+from emcm_plugin.surrogate.rows import Rows
 
 pytestmark = pytest.mark.statistical
 KERNEL = DefaultKernel(1.0, 0.1, 2.0, has_bits=False)
@@ -59,7 +59,7 @@ def test_limits_teach_as_much_as_rejecting_the_draws_that_break_them():
     prior = Matern(0.5, nu=2.5)(x) + 1 + 0.1 * np.diag([1, 1, 1, 1, 0])
     drawn = rng.multivariate_normal(np.zeros(5), prior, 600_000)
     kept = drawn[(sides * (drawn[:, :4] - limits) > 0).all(axis=1), 4]
-    process, rows, noises = Process(KERNEL, 0.1), Rows(Points(x)), np.full(4, 0.1)
+    process, rows, noises = Process(KERNEL, 0.1), Rows(x), np.full(4, 0.1)
     sites = sites_for(process, rows[:4], limits[:, None], sides, noises)
     found = process.fit(rows[:4], sites.values, noises + sites.variances).at(rows[4:])
     assert found.mean.item() == pytest.approx(kept.mean(), abs=0.04)
@@ -69,7 +69,7 @@ def test_limits_teach_as_much_as_rejecting_the_draws_that_break_them():
 def test_limits_past_the_rank_still_count():
     x = np.linspace(0, 1, 200)[:, None]
     values, sides = np.maximum(4 * x - 2, 0), -(x[:, 0] < 0.5).astype(np.int8)
-    sites = sites_for(Process(KERNEL, 0.01), Rows(Points(x)), values, sides, np.full(200, 0.01), 50)
+    sites = sites_for(Process(KERNEL, 0.01), Rows(x), values, sides, np.full(200, 0.01), 50)
     assert (sites.variances[:100] > 0).all() and sites.values[:60].max() < -0.1
     assert not sites.variances[100:].any() and (sites.values[100:] == values[100:]).all()
 
@@ -91,7 +91,7 @@ def test_which_ties_are_an_end_of_the_range(labels, expected):
 
 def calibration(values, mean, guesses=None):
     n = len(values)
-    rows = Rows(Points(np.random.default_rng(0).random((n, 9))))
+    rows = Rows(np.random.default_rng(0).random((n, 9)))
     process = Process(KERNEL, 5.0).fit(rows, values[:, None], np.full(n, 5.0))
     return calibrate(process, Marginals(mean, np.ones(n)), values, np.zeros(n, np.int8), guesses)
 
@@ -112,7 +112,7 @@ def test_calibration_believes_only_the_pattern_that_comes_true():
 
 
 def hyperparameters(cells, y):
-    points, sites = Points(cells), Sites(y[:, None], np.zeros(len(y)))
+    points, sites = Rows(cells), Sites(y[:, None], np.zeros(len(y)))
     return tuning.Hyperparameters(tuning.prior_kernel(points), points, sites, np.ones(len(y)))
 
 
@@ -124,7 +124,7 @@ def test_the_tuned_likelihood_is_the_kernels_and_its_gradient_is_right(convert, 
     y = np.sin(9 * cells[:, 0]) + 2 * cells[:, 4] - 1
     posterior, steps = hyperparameters(convert(cells), y), rng.normal(0, 0.7, 7)
     kernel = posterior.kernel(steps)
-    embedded = kernel.embed(Rows(Points(convert(cells))))
+    embedded = kernel.embed(Rows(convert(cells)))
     covariance = kernel.between(embedded, embedded) + kernel.noise * np.eye(30)
     expected = -stats.multivariate_normal(cov=covariance).logpdf(y) - 15 * np.log(2 * np.pi)
     loss, gradient = posterior._negative_log_posterior(steps)

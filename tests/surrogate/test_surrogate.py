@@ -13,8 +13,8 @@ from emcm_plugin.batch.extra_trees import ExtraTrees
 from emcm_plugin.evaluation.smoother import Smoother
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.outputs import Outputs
-from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.surrogate.process import Process
+from emcm_plugin.surrogate.rows import Rows
 
 ROWS, LABELS = make_rows(400)
 X, Y, POOL = ROWS[:60], LABELS[:60], ROWS[60:]
@@ -23,7 +23,7 @@ KERNEL = DefaultKernel(2.0, 0.1, STRETCH, has_bits=False)
 
 
 def rows(cells):
-    return Rows(Points(cells))
+    return Rows(cells)
 
 
 def textbook(alpha, signal=2.0, stretch=STRETCH):
@@ -75,7 +75,7 @@ def test_folds_are_left_out_as_by_refitting():
     surrogate = first_surrogate(KNeighborsRegressor())
     smoother, kernel = Smoother(surrogate, np.arange(60) // 6), surrogate.process.kernel
     points, z = (
-        surrogate.known.rows.points.smooth,
+        surrogate.known.rows.smooth,
         surrogate.transform(surrogate.known.labels)[:, 0],
     )
     refit = textbook(kernel.noise, kernel.signal, kernel.inverse_length_scale).fit(

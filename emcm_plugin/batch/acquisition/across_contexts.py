@@ -4,7 +4,7 @@ Its gain is theirs times their squared correlation, after Huang and others (2006
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -21,8 +21,8 @@ from emcm_plugin.batch.acquisition.base import (
 )
 from emcm_plugin.surrogate.calibration import LEAST_AT_A_LEVEL
 from emcm_plugin.surrogate.factors import Factors
-from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import Process
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 
 _ROWS_AT_ONCE = 256
@@ -48,10 +48,10 @@ class AcrossContexts(Acquisition):
         )
 
     def _gains(self, scorer: Scorer, rows: Rows, pending: Rows) -> Gains:
-        is_inside = self.factors.in_context(rows.points)
+        is_inside = self.factors.in_context(rows)
         moved = _moved_in(self.factors, rows)
         # Picks outside the context do not lower gains inside it.
-        inside = scorer(moved, pending[np.flatnonzero(self.factors.in_context(pending.points))])
+        inside = scorer(moved, pending[np.flatnonzero(self.factors.in_context(pending))])
         if is_inside.all():
             return inside
         outside = scorer(moved, _moved_in(self.factors, pending))
@@ -67,16 +67,16 @@ def with_offsets_known(surrogate: Surrogate, rows: Rows, candidates: Positions) 
 
     A level's offset is learnt once for a whole batch, but would hide every row's correlation.
     """
-    if rows.points.levels is None:
+    if rows.levels is None:
         return surrogate.process
-    levels = rows.points.levels[candidates]
-    is_new = ~np.isin(levels, surrogate.known.rows.points.levels)
+    levels = rows.levels[candidates]
+    is_new = ~np.isin(levels, surrogate.known.rows.levels)
     is_early = pd.Series(levels).groupby(levels).cumcount().to_numpy() < LEAST_AT_A_LEVEL
     return surrogate.process.condition(rows[candidates[is_new & is_early]])
 
 
 def _moved_in(factors: Factors, rows: Rows) -> Rows:
-    return replace(rows, points=factors.moved_in(rows.points))
+    return factors.moved_in(rows)
 
 
 def _screened(inner: Screen, processes: Sequence[Process], factors: Factors, rows: Rows) -> Floats:
@@ -87,7 +87,7 @@ def _screened(inner: Screen, processes: Sequence[Process], factors: Factors, row
 def _log_squared_correlations(processes: Sequence[Process], factors: Factors, rows: Rows) -> Floats:
     """Return that of each row's label with its settings' label in the context, over the targets."""
     squares = np.ones(len(rows))
-    outside = np.flatnonzero(~factors.in_context(rows.points))
+    outside = np.flatnonzero(~factors.in_context(rows))
     squares[outside] = 0
     for start in range(0, len(outside), _ROWS_AT_ONCE):
         at = outside[start : start + _ROWS_AT_ONCE]

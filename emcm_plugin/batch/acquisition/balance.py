@@ -9,7 +9,7 @@ from scipy import sparse
 
 from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin.batch.acquisition.base import Acquisition, Gains, Population, Scorer, Screen
-from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.rows import Rows
 
 _MOST_LEVELS = 16  # a column with more values is continuous, and the kernel spreads it
 
@@ -26,7 +26,7 @@ class Balanced(Acquisition):
         return partial(self._gains, self.acquisition.over(population), population)
 
     def _gains(self, scorer: Scorer, population: Population, rows: Rows, pending: Rows) -> Gains:
-        parts = [part.points.smooth for part in (rows, self.labelled, pending, population.rows)]
+        parts = [part.smooth for part in (rows, self.labelled, pending, population.rows)]
         levels, *known, everyone = _levels(parts)
         counts = sum(np.asarray(part.sum(axis=0)).ravel() for part in known)
         shares = population.mass @ everyone

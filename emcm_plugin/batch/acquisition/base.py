@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats, Mask, Positions
-from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.rows import Rows
 
 NOTHING = -690.0  # the log of a gain that float64 can hardly tell from 0
 

@@ -9,7 +9,7 @@ from sklearn.utils.extmath import row_norms
 from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin.batch.acquisition.base import NOTHING, Gains
 from emcm_plugin.batch.acquisition.integration import IntegrationPoints
-from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.distances import dot_products, squared_distances
 from emcm_plugin.tables.stacking import stack_points
 

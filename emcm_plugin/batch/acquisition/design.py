@@ -13,8 +13,8 @@ from emcm_plugin.batch.acquisition.integration import IntegrationPoints
 from emcm_plugin.batch.acquisition.variance import VarianceReduction
 from emcm_plugin.batch.guesser import LabelGuesser
 from emcm_plugin.surrogate.kernels import DefaultKernel
-from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import Process
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.encoder import column_extremes
 
 
@@ -36,7 +36,7 @@ class Design(Acquisition):
             errors[population.is_far] = np.median(errors)
         if not kernel.has_fingerprints:
             # Scaled by its range, a column that separates clusters outweighs one of noise.
-            low, high = column_extremes(population.rows.points.smooth[~population.is_far], 0)
+            low, high = column_extremes(population.rows.smooth[~population.is_far], 0)
             place = partial(_scaled, sparse.diags(1 / np.where(high > low, high - low, 1)))
             errors = np.ones(len(population.mass)) if errors is None else errors
             return Covering(place, place(self.labelled), IntegrationPoints(population, errors))
@@ -55,4 +55,4 @@ class Design(Acquisition):
 
 
 def _scaled(scales: Matrix, rows: Rows) -> Matrix:
-    return rows.points.smooth @ scales
+    return rows.smooth @ scales

@@ -12,8 +12,8 @@ from emcm_plugin.batch.acquisition.base import Acquisition, Gains, Population, S
 from emcm_plugin.batch.acquisition.integration import IntegrationPoints
 from emcm_plugin.batch.acquisition.variance import VarianceReduction
 from emcm_plugin.batch.guesser import LabelGuesser
-from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import Gaussian
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 
 # Among few and noisy labels, a large error is mostly chance. All rows weigh alike until there are

@@ -10,8 +10,8 @@ from emcm_plugin.batch.acquisition.base import Acquisition, Gains, Population, S
 from emcm_plugin.batch.acquisition.chances import for_screening, log_better, log_feasible
 from emcm_plugin.batch.acquisition.hypervolume import Front
 from emcm_plugin.batch.goal import Goal
-from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.posterior import Posterior
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.student import log_improvement
 from emcm_plugin.surrogate.surrogate import Surrogate
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from emcm_plugin._typing import Floats
 from emcm_plugin.batch.acquisition.base import Population
-from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.ranking import drawn_by_weight
 
 INTEGRATION_POINTS = 512  # 16 MB of float64 against a shortlist of 4,096

@@ -17,7 +17,7 @@ from emcm_plugin.batch.acquisition.base import (
 from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.batch.guesser import LabelGuesser
 from emcm_plugin.extractors.super_features import SuperFeatures
-from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import to_dense
 from emcm_plugin.tables.encoder import column_extremes
 

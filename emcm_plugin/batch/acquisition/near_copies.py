@@ -7,7 +7,7 @@ from sklearn.utils.extmath import row_norms
 
 from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin.batch.acquisition.base import Gains
-from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.distances import dot_products
 
 _NEAR, _DISCOUNT = 0.03, 0.9  # in widths of a column's bulk, and the share that a near copy loses
@@ -20,10 +20,10 @@ class LessNearCopies:
 
     def __init__(self, gains: Gains, rows: Rows, pending: Rows) -> None:
         self.gains = gains
-        self.points = rows.points.joined
+        self.points = rows.coordinates
         self.norms = row_norms(self.points, squared=True)
         self.log_factors = np.zeros(len(rows))
-        waiting = pending.points.joined
+        waiting = pending.coordinates
         for start in range(0, len(pending), _ROWS_AT_ONCE):
             some = waiting[start : start + _ROWS_AT_ONCE]
             self._discount(some, row_norms(some, squared=True))

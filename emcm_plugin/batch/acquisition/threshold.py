@@ -16,8 +16,8 @@ from emcm_plugin.batch.acquisition.base import (
 from emcm_plugin.batch.acquisition.chances import for_screening
 from emcm_plugin.batch.acquisition.integration import IntegrationPoints
 from emcm_plugin.batch.acquisition.variance import VarianceReduction
-from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.posterior import Posterior
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 
 # In deviations of the labels: how far from the threshold a candidate still counts as beside it.

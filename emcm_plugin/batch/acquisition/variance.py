@@ -7,8 +7,8 @@ import numpy as np
 from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.batch.acquisition.base import NOTHING
 from emcm_plugin.batch.acquisition.integration import IntegrationPoints
-from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.process import Gaussian, Process, appended
+from emcm_plugin.surrogate.rows import Rows
 
 _PICKS_BETWEEN_SUMS = 32  # updating a sum of squares cancels digits, so it is redone this often
 _ROWS_AHEAD = 16  # candidates whose covariances are worked out together

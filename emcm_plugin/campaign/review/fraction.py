@@ -18,7 +18,7 @@ from emcm_plugin.campaign.dependence import draw_labels
 from emcm_plugin.campaign.predictor import Predictor
 from emcm_plugin.campaign.review.findings import Figure, summarised
 from emcm_plugin.space.sampling import sample_by_chance
-from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.pools import Pool
 from emcm_plugin.tables.ranking import drawn_by_weight
 

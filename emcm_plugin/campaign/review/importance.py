@@ -13,7 +13,7 @@ from sklearn.utils import gen_batches
 from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.campaign.review.inputs import Input
 from emcm_plugin.campaign.review.varying import Varying, on_shown_scale
-from emcm_plugin.surrogate.points import Rows
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 
 COLUMNS = ["target", "feature", "importance", "low", "high"]

@@ -10,8 +10,8 @@ from emcm_plugin.batch.acquisition.chances import log_feasible
 from emcm_plugin.batch.goal import Goal
 from emcm_plugin.campaign.predictions import alike_blocks
 from emcm_plugin.campaign.predictor import Predictor
-from emcm_plugin.surrogate.points import Rows
 from emcm_plugin.surrogate.posterior import Posterior
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.distances import squared_distances
 
 N_PROMISING = 5
@@ -68,7 +68,7 @@ def _leads(predictor: Predictor, goal: Goal, utilities: Floats) -> Floats:
 
 def _first_apart(rows: Rows, gap: float) -> Positions:
     """Return the first few rows that are other experiments than those before, and this far off."""
-    points = rows.points.joined
+    points = rows.coordinates
     is_left = np.ones(len(rows), dtype=bool)
     chosen: list[int] = []
     while is_left.any() and len(chosen) < N_PROMISING:

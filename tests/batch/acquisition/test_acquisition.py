@@ -17,12 +17,12 @@ from emcm_plugin.batch.acquisition.least_squares import _Updates
 from emcm_plugin.batch.goal import read_goal, reference_point
 from emcm_plugin.evaluation.hypervolume import hypervolume
 from emcm_plugin.surrogate.kernels import DefaultKernel
-from emcm_plugin.surrogate.points import Points, Rows
 from emcm_plugin.surrogate.process import Process
+from emcm_plugin.surrogate.rows import Rows
 
 pytestmark = pytest.mark.statistical
 CELLS = make_rows(80, 3)[0]
-ROWS = Rows(Points(CELLS), np.arange(80, dtype=np.uint64))
+ROWS = Rows(CELLS, keys=np.arange(80, dtype=np.uint64))
 ERRORS, MASS = np.linspace(1, 3, 70), np.full(70, 1 / 70)
 POPULATION = Population(ROWS[10:], MASS, MASS, np.zeros(70, dtype=bool))
 
@@ -109,7 +109,7 @@ def test_coverage_is_the_fall_in_weighted_distance(convert):
         return cdist(CELLS[10:], CELLS[known], "sqeuclidean").min(axis=1)
 
     points = integration.IntegrationPoints(POPULATION, ERRORS)
-    covering = Covering(lambda rows: convert(rows.points.smooth), convert(CELLS[:10]), points)
+    covering = Covering(lambda rows: convert(rows.smooth), convert(CELLS[:10]), points)
     gains, known = covering(ROWS[10:], ROWS[15:16]), [*range(10), 15]
     for pick in (4, 20, 9):
         rows = np.setdiff1d(np.arange(70), np.subtract(known, 10))
