@@ -13,9 +13,10 @@ from emcm_plugin.batch.candidates import Candidates
 from emcm_plugin.models.adapting import fit_adapted
 from emcm_plugin.models.model import Model
 from emcm_plugin.strategies.query import Query
-from emcm_plugin.surrogate.descriptors import Undescribed, read_descriptors
-from emcm_plugin.surrogate.knowledge import Knowledge, column_finder, read_context
+from emcm_plugin.surrogate.context import in_context, read_context
+from emcm_plugin.surrogate.descriptors import Describer, Undescribed, read_descriptors
 from emcm_plugin.tables.containers import column_at, evenly_spaced, is_polars, to_pandas
+from emcm_plugin.tables.names import column_finder
 from emcm_plugin.tables.pools import Scan
 
 _REMEMBERED_ON_WORKERS = 100_000  # values: a few blocks' worth, since Dask's pools have no end
@@ -29,13 +30,14 @@ class BatchQuery(Query):
     ----------
     used_columns : array of int or None
         The columns that the model reads, if that is known already.
-    knowledge : Knowledge
-        Any context and descriptors.
+    context, describers : dict
+        By column position.
     """
 
     pool: Candidates
     used_columns: Positions | None = None
-    knowledge: Knowledge = field(default_factory=Knowledge)
+    context: dict[int, Any] = field(default_factory=dict)
+    describers: dict[int, Describer] = field(default_factory=dict)
 
     @classmethod
     def from_query(cls, query: Query) -> "BatchQuery":
@@ -50,24 +52,25 @@ def with_descriptors(
     """Return the query with its context and descriptors read."""
     find = column_finder(query.probe)
     pool = query.pool
-    knowledge = Knowledge(read_context(context, find), read_descriptors(descriptors, find, n_jobs))
-    if knowledge.context:
-        pool.in_context = pool.scan(Scan(_InContext(knowledge), np.concatenate))
+    wanted = read_context(context, find)
+    describers = read_descriptors(descriptors, find, n_jobs)
+    if wanted:
+        pool.in_context = pool.scan(Scan(_InContext(wanted), np.concatenate))
         if not pool.in_context.any():
             raise ValueError(
                 f"No row of X_pool lies in context={dict(context)!r}. Check the value's spelling, "
                 "and give the pool rows that have it."
             )
-    for describer in knowledge.describers.values() if pool.is_remote else ():
+    for describer in describers.values() if pool.is_remote else ():
         describer.most = _REMEMBERED_ON_WORKERS
-    query = replace(query, knowledge=knowledge)
+    query = replace(query, context=wanted, describers=describers)
     with naming_undescribed(query):
         return _with_fitted_model(query)
 
 
 def _with_fitted_model(query: BatchQuery) -> BatchQuery:
     """Describe a pool in memory at one go, and fit a copy of a model that could not be fitted."""
-    describers = query.knowledge.describers
+    describers = query.describers
     pool = query.pool
     for at, describer in describers.items():
         if describer.needs_fitting:
@@ -110,9 +113,7 @@ def naming_undescribed(query: BatchQuery) -> Iterator[None]:
             cause = cause.__cause__
         if cause is None:
             raise
-        at = next(
-            at for at, d in query.knowledge.describers.items() if d.name == cause.describer.name
-        )
+        at = next(at for at, d in query.describers.items() if d.name == cause.describer.name)
         holds = _Holds(at, cause.values[0])
         name = "X_training"
         marks = np.zeros(0, dtype=bool) if query.X is None else holds(query.X, 0)
@@ -125,10 +126,10 @@ def naming_undescribed(query: BatchQuery) -> Iterator[None]:
 
 @dataclass
 class _InContext:
-    knowledge: Knowledge
+    context: dict[int, Any]
 
     def __call__(self, block: Table, offset: int) -> Mask:
-        return self.knowledge.in_context(block)
+        return in_context(block, self.context)
 
 
 @dataclass

@@ -13,7 +13,7 @@ from emcm_plugin.batch.fitted_scale import transformer_curve
 from emcm_plugin.batch.model_folds import ModelFolds
 from emcm_plugin.batch.model_kernel import ModelKernel
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.batch.reader import Reader, inputs_of
+from emcm_plugin.batch.reader import Reader, encoder_of
 from emcm_plugin.batch.structure import Structure
 from emcm_plugin.models.fit_params import member_fit_params, sample_weights
 from emcm_plugin.models.label_leaks import has_seen_labels
@@ -80,7 +80,9 @@ class Fitter:
         self.n_jobs = n_jobs
         self.encoder = reader.encoder
         self.folds = ModelFolds(query, rows.keys, n_folds, fit_params, n_jobs)
-        self.prior = prior_kernel(others, self.encoder.factors.n_levels)
+        self.prior = prior_kernel(
+            others, self.encoder.context.n_levels if self.encoder.context else 0
+        )
 
         predictions = np.empty((0, 1)) if others.predictions is None else others.predictions
         self.labels = np.full((len(rows), predictions.shape[1]), np.nan)
@@ -130,7 +132,7 @@ class Fitter:
         structure = Structure.of(query)
         both = stack_rows([X, rows])
         n = X.shape[0]
-        reader, read = Reader.fit(query, inputs_of(query, both), both, structure)
+        reader, read = Reader.fit(query, encoder_of(query, both), both, structure)
         return cls(
             query, structure, reader, read[:n], read[n:], readings, fit_params, n_jobs, n_folds
         )
@@ -225,9 +227,7 @@ class Fitter:
             calibration = surrogate.calibration.from_groups(len(np.unique(groups[measured])))
             surrogate = replace(surrogate, calibration=calibration)
 
-        seen = self.encoder.seen
-        assert seen is not None
-        unseen = seen.variance(self.folds.experiments if groups is None else groups)
+        unseen = self.encoder.unseen_variance(self.folds.experiments if groups is None else groups)
         scatter = 0.0 if self.readings.scatter is None else self.readings.scatter[target]
         return replace(surrogate, column=target, unseen_variance=unseen, scatter=scatter)
 
@@ -268,7 +268,7 @@ class Fitter:
     def _users_own(self, outputs: Outputs, known: Observations) -> Surrogate | None:
         """Return the fit of the user's SurrogateRegressor, unless a sheet or a space knows more."""
         regressors = self.structure.regressors
-        if not regressors or self.encoder.inputs.place or self.query.knowledge.context:
+        if not regressors or self.encoder.place or self.query.context:
             return None
         return regressors[outputs.columns[0]].surrogate(known)
 

@@ -44,8 +44,8 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
     for at, posterior in posteriors.items():
         expected[:, at] = posterior.quantile(0.5)
     competes = conditions.competes if has_labels else None
-    if has_labels and problem.query.knowledge.context:
-        in_context = fitter.encoder.factors.in_context(fitter.rows)
+    if has_labels and problem.query.context:
+        in_context = fitter.rows.in_context
         competes = in_context if competes is None else competes
         # Other contexts' labels may be on any scale, so what is expected here stands in for them.
         if not (in_context & ~np.isnan(labels[:, list(fitted)]).any(axis=1)).any():
@@ -81,12 +81,12 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
             min(np.quantile(utilities[is_good], _INCUMBENT, method="lower"), reachable)
         )
     improvement = Improvement(goal, fitted, utilities[is_good], incumbent, wants_one)
-    if not problem.query.knowledge.context:
+    if fitter.encoder.context is None:
         return improvement
     processes = [
         with_offsets_known(part, problem.rows, problem.candidates) for part in fitted.values()
     ]
-    return AcrossContexts(improvement, processes, fitter.encoder.factors)
+    return AcrossContexts(improvement, processes, fitter.encoder.context)
 
 
 def _best_measured(goal: Goal, surrogate: Surrogate, is_good: Mask) -> float:

@@ -14,7 +14,7 @@ from emcm_plugin.batch.conditions import Conditions
 from emcm_plugin.batch.costs import fits, most_affordable
 from emcm_plugin.batch.hot_spot import HotSpot, find_hot_spot
 from emcm_plugin.batch.propensity import Propensity
-from emcm_plugin.batch.reader import Reader, inputs_of
+from emcm_plugin.batch.reader import Reader, encoder_of
 from emcm_plugin.batch.shortlist import Shortlist
 from emcm_plugin.batch.structure import Structure
 from emcm_plugin.models.model import Model, missing_codes
@@ -85,12 +85,10 @@ class Problem:
         labelled, pending, candidates, deployment = np.split(np.arange(ends[-1]), ends[:-1])
         table = stack_rows([part for part in parts if part is not None])
         with query.naming_rows(members):
-            inputs = inputs_of(query, table, conditions.place)
-            sentinels = find_sentinels(
-                table, inputs.experiments.columns, missing_codes(query.models)
-            )
+            encoder = encoder_of(query, table, conditions.place)
+            sentinels = find_sentinels(table, encoder.used, missing_codes(query.models))
             typical = ~sentinel_rows(sentinels, table)
-            reader, rows = Reader.fit(query, inputs, table, structure, members, typical)
+            reader, rows = Reader.fit(query, encoder, table, structure, members, typical)
         if pool.results is not None:
             rows = replace(rows, results=np.full((len(rows), pool.results.shape[1]), np.nan))
             rows.results[candidates] = pool.results[shortlist.positions]
@@ -109,7 +107,7 @@ class Problem:
             rows.keys[:0],
         )
         problem = problem._with_propensities()
-        is_for_whole_pool = not (conditions.goal or len(deployment) or query.knowledge.context)
+        is_for_whole_pool = not (conditions.goal or len(deployment) or query.context)
         if is_for_whole_pool and query.y is not None and len(labelled) > 1:
             smooth = rows.smooth
             hot_spot = find_hot_spot(smooth[labelled], query.y, smooth[candidates])
@@ -117,7 +115,7 @@ class Problem:
         if shortlist.is_whole_pool or len(problem.fresh_keys) >= problem.n:
             return problem
         limit = problem.n + len(problem.known_keys)
-        return problem.on(shortlist.with_distinct(inputs.experiments, limit))
+        return problem.on(shortlist.with_distinct(encoder.experiments, limit))
 
     def on(self, shortlist: Shortlist) -> "Problem":
         """Return the problem on a longer shortlist. Only the new rows are encoded."""
@@ -131,7 +129,7 @@ class Problem:
         if query.pool.results is not None:
             rows = replace(rows, results=query.pool.results[new])
         table = stack_rows([self.table, more])
-        used = self.reader.encoder.inputs.experiments.columns
+        used = self.reader.encoder.used
         return replace(
             self,
             shortlist=shortlist,

@@ -7,21 +7,15 @@ import numpy as np
 
 from emcm_plugin._typing import Floats, Mask, Placing, Positions, Table
 from emcm_plugin._validation import check_size
-from emcm_plugin._warnings import warn
 from emcm_plugin.batch.batch_query import BatchQuery
 from emcm_plugin.batch.structure import Structure
 from emcm_plugin.models.adapting import Adapter
 from emcm_plugin.models.model import Model, predict_mean
-from emcm_plugin.models.used_columns import gather, input_columns
-from emcm_plugin.surrogate.inputs import Inputs
-from emcm_plugin.surrogate.row_encoder import RowEncoder
+from emcm_plugin.models.used_columns import input_columns
+from emcm_plugin.surrogate.encoder import Encoder
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.tables.containers import column_at, stored_width, take_rows
+from emcm_plugin.tables.containers import stored_width, take_rows
 from emcm_plugin.tables.pools import BLOCK_CELLS
-from emcm_plugin.tables.row_keys import row_hashes
-from emcm_plugin.tables.values import LEAST_NAMES, NAME_SHARE, holds_levels
-
-_TRIED_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -38,7 +32,7 @@ class Reader:
         How many rows are predicted at once.
     """
 
-    encoder: RowEncoder
+    encoder: Encoder
     models: Sequence[Model]
     members: Sequence[Model]
     needs: frozenset[str]
@@ -48,7 +42,7 @@ class Reader:
     def fit(
         cls,
         query: BatchQuery,
-        inputs: Inputs,
+        encoder: Encoder,
         reference: Table,
         structure: Structure | None,
         members: Sequence[Model] = (),
@@ -69,8 +63,8 @@ class Reader:
             needs.add("guesses")
         models = [] if structure is None else query.models
         chunk = BLOCK_CELLS // (query.model_width(members) if models or members else 1)
-        encoder = RowEncoder(inputs, query.knowledge)
         encoded = encoder.fit_transform(reference, n_labelled, typical)
+        encoder.warn_of_names(reference, n_labelled)
         reader = cls(encoder, models, members, frozenset(needs), chunk)
         # Only the least-squares update asks what the model makes of the labelled rows.
         n_skipped = 0 if structure is not None and structure.design else n_labelled
@@ -90,7 +84,7 @@ class Reader:
     def _with_answers(self, rows: Table, encoded: Rows, n_skipped: int = 0) -> Rows:
         """Add the keys and what the models say. The first few rows' predictions may be left NaN."""
         if "keys" in self.needs:
-            encoded = replace(encoded, keys=self.encoder.inputs.experiments.keys(rows))
+            encoded = replace(encoded, keys=self.encoder.keys(rows))
         if "features" in self.needs:
             with self.models[0].reading("the pool"):
                 encoded = replace(encoded, features=self.models[0].features(rows))
@@ -108,7 +102,7 @@ class Reader:
         return np.pad(predictions, [(n_skipped, 0), (0, 0)], constant_values=np.nan)
 
 
-def inputs_of(query: BatchQuery, reference: Table, place: Placing = None) -> Inputs:
+def encoder_of(query: BatchQuery, reference: Table, place: Placing = None) -> Encoder:
     """Return what picks the model's inputs out of rows like these."""
     check_size(reference.shape[0], stored_width(reference), "columns")
     model = query.models[0] if query.models else None
@@ -119,34 +113,4 @@ def inputs_of(query: BatchQuery, reference: Table, place: Placing = None) -> Inp
         used = None
     if model and all(isinstance(step, Adapter) for step in model.steps):
         model = None
-    inputs = Inputs(model, query.is_fitted, reference, used, place, query.knowledge)
-    for column in inputs.free_text.tolist():
-        _warn_if_only_a_name(inputs, reference, column, 0 if query.X is None else query.X.shape[0])
-    return inputs
-
-
-def _warn_if_only_a_name(inputs: Inputs, reference: Table, column: int, n_labelled: int) -> None:
-    """Warn of text that differs in every row, unless the pipeline makes something of new text."""
-    cells = column_at(reference, column)
-    if (
-        not holds_levels(cells)
-        or len(cells) < LEAST_NAMES
-        or cells.nunique() < NAME_SHARE * len(cells)
-    ):
-        return
-    if inputs.featurisers:
-        rows = take_rows(reference, slice(n_labelled, n_labelled + _TRIED_ROWS))
-        if len(rows.shape) == 1:
-            swapped = take_rows(rows, np.roll(np.arange(rows.shape[0]), 1))
-        else:
-            sources = np.tile(np.arange(rows.shape[0])[:, None], rows.shape[1])
-            sources[:, column] = np.roll(sources[:, column], 1)
-            swapped = gather(rows, sources)
-        if rows.shape[0] < 2 or (row_hashes(inputs(rows)) != row_hashes(inputs(swapped))).any():
-            return
-    name = column if cells.name is None else cells.name
-    warn(
-        f"Column {name!r} holds different text in nearly every row, so a label says nothing of "
-        f'any other row by it. If it holds molecules, pass descriptors={{{name!r}: "smiles"}}. '
-        "Otherwise describe it with a table or a function, or leave it out."
-    )
+    return Encoder(used, query.context, query.describers, model, query.is_fitted, place)

@@ -155,7 +155,7 @@ def _acquisition_for(problem: Problem, fitter: Fitter, n_members: int) -> Acquis
         return design(fitter, "there are under two labels")
     if goal is not None:
         return for_goal(problem, fitter, goal)
-    if not problem.query.knowledge.context and _is_uninformative(problem):
+    if not problem.query.context and _is_uninformative(problem):
         return design(fitter, "the model tells no rows apart")
     return for_error(problem, fitter, n_members)
 
@@ -181,7 +181,7 @@ def check_batch(problem: Problem, batch: Batch) -> None:
             "labelled, in X_pending or X_failed, or far outside the rest. Raise it."
         )
     if size < (1 if batch.may_fall_short else problem.n):
-        where = ", and in the context" if problem.query.knowledge.context else ""
+        where = ", and in the context" if problem.query.context else ""
         raise ValueError(
             f"n_instances is {problem.n}, but only {size} of the pool's rows are not in "
             f"X_pending{where}. Ask for fewer."

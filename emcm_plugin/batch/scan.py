@@ -67,7 +67,7 @@ def _scan(problem: Problem, scanner: "_Scanner") -> _Finds:
     reader = scanner.reader
     models = [*reader.models, *reader.members]
     # The user's own code may not be safe to run in threads.
-    threaded = not (models or reader.encoder.inputs.featurisers or query.knowledge.describers)
+    threaded = not (models or reader.encoder.featurisers or query.describers)
     width = max(2 * stored_width(problem.rows.coordinates), scanner.width)
     if models:
         width = max(width, query.feature_width)
@@ -134,7 +134,7 @@ class _Scanner:
         ranks = logs if self.log_prices is None else logs - self.log_prices[positions]
         if self.screen is None or self.screen.is_sampled:
             ranks = ranks + np.log(priorities(np.ones(len(rows)), positions, self.seed))
-        keys = self.reader.encoder.inputs.experiments.keys(block)
+        keys = self.reader.encoder.keys(block)
         is_wanted = ~are_among(keys, self.known_keys) & (ranks > -np.inf)
         if self.may_order is not None:
             is_wanted &= self.may_order[positions]

@@ -29,8 +29,8 @@ from emcm_plugin.models.learners import models_of
 from emcm_plugin.models.model import Model
 from emcm_plugin.space.feasible_region import Region, contains, coordinates, has_distributions
 from emcm_plugin.space.search_space import SearchSpace
+from emcm_plugin.surrogate.context import read_context
 from emcm_plugin.surrogate.descriptors import read_descriptors
-from emcm_plugin.surrogate.knowledge import read_context
 from emcm_plugin.tables.by_row import group_codes
 from emcm_plugin.tables.containers import is_frame
 from emcm_plugin.tables.targets import read_ranges
@@ -135,7 +135,7 @@ class Campaign:
 
     def inside(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Return those of some rows that lie in any context."""
-        return rows[self.sheet.knowledge.in_context(rows)]
+        return rows[self.sheet.in_context(rows)]
 
     @property
     def readings(self) -> Readings:
@@ -148,7 +148,7 @@ class Campaign:
         if self.region is not None:
             return contains(self.region, self.sheet.measured)
         if self.roles.context:
-            return self.sheet.knowledge.in_context(self.sheet.measured)
+            return self.sheet.in_context(self.sheet.measured)
         return None
 
     @cached_property
@@ -187,7 +187,7 @@ class Campaign:
 
 
 def _check_context(sheet: Sheet, context: dict[Any, Any]) -> None:
-    if context and not sheet.knowledge.in_context(sheet.X).any():
+    if context and not sheet.in_context(sheet.X).any():
         held = {name: sheet.X[name].drop_duplicates().tolist()[:10] for name in context}
         raise ValueError(
             f"No row of the table lies in context={context!r}. It holds {held}. Check the "

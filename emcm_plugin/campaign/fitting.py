@@ -85,7 +85,8 @@ def _open_query(campaign: Campaign, pool: Candidates, random_state: Seed) -> Bat
         is_fitted=y is not None,
         rng=as_generator(random_state),
         used_columns=sheet.features.used,
-        knowledge=sheet.knowledge,
+        context=sheet.context,
+        describers=sheet.describers,
     )
     try:
         query.check_rows()

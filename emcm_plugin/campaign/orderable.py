@@ -63,8 +63,8 @@ def listed_candidates(campaign: Campaign, rows: pd.DataFrame) -> Candidates:
     """Return a pool of some of the sheet's rows, with their context and known results."""
     sheet = campaign.sheet
     pool = Candidates(MemoryPool(rows))
-    if sheet.knowledge.context:
-        pool.in_context = sheet.knowledge.in_context(rows)
+    if sheet.context:
+        pool.in_context = sheet.in_context(rows)
     if not np.isnan(sheet.known).all():
         pool.results = sheet.known_of(rows)
     return pool
@@ -85,7 +85,7 @@ def _space_pool(
         price,
         # An open row is ordered as itself, with its index and name, and not as a drawn copy.
         barred=_settings_of(campaign, space.whole, ["skipped", "open"]),
-        in_context=sheet.knowledge.in_context if sheet.knowledge.context else None,
+        in_context=sheet.in_context if sheet.context else None,
         elsewhere=space.whole if price and has_other_contexts else None,
     )
     pool = SpacePool(supply, rows, sheet.X, len(campaign.table), rng)

@@ -84,7 +84,7 @@ def _figures(predictor: Predictor, rows: pd.DataFrame, encoded: Rows, is_new: bo
     if goal is None:
         return figures
     chances = np.full(len(rows), np.nan)
-    in_context = sheet.knowledge.in_context(rows)
+    in_context = sheet.in_context(rows)
     if len(counting) == goal.counts.sum() and in_context.any():
         front = goal.assured_utilities(sheet.labels, sheet.censored)[campaign.best]
         correlation = target_correlation(predictor, list(counting))

@@ -163,7 +163,8 @@ class Predictor:
     def likeness(self) -> dict[str, float]:
         """Return how alike each other level of the context proved, by its name, or else NaN."""
         headings = self.campaign.sheet.X.columns
-        other_levels = self.fitter.encoder.factors.other_levels.astype(object)
+        context = self.fitter.encoder.context
+        other_levels = context.other_levels.astype(object) if context else pd.DataFrame()
         likeness = {}
         for level, (_, row) in enumerate(other_levels.iterrows(), start=1):
             targets = self.at_level(level).keys() & self.at_level(0).keys()

@@ -39,9 +39,8 @@ class CrossValidation:
     """
 
     def __init__(self, fitter: Fitter, groups: Positions | None = None) -> None:
-        assert fitter.encoder.seen is not None
         self.fitter = fitter
-        self.seen = fitter.encoder.seen
+        self.encoder = fitter.encoder
         self.groups = fitter.folds.experiments if groups is None else groups
         labels = fitter.labels
         folds, self.held_out = fitter.folds.cross_validate(groups)
@@ -71,7 +70,7 @@ class CrossValidation:
 
     def at(self, table: Table, rows: Rows) -> Unlabelled:
         """Return how the labels bear on any rows, which come as given and encoded."""
-        unseen = rows.is_unseen * self.seen.variance(self.groups)
+        unseen = rows.is_unseen * self.encoder.unseen_variance(self.groups)
         smoothers = dict.fromkeys(errors.smoother for errors in self.outputs.values())
         krigings = {smoother: smoother.kriging(rows, unseen) for smoother in smoothers}
         by_output = {at: krigings[errors.smoother] for at, errors in self.outputs.items()}

@@ -83,7 +83,7 @@ def error_interval(
 def _unseen_share(validation: CrossValidation, rows: Rows) -> float:
     """Return the share of rows that have what no label has, or 0 if the folds had as many."""
     share = float(rows.is_unseen.mean())
-    allowed = 3 * validation.seen.novelty(validation.groups) + _UNSEEN_SHARE
+    allowed = 3 * validation.encoder.novelty(validation.groups) + _UNSEEN_SHARE
     return share if share >= allowed else 0.0
 
 

@@ -25,6 +25,7 @@ from emcm_plugin.models.fitting import Unrefittable, fit_any_targets, leaving_un
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import parts_of
 from emcm_plugin.tables.containers import is_numeric
+from emcm_plugin.tables.encoder import one_hot
 from emcm_plugin.tables.names import Names
 from emcm_plugin.tables.polars_frames import to_polars
 from emcm_plugin.tables.values import as_native, holds_levels
@@ -150,7 +151,7 @@ def _ways(
     if encoded := [name for name in texts if name not in for_pipeline]:
         indicated = {name: _indicated(X[name], others[name], levels[name]) for name in encoded}
         check_size(len(X), sum(map(len, indicated.values())), "levels")
-        yield [*changes, partial(_one_hot, indicated)], False
+        yield [*changes, partial(_with_indicators, indicated)], False
 
 
 def _with_text_headings(X: pd.DataFrame) -> pd.DataFrame:
@@ -209,12 +210,12 @@ def _indicated(own: pd.Series, others: pd.Series, levels: pd.Index) -> list[Any]
     return [*found, None] if own.hasnans or others.hasnans else found
 
 
-def _one_hot(levels: Mapping[Any, list[Any]], X: pd.DataFrame) -> pd.DataFrame:
+def _with_indicators(levels: Mapping[Any, list[Any]], X: pd.DataFrame) -> pd.DataFrame:
     blocks = {}
     for name, own in levels.items():
         codes = pd.Index(own, dtype=object).get_indexer(X[name].astype(object))
         codes[X[name].isna().to_numpy()] = len(own) - 1 if own[-1] is None else -1
-        blocks[name] = (codes[:, None] == np.arange(len(own))).astype(float)
+        blocks[name] = one_hot(codes, len(own)).toarray()
     return _with_text_headings(_replaced(X, blocks))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed, effective_n_jobs
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy import sparse, special, stats
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
@@ -19,9 +19,11 @@ from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin._validation import require
 from emcm_plugin.models.parts import seed_in_place
 from emcm_plugin.surrogate.molecules import describe_molecules
+from emcm_plugin.surrogate.rows import Described
 from emcm_plugin.tables.containers import as_table, is_frame, is_numeric, to_floats, to_pandas
 from emcm_plugin.tables.matching import LevelMatcher
 from emcm_plugin.tables.names import Names, plain
+from emcm_plugin.tables.row_keys import row_hashes
 from emcm_plugin.tables.values import distinct
 
 _BLOCK = 1024
@@ -197,6 +199,47 @@ class Describer:
 
     def __deepcopy__(self, memo: Any) -> "Describer":
         return self
+
+
+class RankScaler:
+    """Puts one column's descriptors on the scale of their ranks, where no unit or outlier rules.
+
+    Parameters
+    ----------
+    reference : Series
+        Cells of that column, whose distinct values set the ranks unless a table lists them all.
+    """
+
+    def __init__(self, describer: Describer, reference: pd.Series) -> None:
+        self.describer = describer
+        values = reference.drop_duplicates()
+        if describer.levels is not None:
+            values = pd.Series(describer.levels)
+        self.knots: dict[int, tuple[Floats, Floats]] = {}
+        for at, column in enumerate(describer(values).numbers.T.astype(float)):
+            column = column[~np.isnan(column)]
+            known, firsts = np.unique(column, return_index=True)
+            if len(known) > 1:
+                scores = special.ndtri((stats.rankdata(column)[firsts] - 0.5) / len(column))
+                # A value beyond all these lies a little farther out, and no more.
+                ends = known[[0, -1]] + np.ptp(known) * np.array([-0.5, 0.5])
+                outer = scores[[0, -1]] + [-1, 1]
+                self.knots[at] = np.r_[ends[0], known, ends[1]], np.r_[outer[0], scores, outer[1]]
+
+    def __call__(self, cells: pd.Series) -> Described:
+        """Return the cells as a kernel compares them."""
+        found = self.describer(cells)
+        scores = np.zeros((len(cells), len(self.knots)))
+        for place, (at, knots) in enumerate(self.knots.items()):
+            scores[:, place] = np.nan_to_num(np.interp(found.numbers[:, at], *knots))
+        scores /= np.sqrt(max(len(self.knots), 1))
+        names = row_hashes(pd.DataFrame({0: found.names}))
+        return Described(abs(found.counts.astype(float)).sqrt(), scores, names)
+
+
+def spellers(describers: Mapping[int, Describer]) -> dict[int, Callable[[pd.Series], Any]]:
+    """Return, by column, the functions that give one spelling to values that have several."""
+    return {column: each.names for column, each in describers.items() if each.has_spellings}
 
 
 def read_descriptors(

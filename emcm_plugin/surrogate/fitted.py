@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from emcm_plugin.surrogate.encoder import Encoder
 from emcm_plugin.surrogate.kernel_parts import DescribedPart
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.log_inputs import LogScales
 from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.process import RANK
-from emcm_plugin.surrogate.row_encoder import RowEncoder
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.transforms import Curve
@@ -32,7 +32,7 @@ class TargetFit:
         The most labels that the process takes exactly.
     """
 
-    encoder: RowEncoder
+    encoder: Encoder
     known: Observations
     curve: Curve | None
     kernel: DefaultKernel
@@ -53,12 +53,11 @@ class TargetFit:
     @cached_property
     def calibrated(self) -> Surrogate:
         """That surrogate, calibrated on each label given the others."""
-        assert self.encoder.seen is not None
-        unseen = self.encoder.seen.variance(np.arange(len(self.known)))
+        unseen = self.encoder.unseen_variance(np.arange(len(self.known)))
         return replace(self.averaged.calibrated(), unseen_variance=unseen)
 
     @classmethod
-    def from_state(cls, encoder: RowEncoder, rows: Rows, state: dict[str, Any]) -> "TargetFit":
+    def from_state(cls, encoder: Encoder, rows: Rows, state: dict[str, Any]) -> "TargetFit":
         """Return the fit that `state` stored. Nothing is tuned again."""
         curve = None if state["curve"] is None else Curve(**state["curve"])
         kernel, *others = map(_kernel_from_arrays, state["kernels"])

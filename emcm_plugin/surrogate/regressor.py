@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
@@ -15,17 +14,16 @@ from emcm_plugin._threads import one_thread
 from emcm_plugin._typing import Floats, Seed, Table
 from emcm_plugin._validation import as_generator, is_instance
 from emcm_plugin.surrogate.descriptors import read_descriptors
+from emcm_plugin.surrogate.encoder import Encoder
 from emcm_plugin.surrogate.fitted import TargetFit
-from emcm_plugin.surrogate.inputs import Inputs
 from emcm_plugin.surrogate.kernels import DefaultKernel
-from emcm_plugin.surrogate.knowledge import Knowledge, column_finder
 from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.process import RANK
-from emcm_plugin.surrogate.row_encoder import RowEncoder
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.settings import Curves, tune
 from emcm_plugin.surrogate.tuning import prior_kernel
-from emcm_plugin.tables.containers import column_at, is_frame, take_rows, to_floats, to_pandas
+from emcm_plugin.tables.containers import column_at, is_frame, take_rows, to_pandas
+from emcm_plugin.tables.names import column_finder
 from emcm_plugin.tables.schema import match_columns
 from emcm_plugin.tables.targets import read_ranges
 
@@ -106,18 +104,17 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             _ = fit.calibrated  # now, so that `predict` changes nothing
         return self
 
-    def _fit_encoder(self, X: Table, descriptors: Any) -> tuple[RowEncoder, Rows]:
+    def _fit_encoder(self, X: Table, descriptors: Any) -> tuple[Encoder, Rows]:
         self._X = X
         describers = read_descriptors(descriptors, column_finder(X))
         for position, describer in describers.items():
             describer.fit(column_at(X, position))
-        knowledge = Knowledge(describers=describers)
-        encoder = RowEncoder(Inputs(None, False, X, None, None, knowledge), knowledge)
+        encoder = Encoder(describers=describers)
         return encoder, encoder.fit_transform(X, n_labelled=X.shape[0])
 
     def _fit_encoded(
         self,
-        encoder: RowEncoder,
+        encoder: Encoder,
         targets: list[Observations],
         prior: DefaultKernel,
         curves: Curves | None = None,
@@ -135,11 +132,6 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def _encode(self, X: Table) -> Rows:
-        """Encode rows, which may be sparse though the labelled ones are dense, or the reverse."""
-        if sparse.issparse(self._X):
-            X = sparse.csr_matrix(to_floats(X))
-        elif sparse.issparse(X):
-            X = X.toarray()
         return self._fits[0].encoder.transform(X)
 
     def _ranges(self, targets: list[Any]) -> list[tuple[float, float]]:
@@ -221,7 +213,7 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         shared = list(self.descriptors.values()) if isinstance(self.descriptors, Mapping) else []
         names = getattr(self._X, "columns", range(self._X.shape[1]))
         descriptors = {}
-        for position, describer in self._fits[0].encoder.knowledge.describers.items():
+        for position, describer in self._fits[0].encoder.describers.items():
             is_shared = any(describer is each for each in shared)
             descriptors[names[position]] = describer if is_shared else describer.source
         return descriptors

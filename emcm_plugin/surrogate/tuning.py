@@ -13,7 +13,7 @@ from emcm_plugin.surrogate.process import LEAST_NOISE
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import to_dense
 from emcm_plugin.tables.distances import squared_distances
-from emcm_plugin.tables.encoder import column_extremes
+from emcm_plugin.tables.encoder import column_extremes, is_two_valued
 
 TUNING_ROWS = 200  # bounds the time: each step costs the cube of this
 _MOST_LENGTHS = 256  # so does this. Of more columns, the labels say which get their own.
@@ -62,7 +62,7 @@ class Hyperparameters:
             self.shared_squares = squared_distances(others, others)
         self.own = to_dense(stretched[:, self.columns])
         low, high = column_extremes(self.own, 0)
-        self.is_level = (low < high) & ((self.own == low) | (self.own == high)).all(axis=0)
+        self.is_level = (low < high) & is_two_valued(self.own)
         # The columns are weighed against each other, and the typical distance stays.
         factors = np.where(self.is_level, _LEVEL_STRETCH, 1)
         variances = self.own.var(axis=0) + 1e-12

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from emcm_plugin._typing import Floats, Matrix, Positions, Table
+from emcm_plugin._typing import Floats, Mask, Matrix, Positions, Table
 from emcm_plugin.tables.containers import is_numeric, to_floats, to_pandas
 from emcm_plugin.tables.stacking import side_by_side
 from emcm_plugin.tables.values import KINDS_OF_NUMBER, as_text, as_times, cell_numbers
@@ -64,7 +64,10 @@ class CellEncoder:
         if not self.levels:
             return points
         frame = to_pandas(X)
-        parts = [_one_hot(frame.iloc[:, column], levels) for column, levels in self.levels.items()]
+        parts = []
+        for column, levels in self.levels.items():
+            codes = levels.get_indexer(as_text(frame.iloc[:, column]))
+            parts.append(one_hot(codes, len(levels)))
         if sum(map(len, self.levels.values())) <= _MAX_DENSE_LEVELS:
             parts = [part.toarray() for part in parts]
         return side_by_side([points, *parts])
@@ -179,10 +182,10 @@ def _unpack_arrays(column: pd.Series) -> Floats | None:
     return numbers
 
 
-def _one_hot(column: pd.Series, levels: pd.Index) -> Matrix:
-    codes = levels.get_indexer(as_text(column))
+def one_hot(codes: Positions, n_levels: int) -> Matrix:
+    """Return a sparse 0/1 column for each level. A code of -1 is no level."""
     rows = np.flatnonzero(codes >= 0)
-    shape = (len(column), len(levels))
+    shape = (len(codes), n_levels)
     return sparse.csr_matrix((np.ones(len(rows)), (rows, codes[rows])), shape=shape)
 
 
@@ -233,3 +236,24 @@ def cells_beyond(points: Matrix, low: Matrix, high: Matrix) -> Matrix:
     values, columns = stored_cells(marks)
     values[...] = (values < low[columns]) | (values > high[columns])
     return marks
+
+
+def cells_at(points: Matrix, values: Floats) -> Matrix:
+    """Mark the stored cells that have their column's value, to within rounding."""
+    marks = points.copy()
+    cells, columns = stored_cells(marks)
+    cells[...] = abs(cells - values[columns]) <= 1e-6
+    return marks
+
+
+def is_two_valued(points: Matrix) -> Mask:
+    """Mark the columns that have at most two values, as a flag or a one-hot level does."""
+    low, high = column_extremes(points, 0)
+    margin = np.minimum(1e-6, (high - low) / 2)
+    between = points.copy()
+    cells, columns = stored_cells(between)
+    cells[...] = (cells > (low + margin)[columns]) & (cells < (high - margin)[columns])
+    has_between = np.asarray(between.sum(axis=0)).ravel() > 0
+    if sparse.issparse(points):
+        has_between |= (points.getnnz(axis=0) < points.shape[0]) & (low < 0) & (high > 0)
+    return ~has_between

@@ -1,8 +1,11 @@
 """Match a name that the user gives to a column or a target."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Integral
 from typing import Any
+
+from emcm_plugin._typing import Table
 
 
 def plain(text: Any) -> str:
@@ -52,3 +55,27 @@ class Names:
         """Return the listed name that `name` means, or None if there is none or several."""
         places = self.places(name)
         return self.names[places[0]] if len(places) == 1 else None
+
+
+def column_finder(rows: Table) -> Callable[[Any, str], int]:
+    """Return what finds a column of these rows by its name or, if they have none, its position."""
+    names: Sequence[Any] = list(getattr(rows, "columns", [getattr(rows, "name", None)]))
+    width = rows.shape[1] if len(rows.shape) > 1 else 1
+
+    def place_of(name: Any, argument: str) -> int:
+        if len(found := Names(names).places(name)) == 1:
+            return found[0]
+        if (
+            isinstance(name, Integral)
+            and not hasattr(rows, "columns")
+            and -width <= int(name) < width
+        ):
+            return int(name) % width
+        known = (
+            f"are {names[:30]}"
+            if hasattr(rows, "columns")
+            else f"go by position, up to {width - 1}"
+        )
+        raise ValueError(f"{argument} names {name!r}, which is not a column. The columns {known}.")
+
+    return place_of

@@ -35,7 +35,7 @@ def test_pending_rows_outside_the_context_lower_no_gain_inside_it():
         gains.values = gains.values / 2 ** len(pending)
         return gains
 
-    factors = SimpleNamespace(in_context=lambda at: at.smooth[:, 0] < 2, moved_in=lambda at: at)
-    rows = Rows(np.arange(4.0)[:, None])
+    factors = SimpleNamespace(moved_in=lambda at: at)
+    rows = Rows(np.arange(4.0)[:, None], in_context=np.arange(4) < 2)
     across = AcrossContexts(SimpleNamespace(over=lambda _: scorer), [], factors)
     np.testing.assert_allclose(np.exp(across.over(None)(rows, rows[1:]).logs()[:2]), 0.5)

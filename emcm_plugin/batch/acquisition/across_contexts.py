@@ -20,7 +20,7 @@ from emcm_plugin.batch.acquisition.base import (
     Weighted,
 )
 from emcm_plugin.surrogate.calibration import LEAST_AT_A_LEVEL
-from emcm_plugin.surrogate.factors import Factors
+from emcm_plugin.surrogate.context import ContextEncoder
 from emcm_plugin.surrogate.process import Process
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
@@ -34,7 +34,7 @@ class AcrossContexts(Acquisition):
 
     acquisition: Acquisition
     processes: Sequence[Process]
-    factors: Factors
+    context: ContextEncoder
 
     def over(self, population: Population) -> Scorer:
         """Return the gains of any rows, given any pending ones."""
@@ -44,18 +44,18 @@ class AcrossContexts(Acquisition):
         """Return the quick estimate of the gains."""
         inner = self.acquisition.screen(population)
         return inner and inner._replace(
-            logs=partial(_screened, inner, self.processes, self.factors)
+            logs=partial(_screened, inner, self.processes, self.context)
         )
 
     def _gains(self, scorer: Scorer, rows: Rows, pending: Rows) -> Gains:
-        is_inside = self.factors.in_context(rows)
-        moved = _moved_in(self.factors, rows)
+        is_inside = rows.in_context
+        moved = _moved_in(self.context, rows)
         # Picks outside the context do not lower gains inside it.
-        inside = scorer(moved, pending[np.flatnonzero(self.factors.in_context(pending))])
+        inside = scorer(moved, pending[np.flatnonzero(pending.in_context)])
         if is_inside.all():
             return inside
-        outside = scorer(moved, _moved_in(self.factors, pending))
-        logs = _log_squared_correlations(self.processes, self.factors, rows)
+        outside = scorer(moved, _moved_in(self.context, pending))
+        logs = _log_squared_correlations(self.processes, self.context, rows)
         return _Gains(inside, Weighted(outside, logs), is_inside)
 
     def __str__(self) -> str:
@@ -75,25 +75,29 @@ def with_offsets_known(surrogate: Surrogate, rows: Rows, candidates: Positions) 
     return surrogate.process.condition(rows[candidates[is_new & is_early]])
 
 
-def _moved_in(factors: Factors, rows: Rows) -> Rows:
-    return factors.moved_in(rows)
+def _moved_in(context: ContextEncoder, rows: Rows) -> Rows:
+    return context.moved_in(rows)
 
 
-def _screened(inner: Screen, processes: Sequence[Process], factors: Factors, rows: Rows) -> Floats:
-    logs = inner.logs(_moved_in(factors, rows))
-    return np.asarray(logs + _log_squared_correlations(processes, factors, rows))
+def _screened(
+    inner: Screen, processes: Sequence[Process], context: ContextEncoder, rows: Rows
+) -> Floats:
+    logs = inner.logs(_moved_in(context, rows))
+    return np.asarray(logs + _log_squared_correlations(processes, context, rows))
 
 
-def _log_squared_correlations(processes: Sequence[Process], factors: Factors, rows: Rows) -> Floats:
+def _log_squared_correlations(
+    processes: Sequence[Process], context: ContextEncoder, rows: Rows
+) -> Floats:
     """Return that of each row's label with its settings' label in the context, over the targets."""
     squares = np.ones(len(rows))
-    outside = np.flatnonzero(~factors.in_context(rows))
+    outside = np.flatnonzero(~rows.in_context)
     squares[outside] = 0
     for start in range(0, len(outside), _ROWS_AT_ONCE):
         at = outside[start : start + _ROWS_AT_ONCE]
         for process in processes:
             own = process.at(rows[at])
-            wanted = process.at(_moved_in(factors, rows[at]))
+            wanted = process.at(_moved_in(context, rows[at]))
             variances = (own.variance + process.noise) * (wanted.variance + process.noise)
             squares[at] += own.covariance(wanted).diagonal() ** 2 / variances / len(processes)
     return np.log(squares + 1e-12)

@@ -83,7 +83,7 @@ class LeastSquares(Acquisition):
     ) -> "LeastSquares | None":
         """Return the criterion, if the model is linear and has labels enough for that."""
         design = fitter.structure.design
-        if design is None or fitter.query.knowledge.context:
+        if design is None or fitter.query.context:
             return None
         measured = guesser.outputs.measured
         parts = [fitter.rows[measured], population.rows]

@@ -64,10 +64,10 @@ def _fingerprint(predictor: Predictor, names: list[Any]) -> list[Any]:
     """Return the columns that the kernel takes for bits, with any that are all zero."""
     encoder = predictor.fitter.encoder
     X = predictor.campaign.sheet.X
-    bit_sources = encoder.coordinates.bit_sources
-    if encoder.inputs.featurisers or not len(bit_sources):
+    bit_sources = encoder.bit_sources
+    if encoder.featurisers or not len(bit_sources):
         return []
-    used = X.columns if encoder.inputs.columns is None else X.columns[encoder.inputs.columns]
+    used = X.columns if encoder.columns is None else X.columns[encoder.columns]
     sources = set(used[bit_sources])
     bits = [
         name for name in names if is_numeric(X[name]) and (name in sources or not X[name].any())

@@ -74,7 +74,7 @@ class Varying:
     def labels(self, target: int) -> Floats:
         """Return a target's labels, with NaN outside any context."""
         sheet = self.campaign.sheet
-        return np.where(sheet.knowledge.in_context(sheet.measured), sheet.labels[:, target], np.nan)
+        return np.where(sheet.in_context(sheet.measured), sheet.labels[:, target], np.nan)
 
 
 def on_shown_scale(values: Floats, is_log: bool, surrogate: Surrogate) -> Floats:

@@ -33,8 +33,7 @@ from emcm_plugin.campaign.sheet.totals import check_unlabelled_totals, labelled_
 from emcm_plugin.models.model import Model
 from emcm_plugin.space.axis import Categories
 from emcm_plugin.space.feasible_region import Region, on_settings
-from emcm_plugin.surrogate.descriptors import Undescribed
-from emcm_plugin.surrogate.knowledge import Knowledge
+from emcm_plugin.surrogate.descriptors import Undescribed, spellers
 from emcm_plugin.tables.matching import holds_value
 from emcm_plugin.tables.row_keys import Experiments
 
@@ -85,14 +84,17 @@ def read_sheet(
         X = on_settings(region, X)
     for name in roles.status:
         _check_statuses(columns.read(name, rows), targets, words, results, states)
-    knowledge = _knowledge(columns, roles, X)
+    _check_context_and_descriptors(columns, roles, X)
+    position_of = list(X).index
+    context = {position_of(name): value for name, value in roles.context.items()}
+    describers = {position_of(name): describer for name, describer in roles.describers.items()}
     inputs = X[[name for name in features.inputs if name not in roles.describers]]
     _check_numbers(columns, targets, inputs, results, ranges, has_status=words != "")
     check_missing_codes(columns, inputs, model)
     if not roles.features and (states == "open").all():
         check_not_ranges(columns, X)
 
-    experiments = Experiments(X, features.used, knowledge.spellers)
+    experiments = Experiments(X, features.used, spellers(describers))
     known = np.full(results.values.shape, np.nan)
     teaches = states == "measured"
     if search is not None and counting.sum() > 1:  # a row may have only some of its results
@@ -112,7 +114,8 @@ def read_sheet(
         columns=columns,
         targets=targets,
         features=features,
-        knowledge=knowledge,
+        context=context,
+        describers=describers,
         rows=by_state,
         X=X,
         results=results,
@@ -188,8 +191,8 @@ def _check_statuses(
     )
 
 
-def _knowledge(columns: Columns, roles: Roles, X: pd.DataFrame) -> Knowledge:
-    """Check that every row has a context and descriptors, and find their columns in `X`."""
+def _check_context_and_descriptors(columns: Columns, roles: Roles, X: pd.DataFrame) -> None:
+    """Check that every row has a context and descriptors."""
     for name, value in roles.context.items():
         Column(X[name], columns.name_row).refuse(
             X[name].isna() & ~holds_value(X[name], value),
@@ -207,11 +210,6 @@ def _knowledge(columns: Columns, roles: Roles, X: pd.DataFrame) -> Knowledge:
             describer.names(levels)
         except Undescribed as error:
             raise ValueError(f"In the space: {error}") from error
-    position_of = list(X).index
-    return Knowledge(
-        {position_of(name): value for name, value in roles.context.items()},
-        {position_of(name): describer for name, describer in roles.describers.items()},
-    )
 
 
 def _space_levels(columns: Columns, name: Any) -> pd.Series:

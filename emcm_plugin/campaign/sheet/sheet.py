@@ -13,7 +13,8 @@ from emcm_plugin.campaign.sheet.features import Features
 from emcm_plugin.campaign.sheet.states import (
     Results,
 )
-from emcm_plugin.surrogate.knowledge import Knowledge
+from emcm_plugin.surrogate.context import in_context
+from emcm_plugin.surrogate.descriptors import Describer
 from emcm_plugin.tables.containers import is_frame, to_pandas
 from emcm_plugin.tables.names import Names
 
@@ -26,8 +27,8 @@ class Sheet:
     ----------
     features : Features
         The model's columns, and why each of the others is no input.
-    knowledge : Knowledge
-        Any context and descriptors, by position in `X`.
+    context, describers : dict
+        By position in `X`, the values at which results are wanted, and what describes a column.
     rows : dict
         The positions of the rows in each of STATES. Empty rows are in none.
     X, results : DataFrame and Results
@@ -47,7 +48,8 @@ class Sheet:
     columns: Columns
     targets: list[Any]
     features: Features
-    knowledge: Knowledge
+    context: dict[int, Any]
+    describers: dict[int, Describer]
     rows: dict[str, Positions]
     X: pd.DataFrame
     results: Results
@@ -78,13 +80,17 @@ class Sheet:
         places = self.places[self.X.index.isin(self.rows["measured"])]
         return np.isin(np.arange(len(self.measured)), places)
 
+    def in_context(self, rows: pd.DataFrame) -> Mask:
+        """Mark those of some rows that lie in any context."""
+        return in_context(rows, self.context)
+
     def read_alike(self, rows: Table, name: str) -> Table:
         """Read another table, such as `X_target`, as this sheet's features were read."""
         features = self.features
         rows = self._with_headings(rows)
         if not is_frame(rows):
             return rows
-        for position, value in self.knowledge.context.items():
+        for position, value in self.context.items():
             if not Names(rows.columns).places(features.names[position]):
                 rows = to_pandas(rows).copy(deep=False)
                 rows[features.names[position]] = value

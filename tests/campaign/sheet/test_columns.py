@@ -12,7 +12,7 @@ from support import small_trees
 import emcm_plugin as emcm
 from emcm_plugin import SearchSpace
 from emcm_plugin.campaign.review.importance import no_importance
-from emcm_plugin.surrogate.coordinates import Coordinates
+from emcm_plugin.surrogate.encoder import Encoder
 from emcm_plugin.tables.encoder import CellEncoder
 
 LEVELS = [
@@ -144,7 +144,8 @@ def test_coordinates_know_their_columns():
     rows = pd.DataFrame(
         {"k": rng.choice(list("pqr"), 60), "same": 1, "bits": bits, "x": rng.random(60)}
     )
-    coordinates = Coordinates.fit(rows)[0]
-    assert sorted([*coordinates.sources, *coordinates.bit_sources]) == [0] * 3 + [2] * 200 + [3]
-    moved = coordinates(rows.assign(x=rows.x + 0.1)).smooth != coordinates(rows).smooth
-    np.testing.assert_array_equal(moved.any(axis=0), coordinates.sources == 3)
+    encoder = Encoder()
+    encoded = encoder.fit_transform(rows, n_labelled=0)
+    assert sorted([*encoder.smooth_sources, *encoder.bit_sources]) == [0] * 3 + [2] * 200 + [3]
+    moved = encoder.transform(rows.assign(x=rows.x + 0.1)).smooth != encoded.smooth
+    np.testing.assert_array_equal(moved.any(axis=0), encoder.smooth_sources == 3)
