@@ -18,15 +18,15 @@ from emcm_plugin.batch.structure import Structure
 from emcm_plugin.models.fit_params import member_fit_params, sample_weights
 from emcm_plugin.models.label_leaks import has_seen_labels
 from emcm_plugin.surrogate.fitted import TargetFit
+from emcm_plugin.surrogate.kernels import prior_kernel
 from emcm_plugin.surrogate.observations import Observations, check_label_size
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
 from emcm_plugin.surrogate.process import RANK
 from emcm_plugin.surrogate.regressor import SurrogateRegressor
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.settings import Curves
 from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.transforms import Curve
-from emcm_plugin.surrogate.tuning import prior_kernel
+from emcm_plugin.surrogate.tuning import Curves
 from emcm_plugin.tables.containers import labels_like
 from emcm_plugin.tables.stacking import stack_rows
 

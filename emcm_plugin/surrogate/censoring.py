@@ -52,13 +52,13 @@ class Sites(NamedTuple):
     ----------
     values, variances : array of shape (n_labels, n_outputs) and (n_labels,)
         The labels, and the noise that each has beyond a measurement's. Exact labels stay.
-    surprise : float
-        What the limits' negative log likelihood has beyond that of these labels.
+    ep_correction : float
+        Expectation propagation's correction to the negative log marginal likelihood.
     """
 
     values: Floats
     variances: Floats
-    surprise: float = 0.0
+    ep_correction: float = 0.0
 
 
 def sites_for(
@@ -79,7 +79,7 @@ def sites_for(
         values[at, 0], variances[at] = _matched(*cavity, values[at, 0], sides[at])
     values[some] = found.values
     variances[some] = found.variances
-    return Sites(values, variances, found.surprise)
+    return Sites(values, variances, found.ep_correction)
 
 
 def _propagated(

@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 
 from emcm_plugin.surrogate.encoder import Encoder
-from emcm_plugin.surrogate.kernel_parts import DescribedPart
-from emcm_plugin.surrogate.kernels import DefaultKernel
-from emcm_plugin.surrogate.log_inputs import LogScales
+from emcm_plugin.surrogate.kernels import DefaultKernel, DescribedPart
 from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.process import RANK
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.surrogate import Surrogate
-from emcm_plugin.surrogate.transforms import Curve
+from emcm_plugin.surrogate.transforms import Curve, LogScales
 
 
 @dataclass(frozen=True)

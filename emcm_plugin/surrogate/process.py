@@ -225,11 +225,11 @@ class Process:
         least = LEAST_NOISE * float(np.median(basis.prior))
         noises = np.maximum(noises, least)
         if len(chosen) == len(rows):
-            whitener = _inverse_root(covariance, noises)
+            whitener = _inverse_cholesky(covariance, noises)
             dual = whitener.T @ (whitener @ labels)
             variances = 1 / np.einsum("ij,ij->j", whitener, whitener)
             return _Observed(basis, whitener, dual), dual * variances[:, None], variances
-        to_features = _inverse_root(covariance, 1e3 * least)
+        to_features = _inverse_cholesky(covariance, 1e3 * least)
         precision = np.eye(len(chosen))
         pull = np.zeros((len(chosen), self.n_outputs))
         for start in range(0, len(rows), RANK):
@@ -261,8 +261,18 @@ def _by_squares(weights: Floats, values: Floats) -> Floats:
     return np.asarray((values.T @ shares / shares.sum(axis=0)).T)
 
 
-def _inverse_root(covariance: Floats, diagonal: Floats | float) -> Floats:
-    """Return the inverse Cholesky factor, after adding to the diagonal in place."""
-    covariance.flat[:: len(covariance) + 1] += diagonal
-    root = linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
-    return np.asarray(linalg.lapack.dtrtri(root, lower=True, overwrite_c=True)[0])
+def noisy_cholesky(covariance: Floats, noises: Floats | float) -> Floats:
+    """Return the lower Cholesky factor with noise on the diagonal, overwriting the covariance.
+
+    Raises LinAlgError if that is not positive definite.
+    """
+    covariance.flat[:: len(covariance) + 1] += noises
+    cholesky, failed = linalg.lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
+    if failed:
+        raise np.linalg.LinAlgError("The kernel is not positive definite.")
+    return np.asarray(cholesky)
+
+
+def _inverse_cholesky(covariance: Floats, noises: Floats | float) -> Floats:
+    cholesky = noisy_cholesky(covariance, noises)
+    return np.asarray(linalg.lapack.dtrtri(cholesky, lower=True, overwrite_c=True)[0])

@@ -16,12 +16,11 @@ from emcm_plugin._validation import as_generator, is_instance
 from emcm_plugin.surrogate.descriptors import read_descriptors
 from emcm_plugin.surrogate.encoder import Encoder
 from emcm_plugin.surrogate.fitted import TargetFit
-from emcm_plugin.surrogate.kernels import DefaultKernel
+from emcm_plugin.surrogate.kernels import DefaultKernel, prior_kernel
 from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.process import RANK
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.settings import Curves, tune
-from emcm_plugin.surrogate.tuning import prior_kernel
+from emcm_plugin.surrogate.tuning import Curves, Tuned, likely_kernels, tune
 from emcm_plugin.tables.containers import column_at, is_frame, take_rows, to_pandas
 from emcm_plugin.tables.names import column_finder
 from emcm_plugin.tables.schema import match_columns
@@ -124,11 +123,13 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         rng = as_generator(self.random_state)
         self._fits = []
         for known in targets:
-            settings = tune(known, prior, curves)
-            draw = partial(settings.draw, len(known), rng)
-            self._fits.append(
-                TargetFit(encoder, known, settings.curve, settings.kernel, draw, rank)
-            )
+            tuned = tune(known, prior, curves)
+
+            def draw(tuned: Tuned = tuned, n: int = len(known)) -> list[DefaultKernel]:
+                return likely_kernels(tuned, n, rng)[1:]
+
+            kernel = likely_kernels(tuned, len(known))[0]
+            self._fits.append(TargetFit(encoder, known, tuned.curve, kernel, draw, rank))
         return self
 
     def _encode(self, X: Table) -> Rows:

@@ -1,13 +1,13 @@
-"""Output transforms: the scales on which a Gaussian process may describe the labels."""
+"""The scales on which a Gaussian process may see the labels and the long-tailed inputs."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import sparse, special, stats
 
-from emcm_plugin._typing import Floats, Positions, Sides
+from emcm_plugin._typing import Floats, Matrix, Positions, Sides
 
 _LEAST_LABELS = 8  # fewer say nothing of their distribution's shape
 _LEAST_SKEW = 0.5  # less is not worth a fit
@@ -18,6 +18,12 @@ _SMOOTH_KNOTS = 4096
 _PRIOR_LABELS = 4
 _OTHER_UNIT = np.log(4)
 _FARTHEST_GUESS = 6  # standard deviations
+
+_LEAST_INPUT_SKEW = 1.0  # a round number. The labels then decide, so it only saves time.
+_LEAST_VALUES = 4
+# A scale is linear below its knee, and logarithmic above. Knees are in widths of a column's bulk.
+_FIRST_KNEE = 0.1
+OTHER_KNEES = (0.001, 0.01, 100.0)  # the last is the plain scale
 
 
 @dataclass(frozen=True)
@@ -200,3 +206,49 @@ def _continued(labels: Floats, values: Floats, name: str) -> Curve | None:
     outer = 2 * labels[[0, -1]] - np.interp(values[[0, -1]] - steps, values, labels)
     ends = values[[0, -1]] + steps
     return Curve(np.r_[outer[0], labels, outer[1]], np.r_[ends[0], values, ends[1]], name)
+
+
+class LogScales(NamedTuple):
+    """For some inputs, `factor * arcsinh((x - origin) / knee)`: a logarithm that takes a zero."""
+
+    columns: Positions
+    origins: Floats
+    knees: Floats
+    factors: Floats
+
+    @classmethod
+    def for_long_tails(cls, smooth: Matrix) -> "LogScales | None":
+        """Return a gentle logarithm of each skewed column, if there is any."""
+        if sparse.issparse(smooth) or len(smooth) < _LEAST_VALUES:
+            return None
+        n_values = (np.diff(np.sort(smooth, axis=0), axis=0) > 1e-6).sum(axis=0) + 1
+        columns = np.flatnonzero(n_values >= _LEAST_VALUES)
+        if len(columns):
+            columns = columns[stats.skew(smooth[:, columns]) > _LEAST_INPUT_SKEW]
+        if not len(columns):
+            return None
+        return cls._fit(smooth, columns, np.full(len(columns), _FIRST_KNEE))
+
+    def with_knee(self, smooth: Floats, position: int, knee: float) -> "LogScales":
+        """Return these scales, with another knee for the column at one position among them."""
+        knees = self.knees.copy()
+        knees[position] = knee
+        return self._fit(smooth, self.columns, knees)
+
+    def apply(self, smooth: Floats) -> Floats:
+        """Return a copy of the points on these scales."""
+        smooth = smooth.copy()
+        gaps = smooth[:, self.columns] - self.origins
+        smooth[:, self.columns] = self.factors * np.arcsinh(gaps / self.knees)
+        return smooth
+
+    @classmethod
+    def _fit(cls, smooth: Floats, columns: Positions, knees: Floats) -> "LogScales":
+        """Return the scales that start at each column's lowest value, and keep its variance."""
+        cells = smooth[:, columns]
+        origins = cells.min(axis=0)
+        gaps = cells - origins
+        # A sharper knee would only set the lowest value apart from all the others.
+        knees = np.maximum(knees, gaps.min(axis=0, where=gaps > 1e-6, initial=np.inf) / 2)
+        factors = cells.std(axis=0) / np.arcsinh(gaps / knees).std(axis=0)
+        return cls(columns, origins, knees, factors)

@@ -22,6 +22,13 @@ def dot_products(A: Matrix, B: Matrix) -> Floats:
     return np.asarray(safe_sparse_dot(B, A.T, dense_output=True).T)
 
 
+def squared_norms(A: Matrix) -> Floats:
+    """Return each row's squared length."""
+    if sparse.issparse(A):
+        return np.asarray(row_norms(A, squared=True))
+    return np.asarray(np.einsum("ij,ij->i", A, A))  # row_norms has a cost for each call
+
+
 class Centres:
     """Points that are made ready once, to measure many others against.
 
@@ -36,16 +43,19 @@ class Centres:
         self.points = points
         self.origin = None
         if not sparse.issparse(points):
-            self.origin = points.mean(axis=0) if origin is None else origin
+            self.origin = points.sum(axis=0) / max(len(points), 1) if origin is None else origin
             points = points - self.origin
         self.doubled = -2 * points.T
-        self.squared_norms = row_norms(points, squared=True)
+        self.squared_norms = squared_norms(points)
 
     def squared_distances(self, A: Matrix) -> Floats:
         """Return the squared Euclidean distance from each row of `A` to each centre."""
-        A = A if self.origin is None else A - self.origin
-        distances = safe_sparse_dot(A, self.doubled, dense_output=True)
-        distances += row_norms(A, squared=True)[:, None]
+        if self.origin is None:
+            distances = safe_sparse_dot(A, self.doubled, dense_output=True)
+        else:
+            A = A - self.origin
+            distances = A @ self.doubled
+        distances += squared_norms(A)[:, None]
         distances += self.squared_norms
         return np.asarray(np.maximum(distances, 0, out=distances))
 

@@ -74,7 +74,7 @@ PARTS: dict[str, tuple[str, str, Any]] = {
         lambda surrogate, _: surrogate.kernel_scale,
     ),
     "the model's own kernel": (SMOOTH, "batch.structure.ModelKernel.from_process", lambda _: None),
-    "logarithmic inputs": (TREES, "surrogate.log_inputs._LEAST_SKEW", np.inf),
+    "logarithmic inputs": (TREES, "surrogate.transforms._LEAST_INPUT_SKEW", np.inf),
     "balance": (SCREENS, "batch.for_error.Balanced", lambda spread, _: spread),
     "a quantile as incumbent": (GOALS, "batch.for_goal._INCUMBENT", 1),
 }

@@ -22,7 +22,7 @@ from support import Offer, make_rows, picks, with_ones
 
 import emcm_plugin as emcm
 from emcm_plugin.batch.model_kernel import ModelKernel
-from emcm_plugin.surrogate.kernel_parts import tanimoto
+from emcm_plugin.surrogate.kernels import tanimoto
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 batch = emcm.emcm_batch_sampling

@@ -26,8 +26,9 @@ from support import small_trees
 import emcm_plugin as emcm
 from emcm_plugin import SearchSpace, SurrogateRegressor
 from emcm_plugin.surrogate.censoring import Sites
+from emcm_plugin.surrogate.kernels import prior_kernel
 from emcm_plugin.surrogate.rows import Described, Rows
-from emcm_plugin.surrogate.tuning import Hyperparameters, prior_kernel
+from emcm_plugin.surrogate.tuning import HyperparameterPosterior
 
 SIZES = pd.DataFrame({"size": np.linspace(0, 1, 30)}, [f"L{at * 7 % 30}" for at in range(30)])
 SPACE = SearchSpace({"ligand": list(SIZES.index), "t": (0, 1)})
@@ -228,11 +229,11 @@ def test_the_parts_gradients_and_their_kernel_agree_with_the_likelihood():
     )
     points = Rows(rng.random((20, 2)), None, (block,), np.arange(20) % 3, np.arange(20) // 2)
     sites = Sites(rng.normal(size=(20, 1)), np.zeros(20))
-    posterior = Hyperparameters(prior_kernel(points, 4), points, sites, np.ones(20))
+    posterior = HyperparameterPosterior(prior_kernel(points, 4), points, sites, np.ones(20))
     steps = rng.normal(0, 0.5, len(posterior.bounds))
-    loss, gradient = posterior._negative_log_posterior(steps)
+    loss, gradient = posterior.negative_log_posterior(steps)
     nudged = [
-        posterior._negative_log_posterior(steps + 1e-6 * unit)[0] for unit in np.eye(len(steps))
+        posterior.negative_log_posterior(steps + 1e-6 * unit)[0] for unit in np.eye(len(steps))
     ]
     np.testing.assert_allclose(gradient, (np.array(nudged) - loss) / 1e-6, atol=1e-3)
     kernel = posterior.kernel(steps)

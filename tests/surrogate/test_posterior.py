@@ -10,7 +10,7 @@ from support import fitter_of
 from emcm_plugin.surrogate import student, tuning
 from emcm_plugin.surrogate.calibration import Marginals, calibrate
 from emcm_plugin.surrogate.censoring import Sites, limits_of, sites_for
-from emcm_plugin.surrogate.kernels import DefaultKernel
+from emcm_plugin.surrogate.kernels import DefaultKernel, prior_kernel
 from emcm_plugin.surrogate.process import Process
 from emcm_plugin.surrogate.rows import Rows
 
@@ -113,7 +113,7 @@ def test_calibration_believes_only_the_pattern_that_comes_true():
 
 def hyperparameters(cells, y):
     points, sites = Rows(cells), Sites(y[:, None], np.zeros(len(y)))
-    return tuning.Hyperparameters(tuning.prior_kernel(points), points, sites, np.ones(len(y)))
+    return tuning.HyperparameterPosterior(prior_kernel(points), points, sites, np.ones(len(y)))
 
 
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_matrix])
@@ -127,11 +127,9 @@ def test_the_tuned_likelihood_is_the_kernels_and_its_gradient_is_right(convert, 
     embedded = kernel.embed(Rows(convert(cells)))
     covariance = kernel.between(embedded, embedded) + kernel.noise * np.eye(30)
     expected = -stats.multivariate_normal(cov=covariance).logpdf(y) - 15 * np.log(2 * np.pi)
-    loss, gradient = posterior._negative_log_posterior(steps)
+    loss, gradient = posterior.negative_log_posterior(steps)
     assert loss == pytest.approx(expected + steps @ steps / 2) and kernel.slope_variance > 0
-    slopes = optimize.approx_fprime(
-        steps, lambda at: posterior._negative_log_posterior(at)[0], 1e-6
-    )
+    slopes = optimize.approx_fprime(steps, lambda at: posterior.negative_log_posterior(at)[0], 1e-6)
     np.testing.assert_allclose(gradient, slopes, atol=1e-3)
 
 
@@ -139,7 +137,7 @@ def test_drawing_kernels_ends_where_no_likelihood_can_be_computed():
     rng = np.random.default_rng(0)
     posterior = hyperparameters(rng.random((5, 1)), np.full(5, np.nan))
     start = posterior.kernel(np.zeros(5))
-    assert [kernel.noise for kernel in posterior.drawn(np.zeros(5), 2, rng)] == [start.noise] * 2
+    assert [kernel.noise for kernel in posterior.sample(np.zeros(5), 2, rng)] == [start.noise] * 2
 
 
 @pytest.mark.slow
@@ -147,7 +145,7 @@ def test_drawn_kernels_follow_their_posterior():
     rng = np.random.default_rng(0)
     cells = rng.random((12, 1))
     posterior = hyperparameters(cells, np.sin(6 * cells[:, 0]) + rng.normal(0, 0.5, 12))
-    drawn = np.log([kernel.noise for kernel in posterior.drawn(np.zeros(5), 300, rng)])
+    drawn = np.log([kernel.noise for kernel in posterior.sample(np.zeros(5), 300, rng)])
     prior = rng.normal(size=(3000, 5))
     weights = np.exp([-posterior.negative_log_likelihood(steps) for steps in prior])
     logs = np.log([posterior.kernel(steps).noise for steps in prior])

@@ -18,7 +18,7 @@ from support import lab_sheet, response
 
 import emcm_plugin as emcm
 from emcm_plugin import SurrogateRegressor
-from emcm_plugin.surrogate.tuning import Hyperparameters
+from emcm_plugin.surrogate.tuning import HyperparameterPosterior
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame({"a": RNG.random(300), "b": RNG.random(300), "salt": ["Na", "K", "K"] * 100})
@@ -103,9 +103,9 @@ def test_it_works_under_modals_own_expected_improvement():
 def test_as_the_users_model_it_is_fitted_once(goal, has_steps, monkeypatch):
     model, (sheet, truth) = SurrogateRegressor(random_state=0), lab_sheet()
     model = make_pipeline(StandardScaler(), model) if has_steps else model
-    searches, search = [], Hyperparameters.most_probable
+    searches, search = [], HyperparameterPosterior.mode
     monkeypatch.setattr(
-        Hyperparameters, "most_probable", lambda *a: searches.append(1) or search(*a)
+        HyperparameterPosterior, "mode", lambda *a: searches.append(1) or search(*a)
     )
     model.fit(sheet[list("abc")][:30], truth[:30])
     n_in_a_fit = len(searches)
