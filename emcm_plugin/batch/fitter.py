@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from emcm_plugin._typing import FitParams, Floats, Positions, Table
+from emcm_plugin._validation import as_generator
 from emcm_plugin.batch.batch_query import BatchQuery
 from emcm_plugin.batch.conditions import Readings
 from emcm_plugin.batch.fitted_scale import transformer_curve
@@ -17,16 +18,14 @@ from emcm_plugin.batch.reader import Reader, encoder_of
 from emcm_plugin.batch.structure import Structure
 from emcm_plugin.models.fit_params import member_fit_params, sample_weights
 from emcm_plugin.models.label_leaks import has_seen_labels
-from emcm_plugin.surrogate.fitted import TargetFit
+from emcm_plugin.surrogate.gaussian_process import GaussianProcess
+from emcm_plugin.surrogate.inference import RANK
 from emcm_plugin.surrogate.kernels import prior_kernel
 from emcm_plugin.surrogate.observations import Observations, check_label_size
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
-from emcm_plugin.surrogate.process import RANK
-from emcm_plugin.surrogate.regressor import SurrogateRegressor
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.transforms import Curve
-from emcm_plugin.surrogate.tuning import Curves
+from emcm_plugin.surrogate.tuning import Tuned, likely_kernels, tune
 from emcm_plugin.tables.containers import labels_like
 from emcm_plugin.tables.stacking import stack_rows
 
@@ -93,8 +92,8 @@ class Fitter:
             self.weights = sample_weights(query.models[0], params, len(rows))
             self.labels[self.weights == 0] = np.nan
             check_label_size(self.labels)
-        self._of_target: dict[int, Surrogate | None] = {}
-        self._fits: dict[bytes, TargetFit] = {}
+        self._of_target: dict[int, GaussianProcess | None] = {}
+        self._fits: dict[bytes, Tuned] = {}
 
     @classmethod
     def from_problem(
@@ -137,7 +136,7 @@ class Fitter:
             query, structure, reader, read[:n], read[n:], readings, fit_params, n_jobs, n_folds
         )
 
-    def for_error(self, outputs: Outputs, curve: Curve | None) -> Surrogate:
+    def for_error(self, outputs: Outputs, curve: Curve | None) -> GaussianProcess:
         """Return the surrogate of the labels as the model is fitted to them, after any curve."""
         known = self.observations(outputs)
         surrogate = self._users_own(outputs, known)
@@ -146,11 +145,13 @@ class Fitter:
             known.positions, known.rows, known.labels, known.weights, 0 * known.sides
         )
         surrogate = surrogate or self._in_model_kernel(outputs, known, curve)
-        surrogate = surrogate or self._fit(known, [(curve, 0)], _ERROR_RANK).most_probable
+        if surrogate is None:
+            kernels = likely_kernels(tune(known, self.prior, [(curve, 0)]), len(known))
+            surrogate = GaussianProcess.fit(known, curve, kernels, _ERROR_RANK)
         logger.info("Surrogate: %s.", surrogate)
         return surrogate
 
-    def most_predictive(self, outputs: Outputs, *, averaged: bool = False) -> Surrogate:
+    def most_predictive(self, outputs: Outputs, *, averaged: bool = False) -> GaussianProcess:
         """Return the surrogate that best predicts left-out labels, in ours or a plugin's kernel."""
         known = self.observations(outputs)
         surrogate = self._users_own(outputs, known)
@@ -162,23 +163,21 @@ class Fitter:
             curve = transformer_curve(self.query.loss, self.labels, int(outputs.columns[0]))
         key = outputs.columns.tobytes()
         if key not in self._fits:
-            # Past that many, time must grow only in step with the labels.
-            is_exact = len(known) <= _PREDICTION_RANK // self.labels.shape[1]
-            rank = max(len(known), RANK) if is_exact else RANK
-            self._fits[key] = self._fit(known, [(curve, 0)] if curve else None, rank)
-        fit = self._fits[key]
-
+            self._fits[key] = tune(known, self.prior, [(curve, 0)] if curve else None)
+        tuned = self._fits[key]
+        rank = RANK
+        if averaged and len(known) <= _PREDICTION_RANK // self.labels.shape[1]:
+            rank = max(len(known), RANK)
+        kernels = likely_kernels(tuned, len(known), as_generator(0) if averaged else None)
+        process = GaussianProcess.fit(known, tuned.curve, kernels, rank)
         # Features that were learnt from the labels would flatter their kernel.
-        rival = None
         if self.structure.kernels and not has_seen_labels(model.steps):
             rival = self._in_model_kernel(outputs, known, curve)
-        if rival is not None and rival.left_out_misfit <= fit.most_probable.left_out_misfit:
-            return rival
-        if averaged:
-            return fit.averaged
-        return fit.most_probable if fit.rank == RANK else replace(fit, rank=RANK).most_probable
+            if rival is not None and rival.left_out_misfit <= process.left_out_misfit:
+                return rival
+        return process
 
-    def of_target(self, target: int) -> Surrogate | None:
+    def of_target(self, target: int) -> GaussianProcess | None:
         """Return one target's calibrated surrogate, or None if nothing tells rows apart."""
         if target in self._of_target:
             return self._of_target[target]
@@ -188,12 +187,19 @@ class Fitter:
         if varies(outputs.labels(self.labels)):
             surrogate = self.calibrated(self.most_predictive(outputs, averaged=True), target)
         elif varies(predictions):
-            surrogate = Surrogate.of_guesses(self.rows[:0], predictions, self.prior, target)
+            surrogate = GaussianProcess.of_guesses(
+                replace(
+                    Observations.of(np.arange(0), self.rows[:0], predictions[:0], np.ones(0)),
+                    column=target,
+                ),
+                predictions,
+                self.prior,
+            )
         logger.info("Surrogate of target %d: %s.", target, surrogate)
         self._of_target[target] = surrogate
         return surrogate
 
-    def of_targets(self, targets: list[int]) -> dict[int, Surrogate]:
+    def of_targets(self, targets: list[int]) -> dict[int, GaussianProcess]:
         """Return the surrogates of some targets. Many share a kernel, to bound the time."""
         surrogates = {}
         for outputs in sharing_rows(self.labels):
@@ -208,10 +214,10 @@ class Fitter:
         return {target: each for target, each in surrogates.items() if each}
 
     def calibrated(
-        self, surrogate: Surrogate, target: int, groups: Positions | None = None
-    ) -> Surrogate:
+        self, surrogate: GaussianProcess, target: int, groups: Positions | None = None
+    ) -> GaussianProcess:
         """Calibrate a target's surrogate for new rows or, given the labels' groups, new ones."""
-        measured = surrogate.known.positions
+        measured = surrogate.observed.positions
         folds = held_out = None
         if groups is not None:
             folds, held_out = self.folds.cross_validate(groups)
@@ -222,14 +228,9 @@ class Fitter:
         if not self.structure.regressors and self.rows.levels is None:
             held_out = self.folds.predictions if held_out is None else held_out
             guesses = held_out[measured, target]
-        surrogate = surrogate.calibrated(guesses, folds)
-        if groups is not None:
-            calibration = surrogate.calibration.from_groups(len(np.unique(groups[measured])))
-            surrogate = replace(surrogate, calibration=calibration)
-
+        n_groups = None if groups is None else len(np.unique(groups[measured]))
         unseen = self.encoder.unseen_variance(self.folds.experiments if groups is None else groups)
-        scatter = 0.0 if self.readings.scatter is None else self.readings.scatter[target]
-        return replace(surrogate, column=target, unseen_variance=unseen, scatter=scatter)
+        return surrogate.calibrate(unseen, guesses, folds, n_groups)
 
     def within_context(self) -> "Fitter":
         """Return the fitter of only the labels at a context's wanted level. The model sees all."""
@@ -255,17 +256,13 @@ class Fitter:
         if outputs.curves:  # the range is of the labels before those
             declared = (-np.inf, np.inf)
         labels = outputs.labels(self.labels)
-        return Observations.of(
+        known = Observations.of(
             measured, self.rows[measured], labels, self.weights[measured], sides, declared
         )
+        scatter = 0.0 if self.readings.scatter is None else self.readings.scatter[target]
+        return replace(known, column=target, scatter=scatter)
 
-    def _fit(self, known: Observations, curves: Curves | None, rank: int) -> TargetFit:
-        # Always the same seed, so that an order and a review agree.
-        regressor = SurrogateRegressor(random_state=0)
-        regressor._fit_encoded(self.encoder, [known], self.prior, curves, rank)
-        return regressor._fits[0]
-
-    def _users_own(self, outputs: Outputs, known: Observations) -> Surrogate | None:
+    def _users_own(self, outputs: Outputs, known: Observations) -> GaussianProcess | None:
         """Return the fit of the user's SurrogateRegressor, unless a sheet or a space knows more."""
         regressors = self.structure.regressors
         if not regressors or self.encoder.place or self.query.context:
@@ -274,7 +271,7 @@ class Fitter:
 
     def _in_model_kernel(
         self, outputs: Outputs, known: Observations, curve: Curve | None
-    ) -> Surrogate | None:
+    ) -> GaussianProcess | None:
         kernels = self.structure.kernels
         if self.structure.design and not self.prior.has_bits:
             kernels = (ModelKernel.from_design(self.structure.design, self.others.features),)

@@ -14,7 +14,7 @@ from emcm_plugin.batch.fitter import Fitter, varies
 from emcm_plugin.batch.for_error import design
 from emcm_plugin.batch.goal import Goal
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.surrogate.surrogate import Surrogate
+from emcm_plugin.surrogate.gaussian_process import GaussianProcess
 
 _INCUMBENT = 0.9  # the quantile to improve on: unlike the best label, it is no stroke of luck
 
@@ -31,7 +31,7 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
         if np.isnan(fitter.labels[:, goal.objectives]).all():
             return design(fitter, "what is to be improved has no labels yet")
     # With no labels, the model's predictions are what there is to improve on.
-    has_labels = any(len(part.known) for part in fitted.values())
+    has_labels = any(len(part.observed) for part in fitted.values())
     labels = fitter.labels if has_labels else fitter.others.predictions
     censored = fitter.readings.censored if has_labels else None
     for at in goal.bounded:
@@ -39,7 +39,7 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
         if len(own) and not varies(own) and not goal.only([at]).within(labels, censored).any():
             return design(fitter, "a bound is broken by labels that are all equal")
     goal = goal.only(list(fitted))  # no other target tells rows apart
-    posteriors = {at: part.quick.posterior(fitter.others) for at, part in fitted.items()}
+    posteriors = {at: part.rough.posterior(fitter.others) for at, part in fitted.items()}
     expected = np.full((len(fitter.others), labels.shape[1]), np.nan)
     for at, posterior in posteriors.items():
         expected[:, at] = posterior.quantile(0.5)
@@ -70,7 +70,7 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
         len(goal.objectives) == 1
         and wants_one
         and is_inside
-        and len(fitted[goal.objectives[0]].known)
+        and len(fitted[goal.objectives[0]].observed)
     ):
         incumbent = _best_measured(goal, fitted[goal.objectives[0]], is_good)
     elif len(goal.objectives) == 1 and is_good.any():
@@ -89,15 +89,15 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
     return AcrossContexts(improvement, processes, fitter.encoder.context)
 
 
-def _best_measured(goal: Goal, surrogate: Surrogate, is_good: Mask) -> float:
+def _best_measured(goal: Goal, surrogate: GaussianProcess, is_good: Mask) -> float:
     """Return the highest utility among some labelled rows, with their noise taken out."""
-    known = surrogate.known
+    known = surrogate.observed
     rows = known.rows[np.flatnonzero(is_good[known.positions])]
-    means = surrogate.transform.inverse(surrogate.process.truncated(0).at(rows).mean)
+    means = surrogate.transform.inverse(surrogate.latent.truncated(0).at(rows).mean)
     return float((goal.sign[goal.objectives] * means).max())
 
 
-def _within_reach(goal: Goal, fitted: dict[int, Surrogate], expected: Floats) -> Goal:
+def _within_reach(goal: Goal, fitted: dict[int, GaussianProcess], expected: Floats) -> Goal:
     """Move a bound or threshold that lies beyond every expected label onto the nearest one.
 
     Far out, the likeliest rows would be the least known ones, in whatever direction.
@@ -106,7 +106,7 @@ def _within_reach(goal: Goal, fitted: dict[int, Surrogate], expected: Floats) ->
     high = goal.high.copy()
     threshold = goal.threshold.copy()
     for at in set(fitted) - set(goal.objectives):
-        known = fitted[at].known
+        known = fitted[at].observed
         labels = known.typical_labels[slice(None) if known.levels is None else known.levels == 0]
         reached = np.append(expected[:, at], labels)
         least = reached.min()

@@ -15,11 +15,11 @@ from sklearn.utils.extmath import row_norms
 from emcm_plugin._typing import Estimator, Floats, Matrix, Table
 from emcm_plugin.extractors.registry import find_kernel_plugin
 from emcm_plugin.models.model import Model
+from emcm_plugin.surrogate.gaussian_process import GaussianProcess
 from emcm_plugin.surrogate.kernels import Kernel
 from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.regressor import SurrogateRegressor
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.surrogate import Surrogate
 from emcm_plugin.surrogate.transforms import Curve
 from emcm_plugin.tables.containers import is_numeric, take_rows, to_floats
 from emcm_plugin.tables.distances import dot_products
@@ -43,14 +43,17 @@ class ModelKernel:
         Takes two sets of embedded rows, and returns a value for each pair.
     embedding : tuple of callables
         What is done in turn to the rows that the model's final estimator sees.
-    noise : float, array or None
+    stated_noise : float, array or None
         A label's variance in the kernel's unit, or each labelled row's, if the model says.
+    noise : float
+        A typical label's, which `fit` works out.
     """
 
     name: str
     function: Callable[[Any, Any], Floats]
     embedding: tuple[Callable[[Table], Table], ...] = ()
-    noise: float | Floats | None = None
+    stated_noise: float | Floats | None = None
+    noise: float = 0.0
 
     @classmethod
     def from_hook(cls, estimator: Estimator) -> "ModelKernel | None":
@@ -64,7 +67,7 @@ class ModelKernel:
                 f"The kernel of plugin {offer.plugin} has noise {noise}. Give a variance."
             )
         function = partial(_checked, offer.plugin, offer.function)
-        return cls(f"the model's own (from plugin {offer.plugin})", function, noise=noise)
+        return cls(f"the model's own (from plugin {offer.plugin})", function, stated_noise=noise)
 
     @classmethod
     def from_process(cls, estimator: Estimator) -> "ModelKernel | None":
@@ -110,10 +113,10 @@ class ModelKernel:
         blocks = (take_rows(A, block) for block in gen_batches(n_rows, _ROWS_AT_ONCE))
         return np.concatenate([self.function(rows, rows).diagonal() for rows in blocks])
 
-    def fit(self, known: Observations, curve: Curve | None, others: Rows) -> Surrogate | None:
+    def fit(self, known: Observations, curve: Curve | None, others: Rows) -> GaussianProcess | None:
         """Return the surrogate, unless the kernel is invalid or links the labels to no `others`."""
         others = others[sample_of(len(others), _ROWS_AT_ONCE)]
-        noises: Any = self.noise
+        noises: Any = self.stated_noise
         if noises is None:
             noises = _DEFAULT_NOISE * np.median(self.diagonal(self.embed(others), len(others)))
         noises = np.maximum(noises, 1e-100)
@@ -121,13 +124,13 @@ class ModelKernel:
         if np.size(noises) == len(known):
             known = replace(known, weights=known.weights * noise / noises)
         try:
-            surrogate = Surrogate.fit(known, known.transform(curve), self, noise)
+            surrogate = GaussianProcess.fit(known, curve, [replace(self, noise=noise)])
         except np.linalg.LinAlgError:
             logger.info("The model's kernel is not used: it is not positive definite.")
             return None
-        process = surrogate.process
-        gaussian = process.at(others)
-        if (gaussian.prior - gaussian.variance).sum() <= _LEAST_EXPLAINED * gaussian.prior.sum():
+        process = surrogate.latent
+        joint = process.at(others)
+        if (joint.prior - joint.variance).sum() <= _LEAST_EXPLAINED * joint.prior.sum():
             logger.info("The model's kernel is not used: it links no row to another.")
             return None
         squares = process.residuals**2 / process.variances[:, None]
@@ -184,18 +187,18 @@ class UserRegressor:
     @property
     def declared(self) -> tuple[float, float]:
         """The range that the regressor was given."""
-        return self.regressor._declared[self.target]
+        return self.regressor.ranges_[self.target]
 
-    def surrogate(self, known: Observations) -> Surrogate | None:
+    def surrogate(self, known: Observations) -> GaussianProcess | None:
         """Return its own fit, for a query's rows, unless the query knows more of the labels."""
-        surrogate = self.regressor._fits[self.target].averaged
-        if not surrogate.known.says_as_much_as(known):
+        surrogate = self.regressor.processes_[self.target]
+        if not surrogate.observed.equals(known):
             return None
         process, *members = (
             each.in_kernel(_RegressorKernel(each.kernel, self.regressor))
-            for each in (surrogate.process, *surrogate.members)
+            for each in (surrogate.latent, *surrogate.members)
         )
-        return replace(surrogate, known=known, process=process, members=tuple(members))
+        return replace(surrogate, observed=known, latent=process, members=tuple(members))
 
 
 class _RegressorKernel:
@@ -205,8 +208,9 @@ class _RegressorKernel:
         self.kernel = kernel
         self.regressor = regressor
         self.name = f"the model's own (SurrogateRegressor: {kernel.name})"
+        self.noise = kernel.noise
         self.between = kernel.between
         self.diagonal = kernel.diagonal
 
     def embed(self, rows: Rows) -> Any:
-        return self.kernel.embed(self.regressor._encode(rows.features))
+        return self.kernel.embed(self.regressor.encoder_.transform(rows.features))

@@ -58,7 +58,9 @@ class Structure:
         if kernels := kernels_by(ModelKernel.from_hook):
             return cls(kernels=kernels)
         if all(isinstance(each, SurrogateRegressor) for each in estimators):
-            targets = [(each, target) for each in estimators for target in range(len(each._fits))]
+            targets = [
+                (each, target) for each in estimators for target in range(len(each.processes_))
+            ]
             return cls(regressors=tuple(UserRegressor(*pair) for pair in targets))
         with query.naming_rows():
             structure = cls._of_super_features(model, query)

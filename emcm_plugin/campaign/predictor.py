@@ -16,9 +16,9 @@ from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.orderable import across_space
 from emcm_plugin.evaluation.cross_validation import MIN_GROUPS, MIN_LABELS
 from emcm_plugin.surrogate.calibration import LEAST_AT_A_LEVEL
+from emcm_plugin.surrogate.gaussian_process import GaussianProcess
 from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.surrogate import Surrogate
 
 ROWS_AT_ONCE = 2048  # a round bound on memory
 _LIKELY = 0.5  # of the highest chance of success, which is well below 1 if failures are random
@@ -50,7 +50,7 @@ class Predictor:
         self._encoded = replace(problem.rows[own], results=None)
 
     @cached_property
-    def surrogates(self) -> dict[int, Surrogate]:
+    def surrogates(self) -> dict[int, GaussianProcess]:
         """The surrogate of each target that has labels enough."""
         fitter = self.fitter
         if not self.query.is_fitted or len(fitter.rows) < MIN_LABELS:
@@ -80,7 +80,7 @@ class Predictor:
         return groups if groups.max() + 1 >= MIN_GROUPS else None
 
     @cached_property
-    def for_new_groups(self) -> dict[int, Surrogate]:
+    def for_new_groups(self) -> dict[int, GaussianProcess]:
         """The surrogates, calibrated for rows whose group has no measured row."""
         surrogates = self.surrogates.items()
         if self.groups is None:  # a new group may be anything
@@ -88,13 +88,14 @@ class Predictor:
         calibrated = self.fitter.calibrated
         return {target: calibrated(each, target, self.groups) for target, each in surrogates}
 
-    def at_level(self, level: int = 0, in_new_groups: bool = False) -> dict[int, Surrogate]:
+    def at_level(self, level: int = 0, in_new_groups: bool = False) -> dict[int, GaussianProcess]:
         """Return the surrogates that know the scale of a context's level. The wanted one is 0."""
         surrogates = self.for_new_groups if in_new_groups else self.surrogates
         return {
             target: each.at_level(level)
             for target, each in surrogates.items()
-            if each.known.levels is None or (each.known.levels == level).sum() >= LEAST_AT_A_LEVEL
+            if each.observed.levels is None
+            or (each.observed.levels == level).sum() >= LEAST_AT_A_LEVEL
         }
 
     def in_new_groups(self, rows: pd.DataFrame) -> Mask:

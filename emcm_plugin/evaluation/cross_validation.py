@@ -7,10 +7,12 @@ import numpy as np
 from emcm_plugin._typing import Positions, Table
 from emcm_plugin._warnings import warn
 from emcm_plugin.batch.fitter import Fitter
+from emcm_plugin.evaluation.kriging import Kriging, krige
 from emcm_plugin.evaluation.residuals import TargetErrors
-from emcm_plugin.evaluation.smoother import Kriging, Smoother
 from emcm_plugin.models.copying import unfitted_copy
 from emcm_plugin.models.label_leaks import unfreeze_supervised_steps
+from emcm_plugin.surrogate.calibration import Marginals
+from emcm_plugin.surrogate.gaussian_process import GaussianProcess
 from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
 from emcm_plugin.surrogate.rows import Rows
 
@@ -36,6 +38,8 @@ class CrossValidation:
         The model's predictions of rows that it did not see.
     outputs : dict
         The errors of each output that has labels enough.
+    shared : list
+        Each process, and the outputs that share its kernel.
     """
 
     def __init__(self, fitter: Fitter, groups: Positions | None = None) -> None:
@@ -55,26 +59,33 @@ class CrossValidation:
                 "than the estimate: give its output to the model as a column instead."
             )
         self.outputs: dict[int, TargetErrors] = {}
+        self.shared: list[tuple[GaussianProcess, list[int]]] = []
         for outputs in sharing_rows(labels):
             if len(outputs.measured) < MIN_LABELS:
                 continue
-            shared = fitter.most_predictive(outputs)
-            smoother = Smoother(shared, folds)
+            whole = fitter.most_predictive(outputs)
+            shared = whole.exact
+            self.shared.append((shared, outputs.columns.tolist()))
+            own_folds = folds[shared.observed.positions]
+            to_residuals = shared.latent.leaving_out(own_folds)[0]
+            variances = shared.leave_out(own_folds).variance[:, 0]
             for at in outputs.columns.tolist():
-                own = shared.exact
+                own = shared
                 if len(outputs.columns) > 1:
-                    own = shared.relabelled(fitter.observations(Outputs.single(labels, at)))
+                    own = whole.relabelled(fitter.observations(Outputs.single(labels, at)))
+                values = own.sites.values[:, 0]
+                left_out = Marginals(values - to_residuals @ values, variances)
                 self.outputs[at] = TargetErrors(
-                    smoother, own, labels[:, at], self.held_out[:, at], self.groups
+                    own, left_out, labels[:, at], self.held_out[:, at], self.groups
                 )
 
     def at(self, table: Table, rows: Rows) -> Unlabelled:
         """Return how the labels bear on any rows, which come as given and encoded."""
         unseen = rows.is_unseen * self.encoder.unseen_variance(self.groups)
-        smoothers = dict.fromkeys(errors.smoother for errors in self.outputs.values())
-        krigings = {smoother: smoother.kriging(rows, unseen) for smoother in smoothers}
-        by_output = {at: krigings[errors.smoother] for at, errors in self.outputs.items()}
-        return Unlabelled(table, rows, by_output)
+        krigings: dict[int, Kriging] = {}
+        for process, columns in self.shared:
+            krigings |= dict.fromkeys(columns, krige(process, rows, unseen))
+        return Unlabelled(table, rows, krigings)
 
     @property
     def constant(self) -> list[int]:

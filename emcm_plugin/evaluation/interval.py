@@ -7,7 +7,7 @@ from emcm_plugin._typing import Floats, Mask, Positions, Table
 from emcm_plugin._warnings import warn
 from emcm_plugin.evaluation.cross_validation import CrossValidation
 from emcm_plugin.evaluation.forecast import doublings, fall_at_double
-from emcm_plugin.surrogate.process import RANK
+from emcm_plugin.surrogate.inference import RANK
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.distances import nearest, squared_distances
 from emcm_plugin.tables.encoder import cells_beyond, column_extremes

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from emcm_plugin._typing import Floats, Positions
-from emcm_plugin.evaluation.smoother import Kriging, Smoother
+from emcm_plugin.evaluation.kriging import Kriging, correlated_normals
 from emcm_plugin.surrogate.calibration import Marginals, stacking_weight
-from emcm_plugin.surrogate.censoring import expected_values
-from emcm_plugin.surrogate.surrogate import Surrogate
+from emcm_plugin.surrogate.gaussian_process import GaussianProcess
+from emcm_plugin.surrogate.inference import expected_values
 
 
 class Mean(NamedTuple):
@@ -25,8 +25,10 @@ class TargetErrors:
 
     Parameters
     ----------
-    surrogate : Surrogate
-        Of this output, on the smoother's rows.
+    surrogate : GaussianProcess
+        The exact process of this output.
+    left_out : Marginals
+        Its predictions of its labels, each with its fold left out.
     labels, held_out, groups : array of shape (n_labelled,)
         The labels, NaN where there is none; the model's predictions of them; and the groups that
         were left out whole.
@@ -34,7 +36,7 @@ class TargetErrors:
     Attributes
     ----------
     labels, residuals : array
-        For the smoother's known rows.
+        For the rows that the process has observed.
     stacking_weight : float
         The model's in the best blend of the two. The rest of a gap between them is its error.
     gap_size : float
@@ -43,15 +45,14 @@ class TargetErrors:
 
     def __init__(
         self,
-        smoother: Smoother,
-        surrogate: Surrogate,
+        surrogate: GaussianProcess,
+        left_out: Marginals,
         labels: Floats,
         held_out: Floats,
         groups: Positions,
     ) -> None:
-        self.smoother = smoother
         self.transform = surrogate.transform
-        self.known = smoother.known
+        self.known = surrogate.observed.positions
         self.all_residuals = (labels - held_out)[~np.isnan(labels)]
         self.labels = labels[self.known]
         held_out = held_out[self.known]
@@ -59,9 +60,8 @@ class TargetErrors:
         self.n_groups = len(np.unique(groups[self.known]))
         self.residuals = self.labels - held_out
         self.values = surrogate.sites.values[:, 0]
-        left_out = Marginals(self.values - smoother.leave_out @ self.values, smoother.variances)
-        likely = expected_values(*left_out, self.transform(self.labels), surrogate.known.sides)
-        deviations: Floats = np.sqrt(smoother.variances)
+        likely = expected_values(*left_out, self.transform(self.labels), surrogate.observed.sides)
+        deviations: Floats = np.sqrt(left_out.variance)
         self.own_misses = (likely - left_out.mean) / deviations
         weight = stacking_weight(left_out, likely, self.transform.of_guesses(held_out))[0]
         self.stacking_weight = float(np.clip(weight, 0, 1))
@@ -102,7 +102,7 @@ class TargetErrors:
     ) -> Floats:
         """Draw `n` sets of labels that some of the rows might have."""
         deviations = np.sqrt(kriging.shares[rows] @ self.own_misses**2 * kriging.variance[rows])
-        surprises = deviations * self.smoother.correlated(kriging, rows, n, rng)
+        surprises = deviations * correlated_normals(kriging, rows, n, rng)
         return self.transform.inverse(kriging.weights[rows] @ self.values + surprises)
 
     def _in_label_units(

@@ -7,8 +7,7 @@ from scipy import special
 
 from emcm_plugin._typing import Floats, Positions, Sides
 from emcm_plugin.surrogate import student
-from emcm_plugin.surrogate.censoring import expected_values
-from emcm_plugin.surrogate.process import Process
+from emcm_plugin.surrogate.inference import LatentProcess, expected_values
 from emcm_plugin.tables.ranking import sample_of
 
 _DEGREES = (3, 4, 6, 10, 20, 40)
@@ -33,7 +32,7 @@ class Marginals(NamedTuple):
 
 
 class Calibration(NamedTuple):
-    """What left-out labels say of a surrogate. The defaults leave it as it is.
+    """Corrections fitted to leave-one-out residuals. The defaults change nothing.
 
     Attributes
     ----------
@@ -58,7 +57,7 @@ class Calibration(NamedTuple):
     misses: Floats | None = None
     slope: float = 1.0
 
-    def from_groups(self, n_groups: int) -> "Calibration":
+    def for_groups(self, n_groups: int) -> "Calibration":
         """Allow for the labels being only so many independent draws.
 
         The variance grows as Akaike's final prediction error does, for the weight and the slope.
@@ -96,8 +95,8 @@ def stacking_weight(left_out: Marginals, values: Floats, guesses: Floats) -> tup
     return weight, float(np.sqrt(scatter / precision))
 
 
-def calibrate(
-    process: Process,
+def fit_calibration(
+    latent: LatentProcess,
     left_out: Marginals,
     values: Floats,
     sides: Sides,
@@ -130,7 +129,7 @@ def calibrate(
     # A limit that was foreseen says nothing of how rough its surroundings are.
     misses = np.maximum(misses / typical, sides != 0)
     errors = ((values - left_out.mean) / deviations)[some]
-    errors /= np.sqrt(widening(process.nearby_left_out(some, misses)))
+    errors /= np.sqrt(widening(latent.nearby_left_out(some, misses)))
     scale, degrees = _scale_and_tails(errors, sides[some])
     return Calibration(weight, scale**2, degrees, left_out, misses, slope)
 

@@ -48,6 +48,10 @@ class Kernel(Protocol):
     def name(self) -> str:
         """What it is, for the log."""
 
+    @property
+    def noise(self) -> float:
+        """The variance of a label around the latent function."""
+
     def embed(self, rows: Rows) -> Any:
         """Do the work for each row once. The result can be cut with `take_rows`."""
 

@@ -3,15 +3,23 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import stats
 
 from emcm_plugin._typing import Floats, Positions, Sides
-from emcm_plugin.surrogate.censoring import limits_of
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.transforms import Curve, OutputTransform
 from emcm_plugin.tables.ranking import sample_of
 from emcm_plugin.tables.row_keys import are_among
 
 LARGEST_LABEL = 1e75  # variances of variances are its fourth power, and float64 ends at 1e308
+
+# Among few distinct labels, as of a rating, only a pile at one of these ends the range.
+_NATURAL_LOWS = (0,)
+_NATURAL_HIGHS = (0, 100)
+_LEAST_OTHERS = 8
+_LEAST_PILE = 3  # times as common as any value between the ends
+_NEIGHBOURS = 3
+_PILE_CHANCE = 0.01
 
 
 def check_label_size(labels: Floats) -> None:
@@ -35,6 +43,10 @@ class Observations:
     labels, weights, sides : array of shape (n_rows, n_outputs), (n_rows,) and (n_rows,)
     low, high : float
         No label can lie outside these.
+    column : int
+        Which of the rows' `predictions` and `results` are this target's.
+    scatter : float
+        The variance that a single measurement has beyond a label's, in the labels' unit.
     """
 
     positions: Positions
@@ -44,6 +56,8 @@ class Observations:
     sides: Sides
     low: float = -np.inf
     high: float = np.inf
+    column: int = 0
+    scatter: float = 0.0
 
     @classmethod
     def of(
@@ -55,7 +69,7 @@ class Observations:
         sides: Sides | None = None,
         declared: tuple[float, float] = (-np.inf, np.inf),
     ) -> "Observations":
-        """Take the labels at an end of their range as censored too."""
+        """Return observations in which the labels at an end of their range are censored too."""
         check_label_size(labels)
         sides = np.zeros(len(labels), dtype=np.int8) if sides is None else sides
         if labels.shape[1] > 1:
@@ -77,14 +91,20 @@ class Observations:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def says_as_much_as(self, other: "Observations") -> bool:
+    def equals(self, other: "Observations") -> bool:
         """Tell whether the two have the same labels, weights, limits and range."""
         names = "labels", "weights", "sides", "low", "high"
         return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in names)
 
     def __getitem__(self, at: Positions) -> "Observations":
-        parts = self.rows[at], self.labels[at], self.weights[at], self.sides[at]
-        return Observations(self.positions[at], *parts, self.low, self.high)
+        return replace(
+            self,
+            positions=self.positions[at],
+            rows=self.rows[at],
+            labels=self.labels[at],
+            weights=self.weights[at],
+            sides=self.sides[at],
+        )
 
     @property
     def levels(self) -> Positions | None:
@@ -127,3 +147,28 @@ class Observations:
         if curve and self.high == np.inf and (self.labels <= 0).all() and self.sides.max() <= 0:
             return replace(found, high=0.0)
         return found
+
+
+def limits_of(labels: Floats, low: float, high: float) -> tuple[float, float]:
+    """Return the least and the most that a label can be: as declared, or where labels pile up."""
+    values, counts = np.unique(labels, return_counts=True)
+    if len(values) < 2:
+        return low, high
+    is_varied = len(values) - 2 >= _LEAST_OTHERS
+    if np.isinf(low) and (is_varied or values[0] in _NATURAL_LOWS) and _is_pile(values, counts):
+        low = float(values[0])
+    if np.isinf(high) and (is_varied or values[-1] in _NATURAL_HIGHS):
+        if _is_pile(-values[::-1], counts[::-1]):
+            high = float(values[-1])
+    return low, high
+
+
+def _is_pile(values: Floats, counts: Positions) -> bool:
+    """Tell whether the lowest of some sorted values has more ties than rounding explains."""
+    if counts[0] < _LEAST_PILE * counts[1:-1].max(initial=1):
+        return False
+    # Rounding gives each of its steps a Poisson count, at the rate of the next few values.
+    step = np.diff(values).min()
+    neighbours = slice(1, 1 + _NEIGHBOURS)
+    rate = counts[neighbours].sum() * step / (values[neighbours][-1] - values[0])
+    return bool(stats.poisson.sf(counts[0] - 2, rate) < _PILE_CHANCE)

@@ -7,7 +7,7 @@ from scipy import linalg, special
 
 from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.surrogate import student
-from emcm_plugin.surrogate.process import Gaussian
+from emcm_plugin.surrogate.inference import JointNormal
 from emcm_plugin.surrogate.transforms import OutputTransform
 
 IMPOSSIBLE = -1e6  # the log of no chance, which can still be added and subtracted
@@ -29,8 +29,8 @@ class Posterior:
         The centre and squared scale of each row's noiseless value.
     noise, offset_variance : array of shape (n_rows,)
         What a measurement adds to that square, and what a level or a group that no label has adds.
-    gaussian : Gaussian
-        The most probable process at these rows, whose correlations the distribution has.
+    joint : JointNormal
+        The latent function at these rows in the most probable kernel, which gives the correlations.
     results : array of shape (n_rows,)
         The labels that are known in advance, and so certain, with NaN for the rest.
     """
@@ -41,7 +41,7 @@ class Posterior:
     variance: Floats
     noise: Floats
     offset_variance: Floats
-    gaussian: Gaussian
+    joint: JointNormal
     results: Floats
 
     def given(self, results: Floats) -> "Posterior":
@@ -57,7 +57,7 @@ class Posterior:
         )
 
     def __getitem__(self, rows: Positions) -> "Posterior":
-        names = "mean", "variance", "noise", "offset_variance", "gaussian", "results"
+        names = "mean", "variance", "noise", "offset_variance", "joint", "results"
         return replace(self, **{name: getattr(self, name)[rows] for name in names})
 
     @property
@@ -67,11 +67,9 @@ class Posterior:
 
     def covariance(self, other: "Posterior") -> Floats:
         """Return that of the noiseless values with other rows', as a product of scales."""
-        mine, theirs = (np.sqrt(p.variance / p.gaussian.given_labels) for p in (self, other))
+        mine, theirs = (np.sqrt(p.variance / p.joint.given_labels) for p in (self, other))
         offsets = np.sqrt(np.outer(self.offset_variance, other.offset_variance))
-        return np.asarray(
-            self.gaussian.covariance(other.gaussian) * mine[:, None] * theirs + offsets
-        )
+        return np.asarray(self.joint.covariance(other.joint) * mine[:, None] * theirs + offsets)
 
     def quantile(self, level: float) -> Floats:
         """Return what each label lies below with this chance."""
@@ -127,12 +125,12 @@ class Posterior:
 
     def condition(self, row: int) -> None:
         """Take it that a row will be measured. Only `remaining` changes."""
-        self.gaussian.condition(row)
+        self.joint.condition(row)
 
     @property
     def remaining(self) -> Floats:
         """The share of each row's variance that the rows to be measured will leave."""
-        return np.asarray(np.clip(self.gaussian.variance / self.gaussian.given_labels, 1e-12, 1))
+        return np.asarray(np.clip(self.joint.variance / self.joint.given_labels, 1e-12, 1))
 
 
 def _pivoted_root(covariance: Floats) -> Floats:

@@ -1,12 +1,13 @@
 """The surrogate as a scikit-learn regressor."""
 
 from collections.abc import Mapping
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from emcm_plugin._pickles import FORMAT, current_state
@@ -15,12 +16,12 @@ from emcm_plugin._typing import Floats, Seed, Table
 from emcm_plugin._validation import as_generator, is_instance
 from emcm_plugin.surrogate.descriptors import read_descriptors
 from emcm_plugin.surrogate.encoder import Encoder
-from emcm_plugin.surrogate.fitted import TargetFit
-from emcm_plugin.surrogate.kernels import DefaultKernel, prior_kernel
+from emcm_plugin.surrogate.gaussian_process import GaussianProcess
+from emcm_plugin.surrogate.kernels import DefaultKernel, DescribedPart, prior_kernel
 from emcm_plugin.surrogate.observations import Observations
-from emcm_plugin.surrogate.process import RANK
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.tuning import Curves, Tuned, likely_kernels, tune
+from emcm_plugin.surrogate.transforms import Curve, LogScales
+from emcm_plugin.surrogate.tuning import likely_kernels, tune
 from emcm_plugin.tables.containers import column_at, is_frame, take_rows, to_pandas
 from emcm_plugin.tables.names import column_finder
 from emcm_plugin.tables.schema import match_columns
@@ -95,45 +96,32 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         ranges = self._ranges(list(getattr(y, "columns", range(labels.shape[1]))))
         for column, declared in zip(labels.T, ranges, strict=True):
             self._check_labels(column, *declared)
-        encoder, rows = self._fit_encoder(X.copy(), self.descriptors)
-        targets = map(partial(Observations.of_column, rows), labels.T, ranges)
-        self._fit_encoded(encoder, list(targets), prior_kernel(rows))
-        self._declared = ranges
-        for fit in self._fits:
-            _ = fit.calibrated  # now, so that `predict` changes nothing
+        rows = self._fit_encoder(X.copy(), self.descriptors)
+        rng = as_generator(self.random_state)
+        self.ranges_ = ranges
+        processes = []
+        for column, declared in zip(labels.T, ranges, strict=True):
+            observed = Observations.of_column(rows, column, declared)
+            tuned = tune(observed, prior_kernel(rows))
+            kernels = likely_kernels(tuned, len(observed), rng)
+            processes.append(self._calibrated(observed, tuned.curve, kernels))
+        self.processes_ = processes
         return self
 
-    def _fit_encoder(self, X: Table, descriptors: Any) -> tuple[Encoder, Rows]:
+    def _fit_encoder(self, X: Table, descriptors: Any) -> Rows:
+        """Fit the encoder and any descriptors to the labelled rows, and return those encoded."""
         self._X = X
         describers = read_descriptors(descriptors, column_finder(X))
         for position, describer in describers.items():
             describer.fit(column_at(X, position))
-        encoder = Encoder(describers=describers)
-        return encoder, encoder.fit_transform(X, n_labelled=X.shape[0])
+        self.encoder_ = Encoder(describers=describers)
+        return self.encoder_.fit_transform(X, n_labelled=X.shape[0])
 
-    def _fit_encoded(
-        self,
-        encoder: Encoder,
-        targets: list[Observations],
-        prior: DefaultKernel,
-        curves: Curves | None = None,
-        rank: int = RANK,
-    ) -> "SurrogateRegressor":
-        """Fit to encoded rows. The batch rule starts here, with its own weights and limits."""
-        rng = as_generator(self.random_state)
-        self._fits = []
-        for known in targets:
-            tuned = tune(known, prior, curves)
-
-            def draw(tuned: Tuned = tuned, n: int = len(known)) -> list[DefaultKernel]:
-                return likely_kernels(tuned, n, rng)[1:]
-
-            kernel = likely_kernels(tuned, len(known))[0]
-            self._fits.append(TargetFit(encoder, known, tuned.curve, kernel, draw, rank))
-        return self
-
-    def _encode(self, X: Table) -> Rows:
-        return self._fits[0].encoder.transform(X)
+    def _calibrated(
+        self, observed: Observations, curve: Curve | None, kernels: list[DefaultKernel]
+    ) -> GaussianProcess:
+        unseen_variance = self.encoder_.unseen_variance(np.arange(len(observed)))
+        return GaussianProcess.fit(observed, curve, kernels).calibrate(unseen_variance)
 
     def _ranges(self, targets: list[Any]) -> list[tuple[float, float]]:
         """Return each target's declared range. A single one holds for them all."""
@@ -170,21 +158,19 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if is_frame(X) and is_frame(self._X):
             X = match_columns(X, self._X.columns, "X")
         validate_data(self, X, reset=False, skip_check_array=True)
-        means = np.empty((X.shape[0], len(self._fits)))
+        means = np.empty((X.shape[0], len(self.processes_)))
         deviations = np.empty_like(means)
-        for start in range(0, X.shape[0], _ROWS_AT_ONCE):
-            block = slice(start, start + _ROWS_AT_ONCE)
-            rows = self._encode(take_rows(X, block))
-            for target, fit in enumerate(self._fits):
-                moments = fit.calibrated.posterior(rows).moments()
-                means[block, target], deviations[block, target] = moments
-        if len(self._fits) == 1:
+        for block in gen_batches(X.shape[0], _ROWS_AT_ONCE):
+            rows = self.encoder_.transform(take_rows(X, block))
+            for target, process in enumerate(self.processes_):
+                means[block, target], deviations[block, target] = process.posterior(rows).moments()
+        if len(self.processes_) == 1:
             means = means[:, 0]
             deviations = deviations[:, 0]
         return (means, deviations) if return_std else means
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fits")
+        return hasattr(self, "processes_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -193,31 +179,60 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        fitted = ("_X", "_fits", "_declared")
+        fitted = ("_X", "encoder_", "processes_", "ranges_")
         attributes = {name: value for name, value in vars(self).items() if name not in fitted}
         state = {"format": FORMAT, "attributes": attributes}
         if not self.__sklearn_is_fitted__():
             return state
-        targets = [fit.state() for fit in self._fits]
+        targets = [_process_state(process) for process in self.processes_]
         return state | {"X": self._X, "descriptors": self._fitted_descriptors(), "targets": targets}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = current_state(state, "SurrogateRegressor")
         self.__dict__.update(state["attributes"])
-        if "X" in state:
-            encoder, rows = self._fit_encoder(state["X"], state["descriptors"])
-            self._fits = [TargetFit.from_state(encoder, rows, each) for each in state["targets"]]
-            self._declared = [each["range"] for each in state["targets"]]
+        if "X" not in state:
+            return
+        # The kernels are conditioned on the labels again, and nothing is tuned.
+        rows = self._fit_encoder(state["X"], state["descriptors"])
+        self.ranges_ = [target["range"] for target in state["targets"]]
+        self.processes_ = []
+        for target in state["targets"]:
+            observed = Observations.of_column(rows, target["y"], target["range"])
+            curve = None if target["curve"] is None else Curve(**target["curve"])
+            kernels = [_kernel_from_state(kernel) for kernel in target["kernels"]]
+            self.processes_.append(self._calibrated(observed, curve, kernels))
 
     def _fitted_descriptors(self) -> dict[Any, Any]:
         """Return `descriptors` as they were fitted. A query's own describers stay shared."""
         shared = list(self.descriptors.values()) if isinstance(self.descriptors, Mapping) else []
         names = getattr(self._X, "columns", range(self._X.shape[1]))
         descriptors = {}
-        for position, describer in self._fits[0].encoder.describers.items():
+        for position, describer in self.encoder_.describers.items():
             is_shared = any(describer is each for each in shared)
             descriptors[names[position]] = describer if is_shared else describer.source
         return descriptors
+
+
+def _process_state(process: GaussianProcess) -> dict[str, Any]:
+    """Return the plain values that a pickle holds for one target."""
+    curve = process.transform.curve
+    return {
+        "y": process.observed.labels[:, 0],
+        "range": (process.observed.low, process.observed.high),
+        "curve": None if curve is None else vars(curve),
+        "kernels": [_kernel_state(each.kernel) for each in (process.latent, *process.members)],
+    }
+
+
+def _kernel_state(kernel: Any) -> dict[str, Any]:
+    log_scales = None if kernel.log_scales is None else tuple(kernel.log_scales)
+    return vars(kernel) | {"parts": [part.theta for part in kernel.parts], "log_scales": log_scales}
+
+
+def _kernel_from_state(state: dict[str, Any]) -> DefaultKernel:
+    parts = tuple(DescribedPart(block, theta) for block, theta in enumerate(state["parts"]))
+    log_scales = None if state["log_scales"] is None else LogScales(*state["log_scales"])
+    return replace(DefaultKernel(**state), parts=parts, log_scales=log_scales)
 
 
 def _as_table(X: Any) -> Table:

@@ -12,10 +12,15 @@ import numpy as np
 from scipy import linalg, optimize, sparse
 
 from emcm_plugin._typing import Floats, Matrix, Positions
-from emcm_plugin.surrogate.censoring import Sites, sites_for
+from emcm_plugin.surrogate.inference import (
+    LEAST_NOISE,
+    LatentProcess,
+    Sites,
+    noisy_cholesky,
+    sites_for,
+)
 from emcm_plugin.surrogate.kernels import ContextPart, DefaultKernel, Pairs
 from emcm_plugin.surrogate.observations import Observations
-from emcm_plugin.surrogate.process import LEAST_NOISE, Process, noisy_cholesky
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.transforms import (
     OTHER_KNEES,
@@ -109,7 +114,7 @@ def _tuned_on_scale(
     values = np.round(transform(observed.labels) * 2**24) / 2**24
     kernel = prior
     for _ in range(_CENSORED_ROUNDS if observed.sides.any() else 1):
-        process = Process(kernel, kernel.noise)
+        process = LatentProcess(kernel, kernel.noise)
         noises = kernel.noise / observed.weights
         sites = sites_for(process, observed.rows, values, observed.sides, noises)
         posterior = HyperparameterPosterior(prior, observed.rows, sites, observed.weights)

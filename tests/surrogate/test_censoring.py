@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from emcm_plugin.surrogate.censoring import expected_values
+from emcm_plugin.surrogate.inference import expected_values
 
 
 def test_a_limit_is_replaced_by_the_mean_beyond_it():

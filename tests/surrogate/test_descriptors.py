@@ -25,7 +25,7 @@ from support import small_trees
 
 import emcm_plugin as emcm
 from emcm_plugin import SearchSpace, SurrogateRegressor
-from emcm_plugin.surrogate.censoring import Sites
+from emcm_plugin.surrogate.inference import Sites
 from emcm_plugin.surrogate.kernels import prior_kernel
 from emcm_plugin.surrogate.rows import Described, Rows
 from emcm_plugin.surrogate.tuning import HyperparameterPosterior

@@ -8,10 +8,10 @@ from sklearn.gaussian_process.kernels import Matern
 from support import fitter_of
 
 from emcm_plugin.surrogate import student, tuning
-from emcm_plugin.surrogate.calibration import Marginals, calibrate
-from emcm_plugin.surrogate.censoring import Sites, limits_of, sites_for
+from emcm_plugin.surrogate.calibration import Marginals, fit_calibration
+from emcm_plugin.surrogate.inference import LatentProcess, Sites, sites_for
 from emcm_plugin.surrogate.kernels import DefaultKernel, prior_kernel
-from emcm_plugin.surrogate.process import Process
+from emcm_plugin.surrogate.observations import limits_of
 from emcm_plugin.surrogate.rows import Rows
 
 pytestmark = pytest.mark.statistical
@@ -59,7 +59,7 @@ def test_limits_teach_as_much_as_rejecting_the_draws_that_break_them():
     prior = Matern(0.5, nu=2.5)(x) + 1 + 0.1 * np.diag([1, 1, 1, 1, 0])
     drawn = rng.multivariate_normal(np.zeros(5), prior, 600_000)
     kept = drawn[(sides * (drawn[:, :4] - limits) > 0).all(axis=1), 4]
-    process, rows, noises = Process(KERNEL, 0.1), Rows(x), np.full(4, 0.1)
+    process, rows, noises = LatentProcess(KERNEL, 0.1), Rows(x), np.full(4, 0.1)
     sites = sites_for(process, rows[:4], limits[:, None], sides, noises)
     found = process.fit(rows[:4], sites.values, noises + sites.variances).at(rows[4:])
     assert found.mean.item() == pytest.approx(kept.mean(), abs=0.04)
@@ -69,7 +69,7 @@ def test_limits_teach_as_much_as_rejecting_the_draws_that_break_them():
 def test_limits_past_the_rank_still_count():
     x = np.linspace(0, 1, 200)[:, None]
     values, sides = np.maximum(4 * x - 2, 0), -(x[:, 0] < 0.5).astype(np.int8)
-    sites = sites_for(Process(KERNEL, 0.01), Rows(x), values, sides, np.full(200, 0.01), 50)
+    sites = sites_for(LatentProcess(KERNEL, 0.01), Rows(x), values, sides, np.full(200, 0.01), 50)
     assert (sites.variances[:100] > 0).all() and sites.values[:60].max() < -0.1
     assert not sites.variances[100:].any() and (sites.values[100:] == values[100:]).all()
 
@@ -92,8 +92,10 @@ def test_which_ties_are_an_end_of_the_range(labels, expected):
 def calibration(values, mean, guesses=None):
     n = len(values)
     rows = Rows(np.random.default_rng(0).random((n, 9)))
-    process = Process(KERNEL, 5.0).fit(rows, values[:, None], np.full(n, 5.0))
-    return calibrate(process, Marginals(mean, np.ones(n)), values, np.zeros(n, np.int8), guesses)
+    process = LatentProcess(KERNEL, 5.0).fit(rows, values[:, None], np.full(n, 5.0))
+    return fit_calibration(
+        process, Marginals(mean, np.ones(n)), values, np.zeros(n, np.int8), guesses
+    )
 
 
 @pytest.mark.parametrize(("degrees", "scale"), [(3, 0.1), (1000, 2)])

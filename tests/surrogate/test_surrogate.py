@@ -10,10 +10,9 @@ from sklearn.neighbors import KNeighborsRegressor
 from support import fitter_of, make_rows
 
 from emcm_plugin.batch.extra_trees import ExtraTrees
-from emcm_plugin.evaluation.smoother import Smoother
+from emcm_plugin.surrogate.inference import LatentProcess
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.outputs import Outputs
-from emcm_plugin.surrogate.process import Process
 from emcm_plugin.surrogate.rows import Rows
 
 ROWS, LABELS = make_rows(400)
@@ -38,7 +37,7 @@ def first_surrogate(model, y=Y, X=X, **options):
 
 def test_the_posterior_with_a_noise_for_each_row():
     noises = np.linspace(0.01, 1, 60)
-    process = Process(KERNEL, 0.1).fit(rows(X), Y[:, None], noises)
+    process = LatentProcess(KERNEL, 0.1).fit(rows(X), Y[:, None], noises)
     found = process.at(rows(POOL))
     mean, covariance = textbook(noises).fit(X, Y).predict(POOL, return_cov=True)
     np.testing.assert_allclose(found.mean[:, 0], mean)
@@ -49,7 +48,7 @@ def test_the_posterior_with_a_noise_for_each_row():
 
 
 def test_conditioning_on_picks_is_a_refit_with_them():
-    process = Process(KERNEL, 0.1).fit(rows(X), Y[:, None], np.full(60, 0.1))
+    process = LatentProcess(KERNEL, 0.1).fit(rows(X), Y[:, None], np.full(60, 0.1))
     one_by_one = process.at(rows(POOL))
     for pick in range(3):
         one_by_one.condition(pick)
@@ -64,7 +63,10 @@ def test_past_its_rank_it_still_learns_from_every_label():
 
     def mean(n, rank):
         return (
-            Process(kernel, 0.1).fit(rows(ROWS[:n]), z[:n], noises[:n], rank).at(rows(asked)).mean
+            LatentProcess(kernel, 0.1)
+            .fit(rows(ROWS[:n]), z[:n], noises[:n], rank)
+            .at(rows(asked))
+            .mean
         )
 
     exact = mean(400, 400)
@@ -73,35 +75,35 @@ def test_past_its_rank_it_still_learns_from_every_label():
 
 def test_folds_are_left_out_as_by_refitting():
     surrogate = first_surrogate(KNeighborsRegressor())
-    smoother, kernel = Smoother(surrogate, np.arange(60) // 6), surrogate.process.kernel
+    left_out, kernel = surrogate.leave_out(np.arange(60) // 6), surrogate.latent.kernel
     points, z = (
-        surrogate.known.rows.smooth,
-        surrogate.transform(surrogate.known.labels)[:, 0],
+        surrogate.observed.rows.smooth,
+        surrogate.transform(surrogate.observed.labels)[:, 0],
     )
     refit = textbook(kernel.noise, kernel.signal, kernel.inverse_length_scale).fit(
         points[6:], z[6:]
     )
     mean, deviation = refit.predict(points[:6], return_std=True)
-    np.testing.assert_allclose((smoother.leave_out @ z)[:6], z[:6] - mean, rtol=1e-5)
-    np.testing.assert_allclose(smoother.variances[:6], deviation**2 + kernel.noise, rtol=1e-5)
+    np.testing.assert_allclose(z[:6] - left_out.mean[:6, 0], z[:6] - mean, rtol=1e-5)
+    np.testing.assert_allclose(left_out.variance[:6, 0], deviation**2 + kernel.noise, rtol=1e-5)
 
 
 def test_tuning_finds_the_columns_that_matter_and_the_noise():
     y = np.sin(2 * ROWS[:150, 0]) + np.random.default_rng(1).normal(0, 0.2, 150)
     surrogate = first_surrogate(KNeighborsRegressor(), y, ROWS[:150])
-    stretch = np.sort(surrogate.process.kernel.inverse_length_scale)
+    stretch = np.sort(surrogate.latent.kernel.inverse_length_scale)
     assert stretch[-1] > 5 * stretch[-2]
-    assert np.sqrt(surrogate.process.noise) * y.std() == pytest.approx(0.2, rel=0.25)
+    assert np.sqrt(surrogate.latent.noise) * y.std() == pytest.approx(0.2, rel=0.25)
 
 
 def test_weights_and_a_process_alpha_become_each_rows_noise():
     alpha = np.linspace(0.1, 2, 60)
     fitter = fitter_of(GaussianProcessRegressor(RBF(2), alpha=alpha, optimizer=None), X, Y, POOL)
     own = fitter.for_error(Outputs.single(fitter.labels, 0), None)
-    np.testing.assert_allclose(own.process.noises, alpha)
+    np.testing.assert_allclose(own.latent.noises, alpha)
     weights = np.tile([0.5, 1.5], 30)
     default = first_surrogate(KNeighborsRegressor(), fit_params={"sample_weight": weights})
-    np.testing.assert_allclose(default.process.noises * weights, default.process.noise)
+    np.testing.assert_allclose(default.latent.noises * weights, default.latent.noise)
 
 
 def test_the_labels_are_those_that_a_target_transformer_hands_on():
@@ -109,14 +111,14 @@ def test_the_labels_are_those_that_a_target_transformer_hands_on():
     model = TransformedTargetRegressor(process, func=np.log, inverse_func=np.exp)
     surrogate = first_surrogate(model, np.exp(Y / 3))
     np.testing.assert_allclose(
-        surrogate.transform(surrogate.known.labels)[:, 0], (Y - Y.mean()) / Y.std(), atol=1e-3
+        surrogate.transform(surrogate.observed.labels)[:, 0], (Y - Y.mean()) / Y.std(), atol=1e-3
     )
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_skewed_labels_are_straightened(sign):
     surrogate = first_surrogate(KNeighborsRegressor(), sign * np.exp(Y / 2))
-    assert np.corrcoef(surrogate.transform(surrogate.known.labels)[:, 0], sign * Y)[0, 1] > 0.97
+    assert np.corrcoef(surrogate.transform(surrogate.observed.labels)[:, 0], sign * Y)[0, 1] > 0.97
     assert first_surrogate(KNeighborsRegressor()).transform.curve is None
 
 

@@ -21,9 +21,9 @@ from emcm_plugin.batch.acquisition.base import (
 )
 from emcm_plugin.surrogate.calibration import LEAST_AT_A_LEVEL
 from emcm_plugin.surrogate.context import ContextEncoder
-from emcm_plugin.surrogate.process import Process
+from emcm_plugin.surrogate.gaussian_process import GaussianProcess
+from emcm_plugin.surrogate.inference import LatentProcess
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.surrogate import Surrogate
 
 _ROWS_AT_ONCE = 256
 
@@ -33,7 +33,7 @@ class AcrossContexts(Acquisition):
     """An acquisition function for rows in any context, with a process for each target."""
 
     acquisition: Acquisition
-    processes: Sequence[Process]
+    processes: Sequence[LatentProcess]
     context: ContextEncoder
 
     def over(self, population: Population) -> Scorer:
@@ -62,17 +62,19 @@ class AcrossContexts(Acquisition):
         return f"{self.acquisition}, in the context"
 
 
-def with_offsets_known(surrogate: Surrogate, rows: Rows, candidates: Positions) -> Process:
+def with_offsets_known(
+    surrogate: GaussianProcess, rows: Rows, candidates: Positions
+) -> LatentProcess:
     """Return its process, with a few candidates measured at each level that has no label.
 
     A level's offset is learnt once for a whole batch, but would hide every row's correlation.
     """
     if rows.levels is None:
-        return surrogate.process
+        return surrogate.latent
     levels = rows.levels[candidates]
-    is_new = ~np.isin(levels, surrogate.known.rows.levels)
+    is_new = ~np.isin(levels, surrogate.observed.rows.levels)
     is_early = pd.Series(levels).groupby(levels).cumcount().to_numpy() < LEAST_AT_A_LEVEL
-    return surrogate.process.condition(rows[candidates[is_new & is_early]])
+    return surrogate.latent.condition(rows[candidates[is_new & is_early]])
 
 
 def _moved_in(context: ContextEncoder, rows: Rows) -> Rows:
@@ -80,14 +82,14 @@ def _moved_in(context: ContextEncoder, rows: Rows) -> Rows:
 
 
 def _screened(
-    inner: Screen, processes: Sequence[Process], context: ContextEncoder, rows: Rows
+    inner: Screen, processes: Sequence[LatentProcess], context: ContextEncoder, rows: Rows
 ) -> Floats:
     logs = inner.logs(_moved_in(context, rows))
     return np.asarray(logs + _log_squared_correlations(processes, context, rows))
 
 
 def _log_squared_correlations(
-    processes: Sequence[Process], context: ContextEncoder, rows: Rows
+    processes: Sequence[LatentProcess], context: ContextEncoder, rows: Rows
 ) -> Floats:
     """Return that of each row's label with its settings' label in the context, over the targets."""
     squares = np.ones(len(rows))

@@ -6,9 +6,9 @@ import numpy as np
 
 from emcm_plugin._typing import Floats
 from emcm_plugin.batch.goal import Goal
+from emcm_plugin.surrogate.gaussian_process import GaussianProcess
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.posterior import Posterior
-from emcm_plugin.surrogate.surrogate import Surrogate
 
 
 def log_feasible(goal: Goal, posteriors: Mapping[int, Posterior]) -> Floats:
@@ -36,14 +36,14 @@ def log_better(goal: Goal, target: int, posterior: Posterior, utilities: Floats)
 
 
 def for_screening(
-    surrogates: Mapping[int, Surrogate],
-) -> tuple[dict[int, Surrogate], frozenset[str], int]:
+    surrogates: Mapping[int, GaussianProcess],
+) -> tuple[dict[int, GaussianProcess], frozenset[str], int]:
     """Return quicker surrogates, what they read of `Rows`, and the values they hold for each."""
     parts = surrogates.values()
     needs = set()
     if any(part.calibration.stacking_weight for part in parts):
         needs.add("predictions")
-    if not all(isinstance(part.process.kernel, DefaultKernel) for part in parts):
+    if not all(isinstance(part.latent.kernel, DefaultKernel) for part in parts):
         needs.add("features")
-    quick = {target: part.quick for target, part in surrogates.items()}
-    return quick, frozenset(needs), sum(len(part.process.basis) for part in parts)
+    quick = {target: part.rough for target, part in surrogates.items()}
+    return quick, frozenset(needs), sum(len(part.latent.basis) for part in parts)

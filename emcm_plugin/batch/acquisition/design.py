@@ -12,8 +12,8 @@ from emcm_plugin.batch.acquisition.coverage import Covering
 from emcm_plugin.batch.acquisition.integration import IntegrationPoints
 from emcm_plugin.batch.acquisition.variance import VarianceReduction
 from emcm_plugin.batch.guesser import LabelGuesser
+from emcm_plugin.surrogate.inference import LatentProcess
 from emcm_plugin.surrogate.kernels import DefaultKernel
-from emcm_plugin.surrogate.process import Process
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.encoder import column_extremes
 
@@ -40,7 +40,7 @@ class Design(Acquisition):
             place = partial(_scaled, sparse.diags(1 / np.where(high > low, high - low, 1)))
             errors = np.ones(len(population.mass)) if errors is None else errors
             return Covering(place, place(self.labelled), IntegrationPoints(population, errors))
-        process = Process(kernel, kernel.noise).condition(self.labelled)
+        process = LatentProcess(kernel, kernel.noise).condition(self.labelled)
         before = process.at(population.rows)
         errors = before.variance if errors is None else errors
         return partial(VarianceReduction, process, before, IntegrationPoints(population, errors))

@@ -12,9 +12,9 @@ from emcm_plugin.batch.acquisition.base import Acquisition, Gains, Population, S
 from emcm_plugin.batch.acquisition.integration import IntegrationPoints
 from emcm_plugin.batch.acquisition.variance import VarianceReduction
 from emcm_plugin.batch.guesser import LabelGuesser
-from emcm_plugin.surrogate.process import Gaussian
+from emcm_plugin.surrogate.gaussian_process import GaussianProcess
+from emcm_plugin.surrogate.inference import JointNormal
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.surrogate import Surrogate
 
 # Among few and noisy labels, a large error is mostly chance. All rows weigh alike until there are
 # this many labels, times the noise's share of the variance.
@@ -29,12 +29,12 @@ _NEARLY_EXACT = 0.02  # the share of noise up to which the process's own varianc
 class ErrorReduction(Acquisition):
     """Integrated variance reduction, weighted by the model's learnable error."""
 
-    surrogate: Surrogate
+    surrogate: GaussianProcess
     guesser: LabelGuesser
 
     def over(self, population: Population) -> Scorer:
         """Return the gains of any rows, given any pending ones."""
-        process = self.surrogate.process
+        process = self.surrogate.latent
         before = process.at(population.rows)
         errors = self._expected_errors(population, before)
         typical = np.median(errors)
@@ -56,7 +56,7 @@ class ErrorReduction(Acquisition):
         """Return the factor by which it lowers each row's error for noise."""
         return self.guesser.discount(rows)
 
-    def _expected_errors(self, population: Population, gaussian: Gaussian) -> Floats:
+    def _expected_errors(self, population: Population, joint: JointNormal) -> Floats:
         """Return each row's squared error, as the members and the process expect it."""
 
         def relative(squares: Floats) -> Floats:
@@ -70,27 +70,27 @@ class ErrorReduction(Acquisition):
 
         # Each is judged by its misses of labels that were left out, in variances of the labels.
         # These are medians, so that a few wild labels do not decide.
-        process = self.surrogate.process
+        process = self.surrogate.latent
         process_miss = float(np.median(process.residuals**2)) + 1e-50
         out_of_bag = self.guesser.trees.out_of_bag.fine
         members_miss = float(np.median(out_of_bag)) if len(out_of_bag) else process_miss
         # A kernel may take noise for detail, and then still misses the typical label.
         noise = max(self.surrogate.kernel_scale * process.noise, process_miss / _MEDIAN_SQUARE)
 
-        squared_gaps, variances = self._process_errors(population.rows, gaussian)
+        squared_gaps, variances = self._process_errors(population.rows, joint)
         # The variances are scaled by nearby residuals, and so count any noise as well.
         by_process = relative(squared_gaps + variances * _NEARLY_EXACT / (_NEARLY_EXACT + noise))
         members_share = process_miss**2 / (process_miss**2 + members_miss**2)
         errors = members_share * by_members + (1 - members_share) * by_process
-        trust = max(1 - _LABELS_FOR_NOISE * noise / len(self.surrogate.known), 0)
+        trust = max(1 - _LABELS_FOR_NOISE * noise / len(self.surrogate.observed), 0)
         return np.asarray(errors**trust)
 
-    def _process_errors(self, rows: Rows, gaussian: Gaussian) -> tuple[Floats, Floats]:
+    def _process_errors(self, rows: Rows, joint: JointNormal) -> tuple[Floats, Floats]:
         """Return the model's squared gap to the process's mean, and that mean's variance."""
-        local_scale = local_variance_scale(self.surrogate, gaussian)
-        deviation = np.sqrt(local_scale * gaussian.variance[:, None])
+        local_scale = local_variance_scale(self.surrogate, joint)
+        deviation = np.sqrt(local_scale * joint.variance[:, None])
         low, expected, high = (
-            self.guesser.on_scale(self.surrogate.transform.inverse(gaussian.mean + step))
+            self.guesser.on_scale(self.surrogate.transform.inverse(joint.mean + step))
             for step in (-deviation, 0, deviation)
         )
         gaps = expected - self.guesser.predictions(rows)
@@ -100,10 +100,10 @@ class ErrorReduction(Acquisition):
         return "integrated variance reduction, weighted by the model's learnable error"
 
 
-def local_variance_scale(surrogate: Surrogate, gaussian: Gaussian) -> Floats:
+def local_variance_scale(surrogate: GaussianProcess, joint: JointNormal) -> Floats:
     """Return the squared standardised leave-one-out residuals near each row, by output.
 
     They show where a stationary kernel is too sure.
     """
-    process = surrogate.process
-    return process.nearby_mean(gaussian, process.residuals**2 / process.variances[:, None])
+    process = surrogate.latent
+    return process.nearby_mean(joint, process.residuals**2 / process.variances[:, None])

@@ -10,10 +10,10 @@ from emcm_plugin.batch.acquisition.base import Acquisition, Gains, Population, S
 from emcm_plugin.batch.acquisition.chances import for_screening, log_better, log_feasible
 from emcm_plugin.batch.acquisition.hypervolume import Front
 from emcm_plugin.batch.goal import Goal
+from emcm_plugin.surrogate.gaussian_process import GaussianProcess
 from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.student import log_improvement
-from emcm_plugin.surrogate.surrogate import Surrogate
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Improvement(Acquisition):
     """
 
     goal: Goal
-    surrogates: Mapping[int, Surrogate]
+    surrogates: Mapping[int, GaussianProcess]
     utilities: Floats
     incumbent: float
     wants_one: bool

@@ -16,9 +16,9 @@ from emcm_plugin.batch.acquisition.base import (
 from emcm_plugin.batch.acquisition.chances import for_screening
 from emcm_plugin.batch.acquisition.integration import IntegrationPoints
 from emcm_plugin.batch.acquisition.variance import VarianceReduction
+from emcm_plugin.surrogate.gaussian_process import GaussianProcess
 from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.surrogate import Surrogate
 
 # In deviations of the labels: how far from the threshold a candidate still counts as beside it.
 # A sure surrogate would learn as much from remote rows, which holds only if its kernel is right.
@@ -29,7 +29,7 @@ _BESIDE = 0.3
 class Threshold(Acquisition):
     """The fall in the share of the population that is on the wrong side."""
 
-    surrogate: Surrogate
+    surrogate: GaussianProcess
     value: float
 
     def over(self, population: Population) -> Scorer:
@@ -37,7 +37,7 @@ class Threshold(Acquisition):
         posterior = self.surrogate.posterior(population.rows)
         logs = self._log_doubt(posterior)
         errors = np.exp(np.minimum(logs - logs[~population.is_far].max(), 0))
-        known = self.surrogate.process, posterior.gaussian, IntegrationPoints(population, errors)
+        known = self.surrogate.latent, posterior.joint, IntegrationPoints(population, errors)
 
         def gains(rows: Rows, pending: Rows) -> Gains:
             at = population.find(rows)

@@ -7,7 +7,7 @@ import numpy as np
 from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.batch.acquisition.base import NOTHING
 from emcm_plugin.batch.acquisition.integration import IntegrationPoints
-from emcm_plugin.surrogate.process import Gaussian, Process, appended
+from emcm_plugin.surrogate.inference import JointNormal, LatentProcess, appended
 from emcm_plugin.surrogate.rows import Rows
 
 _PICKS_BETWEEN_SUMS = 32  # updating a sum of squares cancels digits, so it is redone this often
@@ -22,14 +22,14 @@ class VarianceReduction:
 
     Parameters
     ----------
-    before : Gaussian
+    before : JointNormal
         Of the population, given the labels alone.
     """
 
     def __init__(
         self,
-        process: Process,
-        before: Gaussian,
+        process: LatentProcess,
+        before: JointNormal,
         integration: IntegrationPoints,
         rows: Rows,
         pending: Rows,

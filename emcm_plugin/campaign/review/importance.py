@@ -13,8 +13,8 @@ from sklearn.utils import gen_batches
 from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.campaign.review.inputs import Input
 from emcm_plugin.campaign.review.varying import Varying, on_shown_scale
+from emcm_plugin.surrogate.gaussian_process import GaussianProcess
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.surrogate import Surrogate
 
 COLUMNS = ["target", "feature", "importance", "low", "high"]
 
@@ -64,7 +64,7 @@ def no_importance() -> pd.DataFrame:
 
 
 def _with_interval(
-    indices: _Indices, surrogate: Surrogate, level: float, rng: np.random.Generator
+    indices: _Indices, surrogate: GaussianProcess, level: float, rng: np.random.Generator
 ) -> tuple[Floats, Floats, Floats]:
     """Return the indices and their limits, as far as the labels show any pattern."""
     estimates, draws = indices
@@ -127,14 +127,14 @@ def _redrawn(
 
 
 def _indices(
-    surrogate: Surrogate, rows: Rows, n_pairs: int, is_log: bool, rng: np.random.Generator
+    surrogate: GaussianProcess, rows: Rows, n_pairs: int, is_log: bool, rng: np.random.Generator
 ) -> _Indices:
     """Return the indices from a block of original rows, and then a block for each input."""
 
     def shown(values: Floats) -> Floats:
         return on_shown_scale(values, is_log, surrogate)
 
-    centres = shown(surrogate.quick.posterior(rows).quantile(0.5)).reshape(-1, n_pairs)
+    centres = shown(surrogate.rough.posterior(rows).quantile(0.5)).reshape(-1, n_pairs)
     before = centres[0]
     after = centres[1:]
     estimates = _jansen(before, after, centres.var())

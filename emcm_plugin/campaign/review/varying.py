@@ -10,7 +10,7 @@ from emcm_plugin._typing import Floats, Mask
 from emcm_plugin.batch.acquisition.chances import for_screening
 from emcm_plugin.campaign.predictor import Predictor
 from emcm_plugin.campaign.review.inputs import find_inputs, find_recipes
-from emcm_plugin.surrogate.surrogate import Surrogate
+from emcm_plugin.surrogate.gaussian_process import GaussianProcess
 from emcm_plugin.surrogate.transforms import spans_decades
 
 _BOUND_TOLERANCE = 0.005  # of a mixture's total, since people round the parts
@@ -77,8 +77,8 @@ class Varying:
         return np.where(sheet.in_context(sheet.measured), sheet.labels[:, target], np.nan)
 
 
-def on_shown_scale(values: Floats, is_log: bool, surrogate: Surrogate) -> Floats:
+def on_shown_scale(values: Floats, is_log: bool, surrogate: GaussianProcess) -> Floats:
     """Return labels as they are, or their logarithms, which stop a decade below the lowest."""
     if not is_log:
         return values
-    return np.log(np.maximum(values, surrogate.known.labels.min() / 10 + 1e-300))
+    return np.log(np.maximum(values, surrogate.observed.labels.min() / 10 + 1e-300))

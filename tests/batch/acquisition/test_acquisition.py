@@ -16,8 +16,8 @@ from emcm_plugin.batch.acquisition.hypervolume import Front
 from emcm_plugin.batch.acquisition.least_squares import _Updates
 from emcm_plugin.batch.goal import read_goal, reference_point
 from emcm_plugin.evaluation.hypervolume import hypervolume
+from emcm_plugin.surrogate.inference import LatentProcess
 from emcm_plugin.surrogate.kernels import DefaultKernel
-from emcm_plugin.surrogate.process import Process
 from emcm_plugin.surrogate.rows import Rows
 
 pytestmark = pytest.mark.statistical
@@ -28,7 +28,7 @@ POPULATION = Population(ROWS[10:], MASS, MASS, np.zeros(70, dtype=bool))
 
 
 def reduction(pending=()):
-    process = Process(DefaultKernel(1.0, 0.1, 0.5, False), 0.1).condition(ROWS[:10])
+    process = LatentProcess(DefaultKernel(1.0, 0.1, 0.5, False), 0.1).condition(ROWS[:10])
     population, waiting = POPULATION, ROWS[10 + np.array(pending, int)]
     before = process.at(population.rows)
     points = integration.IntegrationPoints(population, ERRORS)
@@ -99,7 +99,7 @@ def test_the_local_variance_scale_is_high_beside_a_label_that_was_missed():
     y = np.sin(3 * X[:, 0]) + 0.5 * (np.arange(30) == 22)
     fitter = fitter_of(KNeighborsRegressor(), X, y, np.array([[0.15], [0.77]]))
     surrogate = fitter.of_target(0)
-    calm, rough = local_variance_scale(surrogate, surrogate.process.at(fitter.others))[:, 0]
+    calm, rough = local_variance_scale(surrogate, surrogate.latent.at(fitter.others))[:, 0]
     assert rough > 5 * calm
 
 

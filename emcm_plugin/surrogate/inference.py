@@ -1,12 +1,16 @@
-"""A Gaussian process, and its distribution at any rows."""
+"""Condition a kernel on labels that are exact, too many to take exactly, or only limits.
+
+Equation numbers are those of Rasmussen and Williams (2006). All values are standardised.
+"""
 
 import copy
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
+from sklearn.utils import gen_batches
 
-from emcm_plugin._typing import Floats, Positions
+from emcm_plugin._typing import Floats, Positions, Sides
 from emcm_plugin.surrogate.kernels import Kernel
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import take_rows
@@ -15,17 +19,21 @@ from emcm_plugin.tables.ranking import sample_of
 RANK = 1024  # more rows than this are summarised by as many inducing points
 LEAST_NOISE = 1e-10  # of the prior variance: below this, Cholesky's method loses its digits
 
+# Of expectation propagation.
+_MOST_SWEEPS = 30
+_SETTLED = 0.01  # the move, in deviations, that ends them
+
 
 class _Observed(NamedTuple):
     """Observed rows. They take `F'F` off the covariance, where `F = whitener @ C(basis, rows)`."""
 
-    basis: "Gaussian"
+    basis: "JointNormal"
     whitener: Floats
-    dual: Floats  # the mean moves by `C(rows, basis) @ dual`
+    alpha: Floats  # the mean moves by `C(rows, basis) @ alpha`
 
 
-class Gaussian:
-    """What a process believes of some rows' noiseless labels.
+class JointNormal:
+    """The joint normal distribution of the latent function at some rows.
 
     Attributes
     ----------
@@ -42,12 +50,14 @@ class Gaussian:
         self.kernel = kernel
         self.noise = noise
         self.embedded = kernel.embed(rows)
-        self.prior = self.given_labels = self.variance = kernel.diagonal(self.embedded, len(rows))
+        self.prior = kernel.diagonal(self.embedded, len(rows))
+        self.given_labels = self.prior
+        self.variance = self.prior
         self.mean: Floats = np.zeros((len(rows), n_outputs))
         self.factor: Floats = np.empty((0, len(rows)))
         self.updates: Floats = self.factor
 
-    def __getitem__(self, rows: Positions | slice) -> "Gaussian":
+    def __getitem__(self, rows: Positions | slice) -> "JointNormal":
         part = copy.copy(self)
         part.embedded = take_rows(self.embedded, rows)
         part.mean = self.mean[rows]
@@ -58,7 +68,7 @@ class Gaussian:
         part.updates = self.updates[:, rows].copy()
         return part
 
-    def covariance(self, others: "Gaussian") -> Floats:
+    def covariance(self, others: "JointNormal") -> Floats:
         """Return the covariance with other rows of the same process, before any `condition`."""
         values = self.kernel.between(self.embedded, others.embedded)
         if len(self.factor):
@@ -92,8 +102,8 @@ def appended(rows: Floats, row: Floats) -> Floats:
     return np.asarray(store[: count + 1])
 
 
-class Process:
-    """A kernel and what has been observed under it.
+class LatentProcess:
+    """A zero-mean process for the noiseless labels, and what has been observed of it.
 
     Attributes
     ----------
@@ -105,7 +115,7 @@ class Process:
         The labelled rows that are inducing points, which up to the rank is all of them.
     residuals, variances : array of shape (n_basis, n_outputs) and (n_basis,)
         Each such label less its prediction from the other labels, and that prediction's variance,
-        noise included.
+        noise included (Equation 5.12).
     """
 
     def __init__(self, kernel: Kernel, noise: float, n_outputs: int = 1) -> None:
@@ -118,27 +128,27 @@ class Process:
         self.residuals: Floats = np.empty((0, n_outputs))
         self.variances: Floats = np.empty(0)
 
-    def at(self, rows: Rows) -> Gaussian:
-        """Return the belief about any rows."""
-        found = Gaussian(self.kernel, self.noise, rows, self.n_outputs)
-        for basis, whitener, dual in self.observed:
+    def at(self, rows: Rows) -> JointNormal:
+        """Return the predictive distribution at any rows (Equations 2.25 and 2.26)."""
+        found = JointNormal(self.kernel, self.noise, rows, self.n_outputs)
+        for basis, whitener, alpha in self.observed:
             cross = basis.covariance(found)
             factor = whitener @ cross
-            found.mean += cross.T @ dual
+            found.mean += cross.T @ alpha
             found.variance = np.maximum(found.variance - np.einsum("ij,ij->j", factor, factor), 0)
             if len(self.basis) and not len(found.factor):
                 found.given_labels = np.maximum(found.variance, 1e-14 * found.prior) + 1e-100
             found.factor = np.vstack([found.factor, factor]) if len(found.factor) else factor
         return found
 
-    def weights(self, gaussian: Gaussian) -> Floats:
+    def weights(self, joint: JointNormal) -> Floats:
         """Return each basis label's weight in each row's mean, of shape (n_basis, n_rows)."""
         whitener = self.observed[0].whitener
-        return whitener.T @ gaussian.factor[: len(whitener)]
+        return whitener.T @ joint.factor[: len(whitener)]
 
-    def nearby_mean(self, gaussian: Gaussian, values: Floats) -> Floats:
+    def nearby_mean(self, joint: JointNormal, values: Floats) -> Floats:
         """Return, for each row, the mean of the basis labels' values, by their squared weights."""
-        return _by_squares(self.weights(gaussian), values)
+        return _by_squares(self.weights(joint), values)
 
     def nearby_left_out(self, labels: Positions, values: Floats) -> Floats:
         """Return the same for some labels of the basis, each with its own value left out."""
@@ -149,10 +159,22 @@ class Process:
         weights[own] = 0
         return _by_squares(weights, values)
 
-    def fit(self, rows: Rows, labels: Floats, noises: Floats, rank: int = RANK) -> "Process":
-        """Return the process given labels, each with a noise of its own.
+    def fit(self, rows: Rows, labels: Floats, noises: Floats, rank: int = RANK) -> "LatentProcess":
+        """Return the process given some labels.
 
-        Raises LinAlgError if the kernel is not positive definite.
+        Parameters
+        ----------
+        rows : Rows
+        labels : array of shape (n_rows, n_outputs)
+        noises : array of shape (n_rows,)
+            Each label's variance around the latent function.
+        rank : int
+            The most labels that are taken exactly.
+
+        Raises
+        ------
+        LinAlgError
+            If the kernel is not positive definite.
         """
         fitted = copy.copy(self)
         fitted.basis = sample_of(len(rows), rank)
@@ -178,66 +200,73 @@ class Process:
             variances[rows] = covariance.diagonal()
         return leave_out, variances
 
-    def relabelled(self, labels: Floats) -> "Process":
+    def relabelled(self, labels: Floats) -> "LatentProcess":
         """Return the process with other labels on the same rows, which must all be in the basis."""
         other = copy.copy(self)
         observed = self.observed[0]
-        dual = observed.whitener.T @ (observed.whitener @ labels)
-        other.observed = [observed._replace(dual=dual)]
+        alpha = observed.whitener.T @ (observed.whitener @ labels)
+        other.observed = [observed._replace(alpha=alpha)]
         other.n_outputs = labels.shape[1]
-        other.residuals = dual * self.variances[:, None]
+        other.residuals = alpha * self.variances[:, None]
         return other
 
-    def in_kernel(self, kernel: Kernel) -> "Process":
+    def in_kernel(self, kernel: Kernel) -> "LatentProcess":
         """Return the process with a kernel that reads rows otherwise, and embeds them alike."""
         other = copy.copy(self)
         other.kernel = kernel
         return other
 
-    @property
-    def unfitted(self) -> "Process":
-        """The process before any label."""
-        return Process(self.kernel, self.noise, self.n_outputs)
-
-    def truncated(self, rank: int) -> "Process":
+    def truncated(self, rank: int) -> "LatentProcess":
         """Return a quicker process with the same mean, whose variances are upper bounds."""
         quick = copy.copy(self)
         quick.observed = [part._replace(whitener=part.whitener[:rank]) for part in self.observed]
         return quick
 
-    def condition(self, rows: Rows | None) -> "Process":
+    def condition(self, rows: Rows | None) -> "LatentProcess":
         """Return the process with these rows measured, each at its expected label."""
         if rows is None or not len(rows):
             return self
         conditioned = copy.copy(self)
         noises = np.full(len(rows), self.noise)
-        surprises = np.zeros((len(rows), self.n_outputs))
-        conditioned.observed = [*self.observed, self._observe(rows, surprises, noises, RANK)[0]]
+        residuals = np.zeros((len(rows), self.n_outputs))
+        conditioned.observed = [*self.observed, self._observe(rows, residuals, noises, RANK)[0]]
         return conditioned
 
     def _observe(
         self, rows: Rows, labels: Floats, noises: Floats, rank: int
     ) -> tuple[_Observed, Floats, Floats]:
-        """Observe up to `rank` rows exactly, and the rest through those (Snelson's FITC)."""
+        """Return the observed rows, and the basis's leave-one-out residuals and variances."""
         chosen = sample_of(len(rows), rank)
         basis = self.at(rows[chosen])
-        covariance = basis.covariance(basis)
         least = LEAST_NOISE * float(np.median(basis.prior))
         noises = np.maximum(noises, least)
-        if len(chosen) == len(rows):
-            whitener = _inverse_cholesky(covariance, noises)
-            dual = whitener.T @ (whitener @ labels)
-            variances = 1 / np.einsum("ij,ij->j", whitener, whitener)
-            return _Observed(basis, whitener, dual), dual * variances[:, None], variances
-        to_features = _inverse_cholesky(covariance, 1e3 * least)
+        if len(chosen) < len(rows):
+            return self._observe_low_rank(rows, labels, noises, chosen, basis, 1e3 * least)
+        # Algorithm 2.1, with the inverse of the Cholesky factor kept.
+        whitener = _inverse_cholesky(basis.covariance(basis), noises)
+        alpha = whitener.T @ (whitener @ labels)
+        variances = 1 / np.einsum("ij,ij->j", whitener, whitener)
+        return _Observed(basis, whitener, alpha), alpha * variances[:, None], variances
+
+    def _observe_low_rank(
+        self,
+        rows: Rows,
+        labels: Floats,
+        noises: Floats,
+        chosen: Positions,
+        basis: JointNormal,
+        jitter: float,
+    ) -> tuple[_Observed, Floats, Floats]:
+        """Observe rows through the `chosen` inducing points, by Snelson and Ghahramani's FITC."""
+        covariance = basis.covariance(basis)
+        to_features = _inverse_cholesky(covariance.copy(), jitter)
         precision = np.eye(len(chosen))
         pull = np.zeros((len(chosen), self.n_outputs))
-        for start in range(0, len(rows), RANK):
-            at = slice(start, start + RANK)
+        for at in gen_batches(len(rows), RANK):
             part = self.at(rows[at])
             features = to_features @ basis.covariance(part)
             missed = np.maximum(part.variance - np.einsum("ij,ij->j", features, features), 0)
-            noises[at] += missed + 1e3 * least
+            noises[at] += missed + jitter
             features /= np.sqrt(noises[at])
             precision += features @ features.T
             pull += features @ (labels[at] / np.sqrt(noises[at, None]))
@@ -245,14 +274,13 @@ class Process:
         values = np.maximum(values[::-1], 1)
         axes = axes[:, ::-1]
         turned = axes.T @ to_features
-        dual = turned.T @ (axes.T @ pull / values[:, None])
+        alpha = turned.T @ (axes.T @ pull / values[:, None])
         # As in any linear smoother, a label's own pull on its fit gives its left-out residual.
-        own = basis.covariance(basis)
-        leverage = (1 / values) @ (turned @ own) ** 2 / noises[chosen]
+        leverage = (1 / values) @ (turned @ covariance) ** 2 / noises[chosen]
         left = np.maximum(1 - leverage, 1e-9)
-        residuals = (labels[chosen] - own @ dual) / left[:, None]
+        residuals = (labels[chosen] - covariance @ alpha) / left[:, None]
         turned *= np.sqrt(1 - 1 / values)[:, None]
-        return _Observed(basis, turned, dual), residuals, noises[chosen] / left
+        return _Observed(basis, turned, alpha), residuals, noises[chosen] / left
 
 
 def _by_squares(weights: Floats, values: Floats) -> Floats:
@@ -276,3 +304,102 @@ def noisy_cholesky(covariance: Floats, noises: Floats | float) -> Floats:
 def _inverse_cholesky(covariance: Floats, noises: Floats | float) -> Floats:
     cholesky = noisy_cholesky(covariance, noises)
     return np.asarray(linalg.lapack.dtrtri(cholesky, lower=True, overwrite_c=True)[0])
+
+
+class Sites(NamedTuple):
+    """Ordinary labels that teach a process what the limits do.
+
+    Attributes
+    ----------
+    values, variances : array of shape (n_labels, n_outputs) and (n_labels,)
+        The labels, and the noise that each has beyond a measurement's. Exact labels stay.
+    ep_correction : float
+        Expectation propagation's correction to the negative log marginal likelihood.
+    """
+
+    values: Floats
+    variances: Floats
+    ep_correction: float = 0.0
+
+
+def sites_for(
+    process: LatentProcess,
+    rows: Rows,
+    values: Floats,
+    sides: Sides,
+    noises: Floats,
+    rank: int = RANK,
+) -> Sites:
+    """Return the sites of censored labels, by expectation propagation (Section 3.6).
+
+    Parameters
+    ----------
+    process : LatentProcess
+        Before any label.
+    values, sides, noises : array of shape (n_rows, 1), (n_rows,) and (n_rows,)
+        The labels or limits, the side of each limit on which the truth lies, and their noise.
+    """
+    if not sides.any():
+        return Sites(values, np.zeros(len(values)))
+    some = sample_of(len(values), min(rank, RANK))
+    found, fitted = _propagated(process, rows[some], values[some, 0], sides[some], noises[some])
+    values = values.copy()
+    variances = np.zeros(len(values))
+    # Past the rank, each further limit is judged by that sample alone.
+    others = np.setdiff1d(np.flatnonzero(sides), some)
+    for start in range(0, len(others), RANK):
+        at = others[start : start + RANK]
+        guess = fitted.at(rows[at])
+        cavity = guess.mean[:, 0], guess.variance + noises[at]
+        values[at, 0], variances[at] = _matched(*cavity, values[at, 0], sides[at])
+    values[some] = found.values
+    variances[some] = found.variances
+    return Sites(values, variances, found.ep_correction)
+
+
+def _propagated(
+    process: LatentProcess, rows: Rows, limits: Floats, sides: Sides, noises: Floats
+) -> tuple[Sites, LatentProcess]:
+    """Update all the sites in parallel until they settle. Return them, and the fitted process."""
+    at = np.flatnonzero(sides)
+    last = np.inf
+    values = limits.copy()
+    variances = 1.0 * abs(sides)
+    for _ in range(_MOST_SWEEPS):
+        fitted = process.fit(rows, values[:, None], noises + variances)
+        # The cavity distribution of each limit.
+        mean = values[at] - fitted.residuals[at, 0]
+        variance = fitted.variances[at] - variances[at]
+        variance = np.maximum(variance, fitted.noise)
+        if not len(at) or (abs(mean - last) < _SETTLED * np.sqrt(variance)).all():
+            break
+        new_values, new_variances = _matched(mean, variance, limits[at], sides[at])
+        # Halfway, since all sites move at once.
+        precisions = (1 / variances[at] + 1 / new_variances) / 2
+        values[at] = (values[at] / variances[at] + new_values / new_variances) / 2 / precisions
+        variances[at] = 1 / precisions
+        last = mean
+    spread = variance + variances[at]
+    stand_ins = ((values[at] - mean) ** 2 / spread + np.log(spread)) / 2
+    truths = -special.log_ndtr(sides[at] * (mean - limits[at]) / np.sqrt(variance))
+    return Sites(values[:, None], variances, float((truths - stand_ins).sum())), fitted
+
+
+def _matched(mean: Floats, variance: Floats, limits: Floats, sides: Sides) -> tuple[Floats, Floats]:
+    """Return the label and the noise that move a normal distribution as a limit does."""
+    lead, hazard = _lead_and_hazard(mean, variance, limits, sides)
+    shrinkage = np.clip(hazard * (hazard + lead), 1e-6, 1 - 1e-6)
+    return mean + sides * np.sqrt(variance) * hazard / shrinkage, variance * (1 / shrinkage - 1)
+
+
+def expected_values(mean: Floats, variance: Floats, values: Floats, sides: Sides) -> Floats:
+    """Return the values, with each limit replaced by the mean of a normal distribution past it."""
+    hazard = _lead_and_hazard(mean, variance, values, sides)[1]
+    return np.where(sides, mean + sides * np.sqrt(variance) * hazard, values)
+
+
+def _lead_and_hazard(
+    mean: Floats, variance: Floats, limits: Floats, sides: Sides
+) -> tuple[Floats, Floats]:
+    lead = sides * (mean - limits) / np.sqrt(variance)
+    return lead, np.sqrt(2 / np.pi) / special.erfcx(-lead / np.sqrt(2))
