@@ -14,7 +14,7 @@ from emcm_plugin.models.adapting import fit_adapted
 from emcm_plugin.models.model import Model
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.surrogate.context import in_context, read_context
-from emcm_plugin.surrogate.descriptors import Describer, Undescribed, read_descriptors
+from emcm_plugin.surrogate.descriptors import Describer, Undescribed, check_apart, read_descriptors
 from emcm_plugin.tables.containers import column_at, evenly_spaced, is_polars, to_pandas
 from emcm_plugin.tables.names import column_finder
 from emcm_plugin.tables.pools import Scan
@@ -54,6 +54,7 @@ def with_descriptors(
     pool = query.pool
     wanted = read_context(context, find)
     describers = read_descriptors(descriptors, find, n_jobs)
+    check_apart(wanted, describers)
     if wanted:
         pool.in_context = pool.scan(Scan(_InContext(wanted), np.concatenate))
         if not pool.in_context.any():

@@ -109,7 +109,7 @@ class Fitter:
             problem.structure or Structure(),
             problem.reader,
             problem.rows[problem.labelled],
-            problem.population.rows,
+            problem.population,
             problem.conditions.readings,
             fit_params,
             n_jobs,

@@ -4,21 +4,20 @@ from functools import partial
 
 import numpy as np
 
-from emcm_plugin.batch.acquisition.balance import Balanced
 from emcm_plugin.batch.acquisition.base import Acquisition, Sum
 from emcm_plugin.batch.acquisition.design import Design
 from emcm_plugin.batch.acquisition.error import ErrorReduction
 from emcm_plugin.batch.acquisition.least_squares import LeastSquares
+from emcm_plugin.batch.error_model import ErrorModel
 from emcm_plugin.batch.fitted_scale import loss_curve
 from emcm_plugin.batch.fitter import Fitter
-from emcm_plugin.batch.guesser import LabelGuesser
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.surrogate.outputs import Outputs, group_outputs
 
 
 def design(fitter: Fitter, reason: str) -> Acquisition:
     """Return the acquisition function that needs no labels."""
-    return Balanced(Design(fitter.prior, fitter.rows, reason), fitter.rows)
+    return Design(fitter.prior, fitter.rows, reason)
 
 
 def for_error(problem: Problem, fitter: Fitter, n_members: int) -> Acquisition:
@@ -32,14 +31,26 @@ def for_error(problem: Problem, fitter: Fitter, n_members: int) -> Acquisition:
         fitter.labels, weights, curve_of, apart=len(fitter.structure.kernels) > 1
     )
     parts = [_for_outputs(problem, fitter, outputs, n_members) for outputs in groups]
+    if len(parts) == 1:
+        return parts[0]
     return Sum(parts, np.array([outputs.weights.sum() for outputs in groups]))
 
 
 def _for_outputs(problem: Problem, fitter: Fitter, outputs: Outputs, n_members: int) -> Acquisition:
-    if len(outputs.measured) < 2:
-        members = LabelGuesser(outputs) if problem.reader.members else None
-        labelled = fitter.rows[outputs.measured]
-        return Design(fitter.prior, labelled, "there are under two labels", members)
-    guesser = LabelGuesser.fit(fitter, outputs, n_members)
-    exact = LeastSquares.of(fitter, guesser, problem.population)
-    return exact or ErrorReduction(fitter.for_error(outputs, guesser.curve), guesser)
+    labelled = fitter.rows[outputs.measured]
+    if len(labelled) < 2:
+        members = ErrorModel(outputs, None, fitter.others) if problem.reader.members else None
+        return Design(fitter.prior, labelled, "there are under two labels", members, False)
+    curve = None
+    if len(outputs.columns) == 1:
+        curve = loss_curve(problem.query.loss, fitter.labels, outputs.columns[0])
+    errors = ErrorModel(outputs, curve, fitter.others)
+    labels = outputs.labels(fitter.labels)
+    weights = fitter.weights[outputs.measured]
+    if not problem.reader.members:
+        errors.fit(labelled, labels, weights, n_members, problem.query.rng, fitter.n_jobs)
+    linear = fitter.structure.design
+    if linear is not None and not problem.query.context:
+        if exact := LeastSquares.of(linear, errors, labelled, labels, weights, problem.population):
+            return exact
+    return ErrorReduction(fitter.for_error(outputs, curve), errors)

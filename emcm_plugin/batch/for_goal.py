@@ -5,14 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from emcm_plugin._typing import Floats, Mask
-from emcm_plugin.batch.acquisition.across_contexts import AcrossContexts, with_offsets_known
 from emcm_plugin.batch.acquisition.base import Acquisition, Sum
-from emcm_plugin.batch.acquisition.chances import log_feasible
+from emcm_plugin.batch.acquisition.context import AcrossContexts, with_offsets_known
 from emcm_plugin.batch.acquisition.improvement import Improvement
-from emcm_plugin.batch.acquisition.threshold import Threshold
+from emcm_plugin.batch.acquisition.variance import Threshold
 from emcm_plugin.batch.fitter import Fitter, varies
 from emcm_plugin.batch.for_error import design
-from emcm_plugin.batch.goal import Goal
+from emcm_plugin.batch.goal import Goal, log_feasible
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.surrogate.gaussian_process import GaussianProcess
 
@@ -59,7 +58,7 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
     goal = _within_reach(goal.for_limits(labels, censored), fitted, expected)
     if goal.is_threshold:
         parts = [Threshold(part, goal.threshold[at]) for at, part in fitted.items()]
-        return Sum(parts, np.ones(len(parts)))
+        return parts[0] if len(parts) == 1 else Sum(parts, np.ones(len(parts)))
     is_inside = competes is not None and bool((is_good & competes).any())
     if competes is not None and is_inside:
         is_good &= competes
@@ -84,7 +83,7 @@ def for_goal(problem: Problem, fitter: Fitter, goal: Goal) -> Acquisition:
     if fitter.encoder.context is None:
         return improvement
     processes = [
-        with_offsets_known(part, problem.rows, problem.candidates) for part in fitted.values()
+        with_offsets_known(part, problem.rows[problem.candidates]) for part in fitted.values()
     ]
     return AcrossContexts(improvement, processes, fitter.encoder.context)
 

@@ -1,7 +1,7 @@
 """A goal or a threshold, checked once and held as arrays with an entry for each target."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from emcm_plugin._typing import Floats, Mask, Positions
 from emcm_plugin._validation import is_number
+from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.tables.matching import SPREADSHEET_ERROR, are_same
 from emcm_plugin.tables.names import plain
 from emcm_plugin.tables.targets import read_bounds, read_by_target, tuple_hint
@@ -263,3 +264,27 @@ def reference_point(points: Floats) -> Floats:
     """Return a point below the whole front, so that its ends count, and below a typical row."""
     front = points[non_dominated(points)]
     return np.minimum(front.min(axis=0) - 0.1 * np.ptp(front, axis=0), np.median(points, axis=0))
+
+
+def log_feasible(goal: Goal, posteriors: Mapping[int, Posterior]) -> Floats:
+    """Return each row's log chance of meeting every bound."""
+    logs = np.zeros(len(next(iter(posteriors.values())).mean))
+    for target in goal.bounded:
+        logs += posteriors[target].log_between(goal.low[target], goal.high[target])[:, 0]
+    return logs
+
+
+def log_better(goal: Goal, target: int, posterior: Posterior, utilities: Floats) -> Floats:
+    """Return, by row and utility, the log chance that the label's own is higher."""
+    higher = np.nextafter(utilities, np.inf)
+    if goal.sign[target] > 0:
+        return posterior.log_between(higher, np.inf)
+    if goal.sign[target] < 0:
+        return posterior.log_between(-np.inf, -higher)
+    reach = np.maximum(-utilities, 0)
+    low = goal.match[target] - reach
+    high = goal.match[target] + reach
+    # Inwards, so that labels piled up at either end do not count as closer.
+    return posterior.log_between(
+        np.nextafter(low, high), np.maximum(np.nextafter(high, low), np.nextafter(low, high))
+    )

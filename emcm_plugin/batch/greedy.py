@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from emcm_plugin._typing import Positions
+from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.batch.acquisition.base import Gains
 from emcm_plugin.batch.constraints import Batch
 
@@ -14,23 +14,33 @@ _EXCHANGES = 5  # enough for a handful of clusters
 
 
 class Scoring(NamedTuple):
-    """The gains of some candidates, and those that rank the `explore` share of the picks."""
+    """Some candidates, and the terms that add up to the logs of their gains.
+
+    Attributes
+    ----------
+    terms, exploring : list of Gains
+        Those of the acquisition function, and any that rank the `explore` share of the picks.
+    """
 
     candidates: Positions
-    gains: Gains
-    exploring: Gains | None = None
+    terms: list[Gains]
+    exploring: list[Gains]
     explore: float = 0.0
 
-    def among(self, some: Positions) -> "Scoring":
-        """Return an independent copy for some positions in `candidates`."""
-        exploring = self.exploring and self.exploring.among(some)
-        return Scoring(self.candidates[some], self.gains.among(some), exploring, self.explore)
+    def logs(self) -> Floats:
+        """Return the log of each gain."""
+        return np.asarray(sum(term.logs() for term in self.terms))
 
     def add(self, position: int) -> None:
         """Take it that the candidate at this position will be labelled."""
-        self.gains.add(position)
-        if self.exploring:
-            self.exploring.add(position)
+        for term in (*self.terms, *self.exploring):
+            term.add(position)
+
+    def among(self, some: Positions) -> "Scoring":
+        """Return an independent copy for some positions in `candidates`."""
+        terms = [term.among(some) for term in self.terms]
+        exploring = [term.among(some) for term in self.exploring]
+        return Scoring(self.candidates[some], terms, exploring, self.explore)
 
 
 # Scores some candidates, given a batch's picks so far.
@@ -42,10 +52,10 @@ def extend(batch: Batch, scoring: Scoring, n: int) -> None:
     among = scoring.candidates
     worth = (batch.log_chances - batch.log_prices)[among]
     while (size := len(batch.picks)) < n and (eligible := batch.eligible(among)).any():
-        ranks = logs = scoring.gains.logs()
+        ranks = logs = scoring.logs()
         n_exploring = (scoring.explore * np.array([size, size + 1]) + 0.499).astype(int)
         if scoring.exploring and n_exploring[1] > n_exploring[0]:
-            ranks = scoring.exploring.logs()
+            ranks = np.asarray(sum(term.logs() for term in scoring.exploring))
         ranks = np.where(eligible, ranks + worth, -np.inf)
         # Ties, to within rounding, go to the first. The shortlist is in random order.
         pick = int(np.argmax(eligible & (ranks >= ranks.max() - 1e-7)))
@@ -80,6 +90,6 @@ def exchanged(empty: Batch, batch: Batch, score: Score, among: Positions) -> Bat
     final = empty.trial()
     scoring = score(final, np.array(picks))
     for position, pick in enumerate(picks):
-        final.add(pick, float(scoring.gains.logs()[position]))
+        final.add(pick, float(scoring.logs()[position]))
         scoring.add(position)
     return final

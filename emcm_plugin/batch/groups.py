@@ -27,7 +27,7 @@ def best_groups(batch: Batch, scoring: Scoring, groups: Positions, n_groups: int
         is_open = ~is_chosen & (batch.tiers <= batch.last_tier)
         if not (size and is_open.any()):
             break
-        worth = scoring.gains.logs() + batch.log_chances - log_prices
+        worth = scoring.logs() + batch.log_chances - log_prices
         bounds = log_totals(worth[is_open], groups[is_open], size)
         best = None
         best_total = -np.inf

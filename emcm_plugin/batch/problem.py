@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats, Mask, Positions, Table
-from emcm_plugin.batch.acquisition.base import Population
 from emcm_plugin.batch.batch_query import BatchQuery
 from emcm_plugin.batch.conditions import Conditions
 from emcm_plugin.batch.costs import fits, most_affordable
@@ -233,7 +232,7 @@ class Problem:
         return shares / shares.sum()
 
     @cached_property
-    def population(self) -> Population:
+    def population(self) -> Rows:
         """The distinct rows among the context's candidates and the deployment rows."""
         rows = np.append(self.candidates[self.in_context], self.deployment)
         copies = pd.factorize(self.rows.keys[rows])[0]
@@ -244,7 +243,8 @@ class Problem:
         others_mass = (self.shares[rows] * (1 - 1 / counts))[firsts]
         is_far = self.is_far[rows[firsts]]
         is_far &= not is_far.all()
-        return Population(self.rows[rows[firsts]], mass, (mass - others_mass) * ~is_far, is_far)
+        own_mass = (mass - others_mass) * ~is_far
+        return replace(self.rows[rows[firsts]], mass=mass, own_mass=own_mass, is_far=is_far)
 
 
 def chances_at(

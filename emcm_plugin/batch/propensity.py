@@ -6,7 +6,7 @@ from sklearn.calibration import CalibratedClassifierCV
 
 from emcm_plugin._typing import Floats, Matrix
 from emcm_plugin._validation import SEED_LIMIT
-from emcm_plugin.batch.extra_trees import ExtraTrees
+from emcm_plugin.batch.error_model import ExtraTrees
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.stacking import stack_points
 

@@ -9,9 +9,7 @@ from scipy import special
 
 from emcm_plugin._typing import Floats, Positions
 from emcm_plugin._validation import check_size
-from emcm_plugin.batch.acquisition.balance import Balanced
-from emcm_plugin.batch.acquisition.base import Acquisition, Scorer
-from emcm_plugin.batch.acquisition.near_copies import LessNearCopies
+from emcm_plugin.batch.acquisition.base import Acquisition, Gains
 from emcm_plugin.batch.constraints import Batch
 from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.batch.for_error import design, for_error
@@ -20,14 +18,17 @@ from emcm_plugin.batch.greedy import Scoring, exchanged, fill
 from emcm_plugin.batch.groups import best_groups
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.batch.scan import with_best_rows
+from emcm_plugin.batch.select import Imbalance, NearCopies
 from emcm_plugin.strategies.selection import (
     PredictionSummary,
     warn_if_constant,
     warn_if_uninformative,
 )
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.ranking import non_increasing
 from emcm_plugin.tables.row_keys import are_among
 from emcm_plugin.tables.sentinels import warn_of_sentinels
+from emcm_plugin.tables.stacking import stack_points
 
 logger = logging.getLogger(__name__)
 
@@ -58,13 +59,12 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class Rule:
-    """A fitted batch rule. `exploring` cuts the error, for the goal's `explore` share."""
+    """A fitted batch rule."""
 
     problem: Problem
     fitter: Fitter
     acquisition: Acquisition
-    scorer: Scorer
-    exploring: Scorer | None = None
+    population: Rows
 
     @classmethod
     def fit(cls, problem: Problem, fitter: Fitter, n_members: int = 40) -> "Rule":
@@ -74,15 +74,14 @@ class Rule:
         acquisition = _acquisition_for(problem, fitter, n_members)
         logger.info("Acquisition function: %s.", acquisition)
         if not problem.shortlist.is_whole_pool:
-            problem = with_best_rows(problem, acquisition.screen(problem.population))
-        rule = cls(problem, fitter, acquisition, acquisition.over(problem.population))
+            problem = with_best_rows(problem, acquisition)
+        rule = cls(problem, fitter, acquisition, problem.population)
         if problem.structure is None:  # a first order only has to be spread
             return rule
 
         goal = problem.conditions.goal
         if goal is not None and goal.explore:
-            exploring = for_error(problem, fitter, n_members).over(problem.population)
-            rule = replace(rule, exploring=exploring)
+            acquisition.exploring = for_error(problem, fitter, n_members)
         if problem.query.pool.is_described:
             for _ in range(_REFINEMENTS):
                 rule = replace(rule, problem=rule.problem.refined(rule._centres()))
@@ -95,7 +94,9 @@ class Rule:
         check_batch(problem, batch)
         picks = np.array(batch.picks)
         gains = np.array(batch.gains)
-        if self.exploring or batch.quotas:  # such picks would cap the scores of all after them
+        if (
+            self.acquisition.exploring or batch.quotas
+        ):  # such picks would cap the scores of all after them
             order = np.argsort(batch.log_prices[picks] - gains, kind="stable")
             picks = picks[order]
             gains = gains[order]
@@ -121,7 +122,7 @@ class Rule:
             among = best_groups(batch, scoring, groups[problem.shortlist.positions], n_groups)
         fill(batch, self._score, among)
         # Under a budget, the first picks have also decided what was left for the rest.
-        if isinstance(self.acquisition, Balanced) and not batch.may_fall_short:
+        if self.acquisition.is_balanced and not batch.may_fall_short:
             return exchanged(empty, batch, self._score, among)
         return batch
 
@@ -131,11 +132,18 @@ class Rule:
         goal = problem.conditions.goal
         pending = problem.rows[np.append(problem.pending, problem.candidates[batch.picks])]
         rows = problem.rows[problem.candidates[among]]
-        gains = LessNearCopies(self.scorer(rows, pending), rows, pending)
-        if goal is None or self.exploring is None:
-            return Scoring(among, gains)
-        exploring = LessNearCopies(self.exploring(rows, pending), rows, pending)
-        return Scoring(among, gains, exploring, goal.explore)
+
+        def terms(acquisition: Acquisition) -> list[Gains]:
+            found = [acquisition.start(rows, pending, self.population)]
+            if acquisition.is_balanced:
+                known = stack_points([self.fitter.rows.smooth, pending.smooth])
+                found.append(Imbalance(rows, known, self.population))
+            return [*found, NearCopies(rows.coordinates, pending.coordinates)]
+
+        exploring = self.acquisition.exploring
+        if goal is None or exploring is None:
+            return Scoring(among, terms(self.acquisition), [])
+        return Scoring(among, terms(self.acquisition), terms(exploring), goal.explore)
 
     def _centres(self) -> Positions:
         """Return a trial batch and the best labels, as positions among the problem's rows."""

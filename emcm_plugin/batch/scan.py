@@ -10,7 +10,7 @@ import pandas as pd
 
 from emcm_plugin._threads import one_thread
 from emcm_plugin._typing import Floats, Mask, Positions, Table
-from emcm_plugin.batch.acquisition.base import Screen
+from emcm_plugin.batch.acquisition.base import Acquisition
 from emcm_plugin.batch.costs import fits, relative_prices
 from emcm_plugin.batch.groups import log_totals
 from emcm_plugin.batch.problem import Problem, chances_at
@@ -48,12 +48,12 @@ class _Finds(NamedTuple):
         return _Finds(*parts)
 
 
-def with_best_rows(problem: Problem, screen: Screen | None) -> Problem:
+def with_best_rows(problem: Problem, acquisition: Acquisition) -> Problem:
     """Return the problem with the pool's most promising rows added to its uniform sample."""
     shortlist = problem.shortlist
-    scanner = _Scanner(problem, screen)
+    scanner = _Scanner(problem, acquisition)
     logs = pd.Series(scanner.logs(problem.rows[problem.candidates]), shortlist.positions)
-    if screen or problem.deployment_propensity:
+    if acquisition.width or problem.deployment_propensity:
         finds = _scan(problem, scanner)
         shortlist = shortlist.extended(finds.positions)
         logs = logs.combine_first(pd.Series(finds.logs, finds.positions))
@@ -97,11 +97,11 @@ def _with_whole_groups(problem: Problem, shortlist: Shortlist, logs: Floats) -> 
 class _Scanner:
     """The two halves of a scan. It can be sent to a worker."""
 
-    def __init__(self, problem: Problem, screen: Screen | None) -> None:
+    def __init__(self, problem: Problem, acquisition: Acquisition) -> None:
         pool = problem.query.pool
-        self.screen = screen
-        self.width = screen.width if screen else 1
-        self.reader = problem.reader.only(screen.needs if screen else frozenset())
+        self.acquisition = acquisition
+        self.width = acquisition.width
+        self.reader = problem.reader.only(acquisition.needs)
         self.propensities = problem.feasibility, problem.deployment_propensity
         self.hot_spot = problem.hot_spot
         self.seed = problem.query.tie_seed
@@ -119,8 +119,7 @@ class _Scanner:
         """Return the log of each row's rough gain."""
         feasibility, propensity = chances_at(rows, *self.propensities)
         logs = np.log(feasibility * propensity**2)
-        if self.screen:
-            logs = logs + self.screen.logs(rows)
+        logs = logs + self.acquisition.rough_gains(rows)
         # Rounded, since BLAS lets the last bits depend on a row's place in its block.
         return np.round(logs, 7)
 
@@ -132,7 +131,7 @@ class _Scanner:
             rows = replace(rows, results=self.results[positions])
         logs = self.logs(rows)
         ranks = logs if self.log_prices is None else logs - self.log_prices[positions]
-        if self.screen is None or self.screen.is_sampled:
+        if self.acquisition.is_sampled:
             ranks = ranks + np.log(priorities(np.ones(len(rows)), positions, self.seed))
         keys = self.reader.encoder.keys(block)
         is_wanted = ~are_among(keys, self.known_keys) & (ranks > -np.inf)

@@ -7,9 +7,8 @@ import pandas as pd
 from scipy import linalg, special, stats
 
 from emcm_plugin._typing import Floats, Positions
-from emcm_plugin.batch.acquisition.chances import log_better, log_feasible
 from emcm_plugin.batch.fitter import Fitter
-from emcm_plugin.batch.goal import Goal
+from emcm_plugin.batch.goal import Goal, log_better, log_feasible
 from emcm_plugin.campaign.dependence import target_correlation
 from emcm_plugin.campaign.predictor import ROWS_AT_ONCE, Predictor
 from emcm_plugin.campaign.sheet.orders import prediction_columns

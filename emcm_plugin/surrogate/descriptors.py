@@ -261,6 +261,15 @@ def read_descriptors(
     }
 
 
+def check_apart(context: Mapping[Any, Any], describers: Mapping[Any, Describer]) -> None:
+    """Refuse a column that is both a context and described."""
+    for column in context.keys() & describers.keys():
+        raise ValueError(
+            f"Column {describers[column].name!r} is in both context and descriptors. How alike "
+            "contexts are is learnt from their results, so leave it out of descriptors."
+        )
+
+
 def _level_table(name: Any, source: Any) -> pd.DataFrame:
     if isinstance(source, Mapping):
         source = pd.DataFrame.from_dict(dict(source), orient="index")

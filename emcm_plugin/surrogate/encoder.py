@@ -92,11 +92,6 @@ class Encoder:
     ) -> None:
         self.wanted = context or {}
         self.describers = describers or {}
-        for column in self.wanted.keys() & self.describers.keys():
-            raise ValueError(
-                f"Column {self.describers[column].name!r} is in both context and descriptors. How "
-                "alike contexts are is learnt from their results, so leave it out of descriptors."
-            )
         self.apart = np.array([*self.wanted, *self.describers], dtype=np.intp)
         self.used = None if used is None else np.union1d(used, self.apart)
         self.featurisers = [pipeline] if pipeline else []

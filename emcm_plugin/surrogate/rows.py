@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from emcm_plugin._typing import Floats, Mask, Matrix, Positions, Table
 from emcm_plugin.tables.containers import take_rows
@@ -59,6 +60,12 @@ class Rows:
         The model's predictions, and the results that are known in advance, with NaN for the rest.
     guesses : array of shape (n_rows, n_members, n_outputs)
         The predictions of a committee that the user gave.
+    is_far : array of bool
+        Whether a row holds a code for a blank, or lies far outside the others.
+    mass, own_mass : array
+        In the population on which the error counts, the share that a row stands for, and the share
+        that is this very row. A far row has none of its own, so it is worth only what it says of
+        other rows.
     """
 
     smooth: Matrix
@@ -74,6 +81,9 @@ class Rows:
     predictions: Floats | Any = None
     results: Floats | Any = None
     guesses: Floats | Any = None
+    is_far: Mask | Any = None
+    mass: Floats | Any = None
+    own_mass: Floats | Any = None
 
     def __len__(self) -> int:
         return int(self.smooth.shape[0])
@@ -84,6 +94,10 @@ class Rows:
     def followed_by(self, others: "Rows") -> "Rows":
         """Return these rows and then the others, which must have all that these have."""
         return _combined([self, others], _stacked)
+
+    def find(self, rows: "Rows") -> Positions:
+        """Return the position of each of some rows among these distinct ones, or -1."""
+        return np.asarray(pd.Index(self.keys).get_indexer(rows.keys))
 
     @property
     def coordinates(self) -> Matrix:

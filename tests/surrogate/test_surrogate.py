@@ -9,7 +9,7 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern
 from sklearn.neighbors import KNeighborsRegressor
 from support import fitter_of, make_rows
 
-from emcm_plugin.batch.extra_trees import ExtraTrees
+from emcm_plugin.batch.error_model import ExtraTrees
 from emcm_plugin.surrogate.inference import LatentProcess
 from emcm_plugin.surrogate.kernels import DefaultKernel
 from emcm_plugin.surrogate.outputs import Outputs

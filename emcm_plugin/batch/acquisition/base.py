@@ -1,47 +1,16 @@
-"""What every acquisition function offers."""
+"""What every acquisition function offers, and sums of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
-import pandas as pd
 
-from emcm_plugin._typing import Floats, Mask, Positions
+from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.surrogate.rows import Rows
 
 NOTHING = -690.0  # the log of a gain that float64 can hardly tell from 0
-
-
-@dataclass(frozen=True)
-class Population:
-    """The distinct rows on which the error counts.
-
-    Attributes
-    ----------
-    mass : array
-        The share of all such rows that each stands for. It sums to 1.
-    own_mass : array
-        The share that is this very row. A far row has none, so it is worth only what it says of
-        other rows.
-    is_far : array of bool
-        Whether a row lies far outside the others. Never all do.
-    """
-
-    rows: Rows
-    mass: Floats
-    own_mass: Floats
-    is_far: Mask
-
-    def find(self, rows: Rows) -> Positions:
-        """Return each row's position in the population, or -1."""
-        return np.asarray(self._index.get_indexer(rows.keys))
-
-    @cached_property
-    def _index(self) -> pd.Index:
-        return pd.Index(self.rows.keys)
 
 
 class Gains(Protocol):
@@ -57,95 +26,81 @@ class Gains(Protocol):
         """Return an independent copy for some of the candidates."""
 
 
-# Returns the gains of some rows, given that other, pending ones will be labelled.
-Scorer: TypeAlias = Callable[[Rows, Rows], Gains]
+class Acquisition(ABC):
+    """A way to score any rows. Its `str` says what it is and why, for the log.
 
-
-class Screen(NamedTuple):
-    """A quick estimate of log gains, for every row of a large pool. It can be sent to a worker.
+    A scan sends it to workers, so it holds no pool.
 
     Attributes
     ----------
     needs : frozenset
-        The attributes of `Rows` that it reads, beside the points.
+        The attributes of `Rows` that `rough_gains` reads, beside the coordinates.
     width : int
-        The most values that it holds for each row.
+        The most values that `rough_gains` holds for each row, or 0 if it tells no rows apart.
     is_sampled : bool
-        Whether rows are drawn in proportion to it, since the very highest would be all alike.
+        Whether a scan draws rows in proportion to their rough gains. Otherwise it keeps the best,
+        which for an accurate model would be all alike.
+    is_balanced : bool
+        Whether the batch is a first design, which is balanced in every factor.
+    exploring : Acquisition or None
+        What ranks the `explore` share of a goal's picks.
     """
 
-    logs: Callable[[Rows], Floats]
-    needs: frozenset[str]
-    width: int
-    is_sampled: bool = False
-
-
-class Acquisition(ABC):
-    """A way to score any rows. Its `str` says what it is and why, for the log."""
+    needs: frozenset[str] = frozenset()
+    width = 0
+    is_sampled = True
+    is_balanced = False
+    exploring: "Acquisition | None" = None
 
     @abstractmethod
-    def over(self, population: Population) -> Scorer:
-        """Do once the work that depends only on the rows where the error counts."""
+    def start(self, rows: Rows, pending: Rows, population: Rows) -> Gains:
+        """Return the gains of some candidates, which can be updated as they are picked.
 
-    @abstractmethod
-    def screen(self, population: Population) -> Screen | None:
-        """Return its quick estimate, or None if a uniform sample of the pool will do."""
+        Parameters
+        ----------
+        rows : Rows
+            The candidates.
+        pending : Rows
+            Rows that will be labelled in any case.
+        population : Rows
+            The distinct rows on which the error counts, with their `mass`.
+        """
+
+    def rough_gains(self, rows: Rows) -> Floats:
+        """Return a quick estimate of each row's log gain, for scanning a large pool."""
+        return np.zeros(len(rows))
 
     def noise_discounts(self, rows: Rows) -> Floats:
         """Return the factor by which it lowers each row's error for noise."""
         return np.ones(len(rows))
 
 
-@dataclass
-class Weighted:
-    """Gains, each times a factor that stays as the batch grows."""
-
-    gains: Gains
-    log_factors: Floats
-
-    def logs(self) -> Floats:
-        """Return the log of each gain."""
-        return np.asarray(self.gains.logs() + self.log_factors)
-
-    def add(self, candidate: int) -> None:
-        """Take it that this candidate will be labelled."""
-        self.gains.add(candidate)
-
-    def among(self, candidates: Positions) -> Gains:
-        """Return an independent copy for some of the candidates."""
-        return Weighted(self.gains.among(candidates), self.log_factors[candidates])
-
-
-@dataclass(frozen=True)
 class Sum(Acquisition):
     """A weighted sum of acquisition functions, such as one for each output."""
 
-    parts: Sequence[Acquisition]
-    weights: Floats
+    def __init__(self, parts: Sequence[Acquisition], weights: Floats) -> None:
+        self.parts = parts
+        self.weights = weights
+        self.needs = frozenset[str]().union(*(part.needs for part in parts))
+        self.width = max(part.width for part in parts)
 
-    def over(self, population: Population) -> Scorer:
+    def start(self, rows: Rows, pending: Rows, population: Rows) -> Gains:
         """Return the sum of the parts' gains."""
-        scorers = [part.over(population) for part in self.parts]
+        parts = [part.start(rows, pending, population) for part in self.parts]
+        # Each is measured against its own best gain, so that a hard output starves no other.
+        is_typical = ~np.append(population.is_far, False)[population.find(rows)]
+        if not is_typical.any():
+            is_typical[:] = True
+        best = np.array([part.logs()[is_typical].max() for part in parts])
+        return _SummedGains(parts, self.weights * np.exp(np.maximum(best.min() - best, -50)))
 
-        def gains(rows: Rows, pending: Rows) -> Gains:
-            parts = [scorer(rows, pending) for scorer in scorers]
-            # Each is measured against its own best gain, so that a hard output starves no other.
-            is_typical = ~np.append(population.is_far, False)[population.find(rows)]
-            best = [part.logs()[is_typical | ~is_typical.any()].max() for part in parts]
-            return _SummedGains(parts, self.weights * np.exp(np.maximum(min(best) - best, -50)))
-
-        return gains if len(scorers) > 1 else scorers[0]
-
-    def screen(self, population: Population) -> Screen | None:
-        """Return the sum of the parts' quick estimates."""
-        found = [part.screen(population) for part in self.parts]
-        screens = list(filter(None, found))
-        weights = self.weights[[bool(s) for s in found]]
-        if len(screens) < 2:
-            return screens[0] if screens else None
-        needs = frozenset[str]().union(*(screen.needs for screen in screens))
-        width = max(screen.width for screen in screens)
-        return Screen(_SummedScreens(screens, weights), needs, width, screens[0].is_sampled)
+    def rough_gains(self, rows: Rows) -> Floats:
+        """Return the sum of the rough gains of those parts that tell rows apart."""
+        counted = [index for index, part in enumerate(self.parts) if part.width]
+        if not counted:
+            return np.zeros(len(rows))
+        logs = [self.parts[index].rough_gains(rows) for index in counted]
+        return _log_sum(logs, self.weights[counted])
 
     def noise_discounts(self, rows: Rows) -> Floats:
         """Return each row's discount in its least noisy part."""
@@ -173,12 +128,3 @@ class _SummedGains:
 
     def among(self, candidates: Positions) -> Gains:
         return _SummedGains([part.among(candidates) for part in self.parts], self.weights)
-
-
-@dataclass
-class _SummedScreens:
-    screens: list[Screen]
-    weights: Floats
-
-    def __call__(self, rows: Rows) -> Floats:
-        return _log_sum([screen.logs(rows) for screen in self.screens], self.weights)

@@ -6,16 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from emcm_plugin._typing import Floats, Positions
-from emcm_plugin.batch.acquisition.base import (
-    NOTHING,
-    Acquisition,
-    Gains,
-    Population,
-    Scorer,
-    Screen,
-)
-from emcm_plugin.batch.fitter import Fitter
-from emcm_plugin.batch.guesser import LabelGuesser
+from emcm_plugin.batch.acquisition.base import NOTHING, Gains
+from emcm_plugin.batch.acquisition.error import ErrorAcquisition
+from emcm_plugin.batch.error_model import ErrorModel
 from emcm_plugin.extractors.super_features import SuperFeatures
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import to_dense
@@ -61,92 +54,85 @@ class _Basis:
         return cls(design, varies, origin, axes[kept].T / sizes[kept] / norms[:, None])
 
 
-@dataclass(frozen=True)
-class LeastSquares(Acquisition):
+class LeastSquares(ErrorAcquisition):
     """How much closer a row moves the fit to the one that all labels would give.
 
-    Attributes
+    Parameters
     ----------
-    labelled, residuals, weights : Rows and arrays
+    labelled, residuals, weights : Rows, and arrays of shape (n_labels, n_outputs) and (n_labels,)
         The residuals are on the scale on which the model is linear.
     """
 
-    basis: _Basis
-    guesser: LabelGuesser
-    labelled: Rows
-    residuals: Floats
-    weights: Floats
+    def __init__(
+        self, errors: ErrorModel, basis: _Basis, labelled: Rows, residuals: Floats, weights: Floats
+    ) -> None:
+        super().__init__(errors)
+        self.basis = basis
+        self.labelled = basis(labelled)
+        self.residuals = residuals
+        self.weights = weights
 
     @classmethod
     def of(
-        cls, fitter: Fitter, guesser: LabelGuesser, population: Population
+        cls,
+        design: SuperFeatures,
+        errors: ErrorModel,
+        labelled: Rows,
+        labels: Floats,
+        weights: Floats,
+        population: Rows,
     ) -> "LeastSquares | None":
-        """Return the criterion, if the model is linear and has labels enough for that."""
-        design = fitter.structure.design
-        if design is None or fitter.query.context:
-            return None
-        measured = guesser.outputs.measured
-        parts = [fitter.rows[measured], population.rows]
-        mass = _mass(len(measured), population)
+        """Return the criterion, if the model is linear in its design and has labels enough."""
+        parts = [labelled, population]
+        mass = _mass(len(labelled), population)
         basis = _Basis.of(design, parts, mass)
         if basis is None:
             return None
         rows = np.vstack([basis(part) for part in parts])
-        if len(measured) < _LABELS_PER_COEFFICIENT * rows.shape[1]:
+        if len(labelled) < _LABELS_PER_COEFFICIENT * rows.shape[1]:
             return None
         # A link function leaves the predictions curved in the design.
-        fitted = np.vstack([guesser.predictions(part) for part in parts])
+        fitted = np.vstack([errors.predictions(part) for part in parts])
         curvature = fitted - rows @ (rows.T @ (mass[:, None] * fitted))
         if (mass @ curvature**2 > 1e-4 * mass @ (fitted - mass @ fitted) ** 2).all():
             return None
-        labels = guesser.on_scale(guesser.outputs.labels(fitter.labels))
-        residuals = labels - fitted[: len(measured)]
-        return cls(basis, guesser, parts[0], residuals, fitter.weights[measured])
+        residuals = errors.on_scale(labels) - fitted[: len(labelled)]
+        return cls(errors, basis, labelled, residuals, weights)
 
-    def over(self, population: Population) -> Scorer:
-        """Return the gains of any rows, given any pending ones."""
-        labelled = self.basis(self.labelled)
+    def start(self, rows: Rows, pending: Rows, population: Rows) -> Gains:
+        """Return how much closer each row's label brings the coefficients to those of all rows."""
+        labelled = self.labelled
         labelled_mass, mass = np.split(_mass(len(labelled), population), [len(labelled)])
-        gaps = self.guesser.gaps(population.rows)
-        scales = np.sqrt(self.guesser.scales(population.mass @ (gaps**2).mean(axis=1)))
+        gaps = self.errors.gaps(population)
+        scales = np.sqrt(self.errors.scales(population.mass @ (gaps**2).mean(axis=1)))
         gaps = gaps * scales
         # Each member's fit to all rows, less the model's.
-        to_go = np.tensordot(self.basis(population.rows).T * mass, gaps, 1)
+        to_go = np.tensordot(self.basis(population).T * mass, gaps, 1)
         to_go += (labelled.T * labelled_mass @ (self.residuals * scales))[:, None]
+
         gram = labelled.T * self.weights @ labelled + _PRIOR_ROWS * np.eye(len(to_go))
+        inverse = np.linalg.inv(gram)
+        moved = np.zeros_like(to_go)
+        if len(pending):
+            waiting = self.basis(pending)
+            inverse = np.linalg.inv(gram + waiting.T @ waiting)
+            moved = np.tensordot(inverse @ waiting.T, self.errors.gaps(pending) * scales, 1)
+
+        places = population.find(rows)
+        own = gaps[places] if (places >= 0).all() else self.errors.gaps(rows) * scales
+        # A few trees estimate a row's variance poorly, so it is averaged with the pool's.
         typical_noise = population.mass @ gaps.var(axis=1).sum(axis=1)
-
-        def gains(rows: Rows, pending: Rows) -> Gains:
-            inverse = np.linalg.inv(gram)
-            moved = np.zeros_like(to_go)
-            if len(pending):
-                waiting = self.basis(pending)
-                inverse = np.linalg.inv(gram + waiting.T @ waiting)
-                moved = np.tensordot(inverse @ waiting.T, self.guesser.gaps(pending) * scales, 1)
-            places = population.find(rows)
-            own = gaps[places] if (places >= 0).all() else self.guesser.gaps(rows) * scales
-            # A few trees estimate a row's variance poorly, so it is averaged with the pool's.
-            noises = (own.var(axis=1).sum(axis=1) + typical_noise) / 2
-            basis = self.basis(rows)
-            residuals = own - np.tensordot(basis, moved, 1)
-            updates = _Updates(basis, inverse, residuals, to_go - moved, noises)
-            return self.guesser.less_noisy_labels(updates, rows, _DISCOUNT_POWER)
-
-        return gains
-
-    def screen(self, population: Population) -> Screen:
-        """Return a quick estimate of the gains."""
-        return self.guesser.screen(population)
-
-    def noise_discounts(self, rows: Rows) -> Floats:
-        """Return the factor by which it lowers each row's error for noise."""
-        return self.guesser.discount(rows)
+        noises = (own.var(axis=1).sum(axis=1) + typical_noise) / 2
+        candidates = self.basis(rows)
+        residuals = own - np.tensordot(candidates, moved, 1)
+        log_factors = _DISCOUNT_POWER * np.log(self.errors.discount(rows))
+        return _Updates(candidates, inverse, residuals, to_go - moved, noises, log_factors)
 
     def __str__(self) -> str:
         return "the least-squares update, since the model is linear and has labels enough"
 
 
-def _mass(n_labelled: int, population: Population) -> Floats:
+def _mass(n_labelled: int, population: Rows) -> Floats:
     """Return the mass of the labelled rows and then of the population, summing to 1."""
     mass = np.append(
         np.full(n_labelled, np.median(population.own_mass[~population.is_far])), population.mass
@@ -163,8 +149,15 @@ class _Updates:
     """
 
     def __init__(
-        self, rows: Floats, inverse: Floats, residuals: Floats, to_go: Floats, noise: Floats
+        self,
+        rows: Floats,
+        inverse: Floats,
+        residuals: Floats,
+        to_go: Floats,
+        noise: Floats,
+        log_factors: Floats,
     ) -> None:
+        self.log_factors = log_factors
         self.rows = rows
         self.h_rows = rows @ inverse
         self.noise = noise
@@ -184,7 +177,7 @@ class _Updates:
         gains = 2 * towards + removed * np.einsum("ij,ij->i", moves, moves)
         # Rows that are expected to do harm come last, the least harmful first.
         sizes = np.log(abs(gains) + 1e-40)
-        return np.where(gains > 0, sizes, NOTHING - sizes)
+        return np.asarray(np.where(gains > 0, sizes, NOTHING - sizes) + self.log_factors)
 
     def add(self, candidate: int) -> None:
         row = self.rows[candidate]
@@ -200,6 +193,6 @@ class _Updates:
 
     def among(self, candidates: Positions) -> Gains:
         part = copy.copy(self)
-        for name in ("rows", "h_rows", "noise", "bias", "residuals", "pull"):
+        for name in ("rows", "h_rows", "noise", "bias", "residuals", "pull", "log_factors"):
             setattr(part, name, getattr(self, name)[candidates])
         return part

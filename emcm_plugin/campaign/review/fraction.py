@@ -11,8 +11,7 @@ import pandas as pd
 from sklearn.utils import gen_batches
 
 from emcm_plugin._typing import Floats, Mask
-from emcm_plugin.batch.acquisition.chances import for_screening, log_feasible
-from emcm_plugin.batch.goal import Goal
+from emcm_plugin.batch.goal import Goal, log_feasible
 from emcm_plugin.batch.reader import Reader
 from emcm_plugin.campaign.dependence import draw_labels
 from emcm_plugin.campaign.predictor import Predictor
@@ -87,12 +86,13 @@ class _Judge:
     def rough_chances(self, rows: pd.DataFrame) -> Floats:
         """Return each row's chance, in the most probable kernel alone."""
         surrogates = self.predictor.at_level(0, self._in_new_groups(rows))
-        quick, needs, _ = for_screening({each: surrogates[each] for each in self.goal.bounded})
+        rough = {target: surrogates[target].rough for target in self.goal.bounded}
+        needs = frozenset[str]().union(*(each.needs for each in rough.values()))
         reader = self.predictor.fitter.reader.only(needs)
         chances = []
         for block in gen_batches(len(rows), _FIRST_ROWS):
             encoded = self._encode(reader, rows.iloc[block])
-            posteriors = {target: each.posterior(encoded) for target, each in quick.items()}
+            posteriors = {target: each.posterior(encoded) for target, each in rough.items()}
             if not self.with_noise:
                 posteriors = {
                     t: replace(each, noise=0 * each.noise) for t, each in posteriors.items()

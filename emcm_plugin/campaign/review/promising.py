@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats, Positions
-from emcm_plugin.batch.acquisition.chances import log_feasible
-from emcm_plugin.batch.goal import Goal
+from emcm_plugin.batch.goal import Goal, log_feasible
 from emcm_plugin.campaign.predictions import alike_blocks
 from emcm_plugin.campaign.predictor import Predictor
 from emcm_plugin.surrogate.posterior import Posterior

@@ -5,8 +5,7 @@ import pandas as pd
 from sklearn.utils import gen_batches
 
 from emcm_plugin._typing import Positions
-from emcm_plugin.batch.acquisition.chances import log_feasible
-from emcm_plugin.batch.goal import Goal
+from emcm_plugin.batch.goal import Goal, log_feasible
 from emcm_plugin.campaign.campaign import joined
 from emcm_plugin.campaign.dependence import draw_labels
 from emcm_plugin.campaign.predictor import Predictor

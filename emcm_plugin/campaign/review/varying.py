@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats, Mask
-from emcm_plugin.batch.acquisition.chances import for_screening
 from emcm_plugin.campaign.predictor import Predictor
 from emcm_plugin.campaign.review.inputs import find_inputs, find_recipes
 from emcm_plugin.surrogate.gaussian_process import GaussianProcess
@@ -38,7 +37,8 @@ class Varying:
             target: replace(surrogate, unseen_variance=0.0)
             for target, surrogate in predictor.at_level().items()
         }
-        self.encode = predictor.fitter.reader.only(for_screening(self.surrogates)[1])
+        needs = frozenset[str]().union(*(each.needs for each in self.surrogates.values()))
+        self.encode = predictor.fitter.reader.only(needs)
 
     def rebalanced(self, rows: pd.DataFrame, columns: list[Any]) -> pd.DataFrame:
         """Return rows whose `columns` were set, with other parts making up a mixture's total."""

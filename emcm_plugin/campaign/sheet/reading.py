@@ -33,7 +33,7 @@ from emcm_plugin.campaign.sheet.totals import check_unlabelled_totals, labelled_
 from emcm_plugin.models.model import Model
 from emcm_plugin.space.axis import Categories
 from emcm_plugin.space.feasible_region import Region, on_settings
-from emcm_plugin.surrogate.descriptors import Undescribed, spellers
+from emcm_plugin.surrogate.descriptors import Undescribed, check_apart, spellers
 from emcm_plugin.tables.matching import holds_value
 from emcm_plugin.tables.row_keys import Experiments
 
@@ -85,6 +85,7 @@ def read_sheet(
     for name in roles.status:
         _check_statuses(columns.read(name, rows), targets, words, results, states)
     _check_context_and_descriptors(columns, roles, X)
+    check_apart(roles.context, roles.describers)
     position_of = list(X).index
     context = {position_of(name): value for name, value in roles.context.items()}
     describers = {position_of(name): describer for name, describer in roles.describers.items()}

@@ -1,5 +1,7 @@
 """Each acquisition function's mathematics, against whole matrices, refits and quadrature."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -8,11 +10,10 @@ from sklearn.gaussian_process.kernels import Matern
 from sklearn.neighbors import KNeighborsRegressor
 from support import fitter_of, make_rows
 
-from emcm_plugin.batch.acquisition import integration, variance
-from emcm_plugin.batch.acquisition.base import Population
-from emcm_plugin.batch.acquisition.coverage import Covering
+from emcm_plugin.batch.acquisition import variance
+from emcm_plugin.batch.acquisition.design import Coverage
 from emcm_plugin.batch.acquisition.error import local_variance_scale
-from emcm_plugin.batch.acquisition.hypervolume import Front
+from emcm_plugin.batch.acquisition.improvement import Front
 from emcm_plugin.batch.acquisition.least_squares import _Updates
 from emcm_plugin.batch.goal import read_goal, reference_point
 from emcm_plugin.evaluation.hypervolume import hypervolume
@@ -24,14 +25,14 @@ pytestmark = pytest.mark.statistical
 CELLS = make_rows(80, 3)[0]
 ROWS = Rows(CELLS, keys=np.arange(80, dtype=np.uint64))
 ERRORS, MASS = np.linspace(1, 3, 70), np.full(70, 1 / 70)
-POPULATION = Population(ROWS[10:], MASS, MASS, np.zeros(70, dtype=bool))
+POPULATION = replace(ROWS[10:], mass=MASS, own_mass=MASS, is_far=np.zeros(70, dtype=bool))
 
 
 def reduction(pending=()):
     process = LatentProcess(DefaultKernel(1.0, 0.1, 0.5, False), 0.1).condition(ROWS[:10])
     population, waiting = POPULATION, ROWS[10 + np.array(pending, int)]
-    before = process.at(population.rows)
-    points = integration.IntegrationPoints(population, ERRORS)
+    before = process.at(population)
+    points = variance.IntegrationPoints(population, ERRORS)
     return variance.VarianceReduction(process, before, points, ROWS[10:], waiting)
 
 
@@ -73,7 +74,7 @@ def test_a_long_batch_has_the_gains_of_actual_conditioning():
 
 def test_a_sample_of_integration_points_gives_the_whole_sum_on_average(monkeypatch):
     whole = np.exp(reduction().logs()).mean()
-    monkeypatch.setattr(integration, "INTEGRATION_POINTS", 35)
+    monkeypatch.setattr(variance, "INTEGRATION_POINTS", 35)
     assert np.exp(reduction().logs()).mean() == pytest.approx(whole, rel=0.15)
 
 
@@ -81,7 +82,7 @@ def test_least_squares_against_actual_refits():
     rng = np.random.default_rng(0)
     known, rows = rng.normal(size=(8, 3)), rng.normal(size=(20, 3))
     residuals, to_go = rng.normal(size=(20, 1, 1)), rng.normal(size=(3, 1, 1))
-    gains = _Updates(rows, np.linalg.inv(known.T @ known), residuals, to_go, np.zeros(20))
+    gains = _Updates(rows, np.linalg.inv(known.T @ known), residuals, to_go, *np.zeros((2, 20)))
 
     def distance(picks):
         labels = np.append(np.zeros(8), residuals[picks, 0, 0])
@@ -108,9 +109,10 @@ def test_coverage_is_the_fall_in_weighted_distance(convert):
     def gaps(known):
         return cdist(CELLS[10:], CELLS[known], "sqeuclidean").min(axis=1)
 
-    points = integration.IntegrationPoints(POPULATION, ERRORS)
-    covering = Covering(lambda rows: convert(rows.smooth), convert(CELLS[:10]), points)
-    gains, known = covering(ROWS[10:], ROWS[15:16]), [*range(10), 15]
+    points = variance.IntegrationPoints(POPULATION, ERRORS)
+    known = [*range(10), 15]
+    cells = (convert(CELLS[at]) for at in (slice(10, None), 10 + points.positions, known))
+    gains = Coverage(*cells, points.own_weights(ROWS[10:]), points.weights)
     for pick in (4, 20, 9):
         rows = np.setdiff1d(np.arange(70), np.subtract(known, 10))
         falls = np.array([ERRORS @ (gaps(known) - gaps([*known, 10 + row])) for row in rows])
@@ -128,7 +130,7 @@ def test_hypervolume_improvement_against_drawn_labels():
     goal = read_goal(["max", "min"], None, 0, range(2))
     posteriors = {at: fitter.of_target(at).posterior(fitter.others) for at in range(2)}
     front, corner = Y * [1, -1], reference_point(Y * [1, -1])
-    found = np.exp(Front(goal, front, False).gains(posteriors).logs())
+    found = np.exp(Front(goal, front, 512).gains(posteriors).logs())
     rows, expected = np.argsort(-found)[[0, 5, 10]], []
     for row in rows:
         drawn = [

@@ -1,21 +1,23 @@
 """The one loop, its tiers and its quotas, on gains that are given."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
-from emcm_plugin.batch.acquisition.base import Population, Sum
-from emcm_plugin.batch.acquisition.near_copies import LessNearCopies
+from emcm_plugin.batch.acquisition.base import Acquisition, Sum
 from emcm_plugin.batch.batch_query import BatchQuery
 from emcm_plugin.batch.conditions import Conditions
 from emcm_plugin.batch.constraints import BARRED, LABELLED, NEW, Batch, Quota
 from emcm_plugin.batch.greedy import Scoring, extend
 from emcm_plugin.batch.problem import Problem
+from emcm_plugin.batch.select import NearCopies
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.surrogate.rows import Rows
 
 
-class Fixed:
+class Fixed(Acquisition):
     def __init__(self, *gains):
         self.values, self.added = np.log(gains), []
 
@@ -25,8 +27,8 @@ class Fixed:
     def add(self, candidate):
         self.added.append(candidate)
 
-    def over(self, population):
-        return lambda rows, pending: self
+    def start(self, rows, pending, population):
+        return self
 
 
 def filled(gains, n, budget=None, **attributes):
@@ -35,7 +37,7 @@ def filled(gains, n, budget=None, **attributes):
     query = BatchQuery.from_query(Query.read(Ridge(), np.arange(size)[:, None], n, random_state=0))
     batch = Batch(Problem.read(query, Conditions(n, budget=budget)), np.ones(size))
     vars(batch).update(attributes)
-    extend(batch, Scoring(np.arange(size), gains), n)
+    extend(batch, Scoring(np.arange(size), [gains], []), n)
     return batch
 
 
@@ -79,16 +81,13 @@ def test_a_loop_of_single_picks_gives_noisy_rows_a_third_of_their_share():
 def test_a_sum_measures_each_part_against_its_own_best_typical_row():
     rows = Rows(np.eye(4), keys=np.arange(4, dtype=np.uint64))
     mass, parts = np.array([1, 1, 1, 0]) / 3, [Fixed(1000, 500, 1e-9, 1e-9), Fixed(1e-12, 1, 2, 20)]
-    gains = Sum(parts, np.array([1.0, 3])).over(Population(rows, mass, mass, mass == 0))(
-        rows, rows[:0]
-    )
+    gains = Sum(parts, np.array([1.0, 3])).start(rows, rows[:0], replace(rows, is_far=mass == 0))
     gains.add(1)
     np.testing.assert_allclose(np.exp(gains.logs() - gains.logs()[0]), [1, 2, 3, 30])
     assert [part.added for part in parts] == [[1], [1]]
 
 
 def test_near_copies_of_picks_and_pending_rows_lose_nine_tenths():
-    rows = Rows(np.array([[0], [1e-4], [0.5], [1.0]]))
-    gains = LessNearCopies(Fixed(1, 1, 1, 1), rows, Rows(np.array([[1.0001]])))
+    gains = NearCopies(np.array([[0], [1e-4], [0.5], [1.0]]), np.array([[1.0001]]))
     gains.add(0)
     np.testing.assert_allclose(np.exp(gains.logs()), [0.1, 0.1, 1, 0.1], rtol=1e-3)

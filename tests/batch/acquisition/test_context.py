@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from emcm_plugin.batch.acquisition.across_contexts import AcrossContexts, _Gains
+from emcm_plugin.batch.acquisition.context import AcrossContexts, _ContextGains
 from emcm_plugin.surrogate.rows import Rows
 
 
@@ -22,7 +22,7 @@ class Halving:
 
 
 def test_picks_outside_the_context_lower_no_gain_inside_it():
-    gains = _Gains(Halving(), Halving(), is_inside=np.array([True, True, False, False]))
+    gains = _ContextGains(Halving(), Halving(), np.array([True, True, False, False]), np.zeros(4))
     gains.add(2)
     np.testing.assert_allclose(np.exp(gains.logs()), [1, 1, 0.5, 0.5])
     gains.add(0)
@@ -30,12 +30,13 @@ def test_picks_outside_the_context_lower_no_gain_inside_it():
 
 
 def test_pending_rows_outside_the_context_lower_no_gain_inside_it():
-    def scorer(rows, pending):
+    def start(rows, pending, population):
         gains = Halving()
         gains.values = gains.values / 2 ** len(pending)
         return gains
 
     factors = SimpleNamespace(moved_in=lambda at: at)
     rows = Rows(np.arange(4.0)[:, None], in_context=np.arange(4) < 2)
-    across = AcrossContexts(SimpleNamespace(over=lambda _: scorer), [], factors)
-    np.testing.assert_allclose(np.exp(across.over(None)(rows, rows[1:]).logs()[:2]), 0.5)
+    inside = SimpleNamespace(start=start, needs=frozenset(), width=0, is_sampled=True)
+    across = AcrossContexts(inside, [], factors)
+    np.testing.assert_allclose(np.exp(across.start(rows, rows[1:], rows).logs()[:2]), 0.5)
