@@ -18,6 +18,7 @@ from emcm_plugin.batch.reader import Reader, encoder_of
 from emcm_plugin.batch.structure import Structure
 from emcm_plugin.models.fit_params import member_fit_params, sample_weights
 from emcm_plugin.models.label_leaks import has_seen_labels
+from emcm_plugin.models.model import missing_codes
 from emcm_plugin.surrogate.gaussian_process import GaussianProcess
 from emcm_plugin.surrogate.inference import RANK
 from emcm_plugin.surrogate.kernels import prior_kernel
@@ -27,6 +28,7 @@ from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.transforms import Curve
 from emcm_plugin.surrogate.tuning import Tuned, likely_kernels, tune
 from emcm_plugin.tables.containers import labels_like
+from emcm_plugin.tables.sentinels import find_sentinels, sentinel_rows
 from emcm_plugin.tables.stacking import stack_rows
 
 STACKING_FOLDS = 5  # enough to weigh the model against the process
@@ -131,7 +133,11 @@ class Fitter:
         structure = Structure.of(query)
         both = stack_rows([X, rows])
         n = X.shape[0]
-        reader, read = Reader.fit(query, encoder_of(query, both), both, structure)
+        encoder = encoder_of(query, both)
+        typical = ~sentinel_rows(
+            find_sentinels(both, encoder.used, missing_codes(query.models)), both
+        )
+        reader, read = Reader.fit(query, encoder, both, structure, (), typical)
         return cls(
             query, structure, reader, read[:n], read[n:], readings, fit_params, n_jobs, n_folds
         )

@@ -72,6 +72,9 @@ class Rule:
         n_guesses = (len(problem.reader.members) or n_members) * min(problem.query.n_targets, 8)
         check_size(len(problem.rows), n_guesses, "guesses")
         acquisition = _acquisition_for(problem, fitter, n_members)
+        goal = problem.conditions.goal
+        if goal is not None and goal.explore and problem.structure is not None:
+            acquisition.exploring = for_error(problem, fitter, n_members)
         logger.info("Acquisition function: %s.", acquisition)
         if not problem.shortlist.is_whole_pool:
             problem = with_best_rows(problem, acquisition)
@@ -79,9 +82,6 @@ class Rule:
         if problem.structure is None:  # a first order only has to be spread
             return rule
 
-        goal = problem.conditions.goal
-        if goal is not None and goal.explore:
-            acquisition.exploring = for_error(problem, fitter, n_members)
         if problem.query.pool.is_described:
             for _ in range(_REFINEMENTS):
                 rule = replace(rule, problem=rule.problem.refined(rule._centres()))
