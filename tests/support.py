@@ -26,10 +26,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import emcm_plugin as emcm
-from emcm_plugin.batch.batch_query import BatchQuery
-from emcm_plugin.batch.conditions import Readings
-from emcm_plugin.batch.fitter import Fitter
+from emcm_plugin.batch.problem import Problem
+from emcm_plugin.batch.surrogates import Surrogates
 from emcm_plugin.strategies.query import Query
+from emcm_plugin.tables.candidate_pool import CandidatePool
 
 ROOT = Path(__file__).resolve().parent.parent
 LIGHTGBM_FITS_POLARS = not version("lightgbm").startswith("4.6.")
@@ -168,10 +168,13 @@ class Offer:
         return self.extractor
 
 
-def fitter_of(model, X, y, pool, fit_params=None):
+def surrogates_of(model, X, y, pool, fit_params=None):
     """Fit a model, and return the surrogates that a query on it would have."""
-    query = BatchQuery.from_query(Query.read(model.fit(X, y), pool, 1, X, y, random_state=0))
-    return Fitter.from_fitted_model(query, pool, Readings(), fit_params, None, 5)
+    query = Query.read(model.fit(X, y), pool, 1, X, y, random_state=0)
+    everything = np.arange(len(pool))
+    return Surrogates(
+        Problem(query, CandidatePool(query.pool), positions=everything, fit_params=fit_params)
+    )
 
 
 def small_trees():

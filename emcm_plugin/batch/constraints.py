@@ -1,19 +1,24 @@
-"""A growing batch, and all that limits its next pick: repeats, money, contexts and quotas."""
+"""All that limits a batch's next pick: repeats, money, contexts, quotas and penalties."""
 
 import copy
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from emcm_plugin._typing import Floats, Mask, Positions
-from emcm_plugin.batch.costs import fits, relative_prices
-from emcm_plugin.batch.hot_spot import HOT_SHARE
-from emcm_plugin.batch.problem import Problem
+from emcm_plugin._typing import Floats, Mask, Matrix, Positions
+from emcm_plugin.batch.acquisition.base import Gains
+from emcm_plugin.batch.outliers import HOT_SHARE
+from emcm_plugin.batch.problem import Candidates, Problem
+from emcm_plugin.surrogate.rows import Rows
+from emcm_plugin.tables.candidate_pool import fits, relative_prices
+from emcm_plugin.tables.distances import Centres
+from emcm_plugin.tables.encoder import cells_at, is_two_valued
 from emcm_plugin.tables.row_keys import are_among
+from emcm_plugin.tables.stacking import stack_points
 
 # A candidate is picked only when none of an earlier tier is left.
 NEW, LABELLED, FAILED, COPY, BARRED = range(5)
-
 # The most of an order's money that goes outside the context: in a first design, and later.
 # The rest confirms the best guesses in it, and is all that is left if the cheap rows are useless.
 _FIRST_OUTSIDE = 0.35
@@ -24,6 +29,12 @@ _NOISY_QUOTA = 1 / 3
 # Each level of discount has a quota, or the least noisy rows would take all those picks.
 _NOISE_LEVELS = (1e-3, 1e-2, 1e-1)
 
+_MOST_LEVELS = 16  # a column with more values is continuous, and the kernel spreads it
+_NEAR = 0.03  # in widths of a column's bulk
+_NEAR_LOSS = 0.9  # the share of its gain that a near copy loses
+_REACH = 4  # times `_NEAR`: farther off, the loss is under a millionth
+_ROWS_AT_ONCE = 64
+
 
 class Quota(NamedTuple):
     """Some candidates, and the least number of picks that they get, whatever their gains."""
@@ -33,7 +44,7 @@ class Quota(NamedTuple):
 
 
 class Batch:
-    """Picks among a problem's candidates.
+    """A growing batch of picks among some candidates.
 
     Attributes
     ----------
@@ -45,40 +56,39 @@ class Batch:
         Those of a hot spot and of noisy rows, if they are due any picks.
     """
 
-    def __init__(self, problem: Problem, noise_discounts: Floats) -> None:
-        pool = problem.query.pool
-        candidates = problem.candidates
-        self.n = problem.n
+    def __init__(self, problem: Problem, candidates: Candidates, noise_discounts: Floats) -> None:
+        pool = candidates.pool
+        self.n = pool.most_affordable(problem.budget, problem.n_instances)
         self.picks: list[int] = []
         self.gains: list[float] = []
-        feasibility, propensity = problem.chances
-        self.log_chances = np.log(feasibility[candidates] * propensity[candidates])
+        self.log_chances = candidates.log_chances
 
-        self.budget = problem.conditions.budget
+        self.budget = problem.budget
         self.spent = 0.0
-        self.costs: Floats = np.ones(len(candidates))
+        self.costs: Floats = np.ones(len(candidates.rows))
         if pool.costs is not None:
-            self.costs = pool.costs[problem.shortlist.positions]
+            self.costs = pool.costs[candidates.positions]
         self.log_prices = np.log(relative_prices(self.costs))
 
-        self.keys = problem.rows.keys[candidates]
-        self.tiers = _tiers(problem)
+        self.keys = candidates.rows.keys
+        self.tiers = _tiers(problem, candidates)
         # Where a batch may fall short, money is better kept than spent on repeats.
         self.may_fall_short = self.budget is not None or pool.groups is not None
         self.last_tier = COPY
         if self.may_fall_short:
             self.last_tier = NEW if (self.tiers == NEW).any() else FAILED
 
-        self.in_context = problem.in_context
+        self.in_context = candidates.rows.in_context
         self.spent_outside = 0.0
         # With no labels, nothing shows yet that the cheap rows are of any use.
         self.most_outside = _MOST_OUTSIDE if len(problem.labelled) > 1 else _FIRST_OUTSIDE
 
         # No label says what to expect of far rows, so they get at most their share, or one pick.
-        self.is_far = problem.is_far[candidates]
-        self.far_picks_left = max(1, round(self.n * problem.shares[problem.is_far].sum()))
-        quotas = [_hot_spot_quota(problem)]
-        quotas += [_noisy_quota(problem, noise_discounts < level) for level in _NOISE_LEVELS]
+        self.is_far = candidates.rows.is_far
+        self.far_picks_left = max(1, round(self.n * candidates.far_share))
+        quotas = [_hot_spot_quota(problem, candidates, self.n)]
+        for level in _NOISE_LEVELS:
+            quotas.append(_noisy_quota(problem, candidates, self.n, noise_discounts < level))
         self.quotas = [quota for quota in quotas if quota.n_picks]
 
     def eligible(self, among: Positions) -> Mask:
@@ -125,34 +135,107 @@ class Batch:
         return trial
 
 
-def _tiers(problem: Problem) -> Positions:
-    keys = problem.rows.keys
-    own = keys[problem.candidates]
-    is_barred = are_among(own, keys[problem.pending])
-    may_order = problem.query.pool.may_order
-    if may_order is not None:
-        is_barred |= ~may_order[problem.shortlist.positions]
+def _tiers(problem: Problem, candidates: Candidates) -> Positions:
+    keys = candidates.rows.keys
+    is_barred = are_among(keys, problem.pending.keys)
+    if candidates.pool.may_order is not None:
+        is_barred |= ~candidates.pool.may_order[candidates.positions]
     kinds = {
         BARRED: is_barred,
-        FAILED: are_among(own, problem.failed),
-        LABELLED: are_among(own, keys[problem.finished]),
+        FAILED: are_among(keys, problem.failed.keys),
+        LABELLED: are_among(keys, problem.finished.keys),
     }
     return np.select(list(kinds.values()), list(kinds), NEW)
 
 
-def _hot_spot_quota(problem: Problem) -> Quota:
+def _hot_spot_quota(problem: Problem, candidates: Candidates, n: int) -> Quota:
     """Return the candidates in any hot spot, and the picks that bring it towards its share."""
-    if problem.hot_spot is None:
-        return Quota(np.zeros(len(problem.candidates), dtype=bool), 0)
-    is_hot = problem.hot_spot.holds(problem.rows.smooth) & ~problem.is_far
-    known = np.append(problem.labelled, problem.pending)
-    n_behind = round(HOT_SHARE * (len(known) + problem.n)) - is_hot[known].sum()
-    most = max(1, round(HOT_SHARE * problem.n))
-    return Quota(is_hot[problem.candidates], int(np.clip(n_behind, 0, most)))
+    rows = candidates.rows
+    hot_spot = problem.hot_spot
+    if hot_spot is None:
+        return Quota(np.zeros(len(rows), dtype=bool), 0)
+    known = stack_points([problem.labelled.smooth, problem.pending.smooth])
+    n_behind = round(HOT_SHARE * (known.shape[0] + n)) - hot_spot.holds(known).sum()
+    most = max(1, round(HOT_SHARE * n))
+    return Quota(hot_spot.holds(rows.smooth) & ~rows.is_far, int(np.clip(n_behind, 0, most)))
 
 
-def _noisy_quota(problem: Problem, is_noisy: Mask) -> Quota:
+def _noisy_quota(problem: Problem, candidates: Candidates, n: int, is_noisy: Mask) -> Quota:
     """Return the noisy candidates, and the picks that keep them from being starved."""
-    n_picks = _NOISY_QUOTA * problem.n * problem.shares[problem.candidates][is_noisy].sum()
+    n_picks = _NOISY_QUOTA * n * candidates.shares[is_noisy].sum()
     # Rounded at random, or a loop of small batches would never give them one.
     return Quota(is_noisy, int(n_picks + np.random.default_rng(problem.query.tie_seed).random()))
+
+
+class NearCopies:
+    """A penalty on the near copies of picks and pending rows, whose labels are all but repeats."""
+
+    def __init__(self, points: Matrix, pending: Matrix) -> None:
+        self.centres = Centres(points)
+        self.log_factors: Floats = np.zeros(points.shape[0])
+        for start in range(0, pending.shape[0], _ROWS_AT_ONCE):
+            self._discount(pending[start : start + _ROWS_AT_ONCE])
+
+    def logs(self) -> Floats:
+        """Return what is added to the log of each gain."""
+        return self.log_factors
+
+    def add(self, candidate: int) -> None:
+        """Take it that this candidate will be labelled."""
+        self._discount(self.centres.points[[candidate]])
+
+    def among(self, candidates: Positions) -> Gains:
+        """Return an independent copy for some of the candidates."""
+        part = copy.copy(self)
+        part.centres = Centres(self.centres.points[candidates])
+        part.log_factors = self.log_factors[candidates]
+        return part
+
+    def _discount(self, picks: Matrix) -> None:
+        squares = self.centres.squared_distances(picks)
+        is_near = squares < (_REACH * _NEAR) ** 2
+        logs = np.log1p(-_NEAR_LOSS * np.exp(-squares[is_near] / _NEAR**2))
+        np.add.at(self.log_factors, np.nonzero(is_near)[1], logs)
+
+
+class Imbalance:
+    """A penalty of one in the log gain, for each row too many at one of a candidate's levels."""
+
+    def __init__(self, rows: Rows, known: Matrix, population: Rows) -> None:
+        self.levels, taken, everyone = _levels([rows.smooth, known, population.smooth])
+        self.shares = population.mass @ everyone
+        counts = np.asarray(taken.sum(axis=0)).ravel()
+        self.surplus = counts + 0.5 - (known.shape[0] + 1) * self.shares
+
+    def logs(self) -> Floats:
+        """Return what is added to the log of each gain."""
+        excess = self.levels @ self.surplus
+        return np.asarray(excess.min() - excess)
+
+    def add(self, candidate: int) -> None:
+        """Take it that this candidate will be labelled."""
+        own = np.asarray(self.levels[[candidate]].sum(axis=0)).ravel()
+        self.surplus = self.surplus + own - self.shares
+
+    def among(self, candidates: Positions) -> Gains:
+        """Return an independent copy for some of the candidates."""
+        part = copy.copy(self)
+        part.levels = self.levels[candidates]
+        return part
+
+
+def _levels(parts: list[Matrix]) -> list[Matrix]:
+    """Return each part with a 0/1 column for every level of the factors that the last one has."""
+    if sparse.issparse(parts[0]):  # wide, and so one-hot already where it has factors
+        factors = np.flatnonzero(is_two_valued(parts[-1]))
+        return [sparse.csr_matrix(part[:, factors] != 0, dtype=float) for part in parts]
+    columns = []
+    values = []
+    for column, cells in enumerate(np.sort(parts[-1], axis=0).T):
+        found = cells[np.append(True, np.diff(cells) > 1e-6)]
+        if len(found) <= min(_MOST_LEVELS, len(cells) / 2):
+            # One of two levels says it all, and a text factor's other levels have their columns.
+            levels = found[1:] if len(found) == 2 else found
+            columns += [column] * len(levels)
+            values += list(levels)
+    return [cells_at(part[:, columns], np.array(values)) for part in parts]

@@ -1,4 +1,4 @@
-"""A goal or a threshold, checked once and held as arrays with an entry for each target."""
+"""What is wanted of each target: a goal or a threshold, or else a weight on its error."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from emcm_plugin._typing import Floats, Mask, Positions
 from emcm_plugin._validation import is_number
 from emcm_plugin.surrogate.posterior import Posterior
+from emcm_plugin.tables.containers import to_floats
 from emcm_plugin.tables.matching import SPREADSHEET_ERROR, are_same
-from emcm_plugin.tables.names import plain
+from emcm_plugin.tables.names import Names, plain
 from emcm_plugin.tables.targets import read_bounds, read_by_target, tuple_hint
 
 GOAL_FORMS = '"max", "min", a number to match, or a (low, high) tuple such as (30, None)'
@@ -287,4 +289,49 @@ def log_better(goal: Goal, target: int, posterior: Posterior, utilities: Floats)
     # Inwards, so that labels piled up at either end do not count as closer.
     return posterior.log_between(
         np.nextafter(low, high), np.maximum(np.nextafter(high, low), np.nextafter(low, high))
+    )
+
+
+def read_output_weights(
+    weights: Any, targets: Sequence[Any] | None, goal: Goal | None
+) -> Floats | None:
+    """Return a weight for each target, summing to 1. With no labels yet, `targets` is None."""
+    if weights is None:
+        return None
+    if isinstance(weights, Mapping | pd.Series):
+        weights = _in_order(weights, targets)
+    try:
+        values: Floats = np.atleast_1d(to_floats(weights))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"output_weights must hold one number for each target: {error}") from error
+    if values.ndim > 1 or targets is not None and len(values) != len(targets):
+        raise ValueError(
+            f"output_weights has shape {values.shape}, but its length must be the number of "
+            f"targets{'' if targets is None else f', {len(targets)}'}. Give one weight for each."
+        )
+    if not (np.isfinite(values).all() and (values >= 0).all() and values.any()):
+        raise ValueError("output_weights must be finite, not negative and not all 0.")
+    if goal is not None and not goal.explore and len(goal.sign) == len(values):
+        if np.ptp(values[goal.counts]) or values[~goal.counts].any():
+            raise ValueError(
+                "output_weights say whose error to cut, so they cannot act on a goal or a "
+                "threshold, except through explore=. Leave them out. To favour a target, bound the "
+                "others, or add a column that combines them and make that the target."
+            )
+    return values / values.sum()
+
+
+def _in_order(weights: Any, targets: Sequence[Any] | None) -> list[Any]:
+    keys = list(weights.keys())
+    values = [value for _, value in weights.items()]
+    if targets is None:
+        return values
+    places = [Names(keys).places(target) for target in targets]
+    if len(keys) == len(targets) and sorted(places) == [[at] for at in range(len(keys))]:
+        return [values[at] for (at,) in places]
+    if isinstance(weights, pd.Series) and keys == list(range(len(keys))):  # it has no names
+        return values
+    raise ValueError(
+        f"output_weights names {keys}, but the targets are {list(targets)}. Name each target "
+        "once, or give a list in their order."
     )

@@ -1,20 +1,25 @@
-"""The kernel in which a model learns, where the model or a plugin says what that is."""
+"""How the user's model learns: in a kernel, in a linear design, or as our own surrogate."""
 
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.multioutput import MultiOutputRegressor
 from sklearn.utils import gen_batches
 from sklearn.utils.extmath import row_norms
 
 from emcm_plugin._typing import Estimator, Floats, Matrix, Table
-from emcm_plugin.extractors.registry import find_kernel_plugin
+from emcm_plugin.extractors.linear import LinearFeatures
+from emcm_plugin.extractors.registry import find_kernel_plugin, has_other_plugins
+from emcm_plugin.extractors.super_features import SuperFeatures, find_super_features
 from emcm_plugin.models.model import Model
+from emcm_plugin.strategies.query import Query
+from emcm_plugin.surrogate.encoder import Encoder
 from emcm_plugin.surrogate.gaussian_process import GaussianProcess
 from emcm_plugin.surrogate.kernels import Kernel
 from emcm_plugin.surrogate.observations import Observations
@@ -23,14 +28,112 @@ from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.transforms import Curve
 from emcm_plugin.tables.containers import is_numeric, take_rows, to_floats
 from emcm_plugin.tables.distances import dot_products
+from emcm_plugin.tables.encoder import stored_cells
 from emcm_plugin.tables.ranking import sample_of
+from emcm_plugin.tables.schema import Schema
 
+_TRIED_ROWS = 32  # one curvature among them is enough
 _ROWS_AT_ONCE = 128  # bounds a plugin's temporary arrays
 _DEFAULT_NOISE = 1e-4  # of the prior variance, for a kernel that states none
 _LINEAR_NOISE = 0.1  # against a variance of 2
 _LEAST_EXPLAINED = 0.02  # of the prior variance: less, and a length scale has collapsed
 
 logger = logging.getLogger(__name__)
+
+
+class Structure(NamedTuple):
+    """What a fitted model says of how it learns. Most say nothing.
+
+    Attributes
+    ----------
+    kernels : tuple
+        The model's own: one for all outputs, or one for each.
+    design : SuperFeatures or None
+        A linear model's super features.
+    processes, ranges : tuple
+        For each output, if the model is a SurrogateRegressor: its fit, and its declared range.
+    """
+
+    kernels: tuple["ModelKernel", ...] = ()
+    design: SuperFeatures | None = None
+    processes: tuple[GaussianProcess, ...] = ()
+    ranges: tuple[tuple[float, float], ...] = ()
+
+
+def find_structure(query: Query) -> Structure:
+    """Ask the plugins for a kernel or super features, whose word counts before the model's."""
+    model = query.models[0]
+    is_split = isinstance(model.final, MultiOutputRegressor)
+    estimators = model.final.estimators_ if is_split else [model.final]
+
+    def kernels_by(find: Callable[[Estimator], ModelKernel | None]) -> tuple[ModelKernel, ...]:
+        kernels = []
+        for part in map(Model, estimators):
+            kernel = find(part.final)
+            if kernel is None:
+                return ()
+            if is_split:  # each target's model has steps of its own
+                kernel = replace(kernel, embedding=(part.features, *kernel.embedding))
+            kernels.append(kernel)
+        return tuple(kernels)
+
+    if kernels := kernels_by(_plugin_kernel):
+        return Structure(kernels)
+    if all(isinstance(each, SurrogateRegressor) for each in estimators):
+        processes = [
+            _on_features(one, each.encoder_) for each in estimators for one in each.processes_
+        ]
+        ranges = [declared for each in estimators for declared in each.ranges_]
+        return Structure(processes=tuple(processes), ranges=tuple(ranges))
+    # Of the built-in extractors only the linear one counts, and the others are slow to ask.
+    if is_split or hasattr(model.final, "coef_") or has_other_plugins():
+        with query.naming_rows():
+            structure = _structure_of_super_features(model, query)
+        if any(structure):
+            return structure
+    return Structure(kernels_by(process_kernel))
+
+
+def _structure_of_super_features(model: Model, query: Query) -> Structure:
+    phi = find_super_features(model, query.probe, query.typical_rows)
+    if phi is None:
+        return Structure()
+    is_split = isinstance(model.final, MultiOutputRegressor)
+    if phi.is_built_in and not (is_split or isinstance(phi.extractor, LinearFeatures)):
+        return Structure()
+    rows = query.probe
+    if query.X is not None and query.X.shape[0] > rows.shape[0]:
+        rows = take_rows(query.X, np.linspace(0, query.X.shape[0] - 1, _TRIED_ROWS, dtype=int))
+    features = model.features(rows)
+    if _is_affine(phi, features):
+        return Structure(design=phi)
+    if phi.is_built_in or _add_up(phi(features), model.predict(rows)):
+        return Structure()
+    name = f"the model's own (gradients from plugin {phi.plugin})"
+    return Structure(kernels=(ModelKernel(name, dot_products, (phi,)),))
+
+
+def _is_affine(phi: SuperFeatures, features: Table) -> bool:
+    """Tell whether, halfway between two rows, the super features are halfway too."""
+    if len(features.shape) != 2 or features.shape[0] < 2 or not is_numeric(features):
+        return False
+    ends = to_floats(features).copy()
+    np.nan_to_num(stored_cells(ends)[0], copy=False, posinf=0, neginf=0)
+    form = Schema(take_rows(features, slice(1)))
+    try:
+        at_ends, halfway = (phi(form.conform(x)) for x in (ends, (ends[1:] + ends[:-1]) / 2))
+    except ValueError:  # such as an extractor that takes only whole numbers
+        return False
+    curvature = abs(halfway - (at_ends[1:] + at_ends[:-1]) / 2).max()
+    return bool(curvature <= 1e-5 * abs(at_ends[1:] - at_ends[:-1]).max())
+
+
+def _add_up(design: Floats, predictions: Floats) -> bool:
+    """Tell whether super features sum to the prediction, as trees' do and gradients do not."""
+    total = np.asarray(design.sum(axis=1)).ravel()
+    # By rank, since a link or a target transformer may follow the sum.
+    steps = np.diff(total[np.argsort(predictions.sum(axis=1))])
+    return bool(steps.min(initial=0) >= -1e-4 * np.ptp(total))
 
 
 @dataclass(frozen=True)
@@ -55,44 +158,6 @@ class ModelKernel:
     stated_noise: float | Floats | None = None
     noise: float = 0.0
 
-    @classmethod
-    def from_hook(cls, estimator: Estimator) -> "ModelKernel | None":
-        """Return the kernel that `emcm_kernel` offers for a final estimator."""
-        offer = find_kernel_plugin(estimator)
-        if offer is None:
-            return None
-        noise = getattr(offer.function, "noise", None)
-        if noise is not None and not 0 <= noise < np.inf:
-            raise ValueError(
-                f"The kernel of plugin {offer.plugin} has noise {noise}. Give a variance."
-            )
-        function = partial(_checked, offer.plugin, offer.function)
-        return cls(f"the model's own (from plugin {offer.plugin})", function, stated_noise=noise)
-
-    @classmethod
-    def from_process(cls, estimator: Estimator) -> "ModelKernel | None":
-        """Return the fitted kernel of a GaussianProcessRegressor."""
-        if not isinstance(estimator, GaussianProcessRegressor):
-            return None
-        kernel = estimator.kernel_
-        row = np.asarray(estimator.X_train_)[:1]
-        # A WhiteKernel shows only on the diagonal, and only when there is no second argument.
-        noise = (kernel(row) - kernel(row, row)).item() + np.asarray(estimator.alpha, dtype=float)
-        return cls("the model's own (GaussianProcessRegressor)", kernel, (_as_array,), noise)
-
-    def after(self, model: Model) -> "ModelKernel":
-        """Return the kernel of one target's model, which has steps of its own before it."""
-        return replace(self, embedding=(model.features, *self.embedding))
-
-    @classmethod
-    def from_design(cls, design: Callable[[Table], Matrix], reference: Table) -> "ModelKernel":
-        """Return a linear model's kernel, as cosines, so that no row is picked for its length."""
-        cells = design(reference)
-        centre = np.asarray(cells.mean(axis=0)).ravel()
-        typical = float(_centred(cells, centre)[1].mean()) / len(centre) or 1.0
-        function = partial(_cosines, centre, typical)
-        return cls("the model's own (linear)", function, (design,), _LINEAR_NOISE)
-
     def embed(self, rows: Rows) -> Any:
         """Embed what the final estimator sees."""
         features = rows.features
@@ -103,8 +168,7 @@ class ModelKernel:
     def between(self, A: Any, B: Any) -> Floats:
         """Return the covariance of each row of `A` with each of `B`."""
         values = np.empty((A.shape[0], B.shape[0]))
-        for start in range(0, len(values), _ROWS_AT_ONCE):
-            block = slice(start, start + _ROWS_AT_ONCE)
+        for block in gen_batches(len(values), _ROWS_AT_ONCE):
             values[block] = self.function(take_rows(A, block), B)
         return values
 
@@ -113,7 +177,9 @@ class ModelKernel:
         blocks = (take_rows(A, block) for block in gen_batches(n_rows, _ROWS_AT_ONCE))
         return np.concatenate([self.function(rows, rows).diagonal() for rows in blocks])
 
-    def fit(self, known: Observations, curve: Curve | None, others: Rows) -> GaussianProcess | None:
+    def fit(
+        self, observed: Observations, curve: Curve | None, others: Rows
+    ) -> GaussianProcess | None:
         """Return the surrogate, unless the kernel is invalid or links the labels to no `others`."""
         others = others[sample_of(len(others), _ROWS_AT_ONCE)]
         noises: Any = self.stated_noise
@@ -121,22 +187,56 @@ class ModelKernel:
             noises = _DEFAULT_NOISE * np.median(self.diagonal(self.embed(others), len(others)))
         noises = np.maximum(noises, 1e-100)
         noise = float(np.median(noises))
-        if np.size(noises) == len(known):
-            known = replace(known, weights=known.weights * noise / noises)
+        if np.size(noises) == len(observed):
+            observed = replace(observed, weights=observed.weights * noise / noises)
         try:
-            surrogate = GaussianProcess.fit(known, curve, [replace(self, noise=noise)])
+            process = GaussianProcess.fit(observed, curve, [replace(self, noise=noise)])
         except np.linalg.LinAlgError:
             logger.info("The model's kernel is not used: it is not positive definite.")
             return None
-        process = surrogate.latent
-        joint = process.at(others)
+        latent = process.latent
+        joint = latent.at(others)
         if (joint.prior - joint.variance).sum() <= _LEAST_EXPLAINED * joint.prior.sum():
             logger.info("The model's kernel is not used: it links no row to another.")
             return None
-        squares = process.residuals**2 / process.variances[:, None]
-        is_exact = known.sides[process.basis] == 0
+        squares = latent.residuals**2 / latent.variances[:, None]
+        is_exact = observed.sides[latent.basis] == 0
         scale = float(squares[is_exact | ~is_exact.any()].mean())
-        return replace(surrogate, kernel_scale=scale or 1.0)
+        return replace(process, kernel_scale=scale or 1.0)
+
+
+def _plugin_kernel(estimator: Estimator) -> ModelKernel | None:
+    """Return the kernel that `emcm_kernel` offers for a final estimator."""
+    offer = find_kernel_plugin(estimator)
+    if offer is None:
+        return None
+    noise = getattr(offer.function, "noise", None)
+    if noise is not None and not 0 <= noise < np.inf:
+        raise ValueError(f"The kernel of plugin {offer.plugin} has noise {noise}. Give a variance.")
+    function = partial(_checked, offer.plugin, offer.function)
+    return ModelKernel(
+        f"the model's own (from plugin {offer.plugin})", function, stated_noise=noise
+    )
+
+
+def process_kernel(estimator: Estimator) -> ModelKernel | None:
+    """Return the fitted kernel of a GaussianProcessRegressor."""
+    if not isinstance(estimator, GaussianProcessRegressor):
+        return None
+    kernel = estimator.kernel_
+    row = np.asarray(estimator.X_train_)[:1]
+    # A WhiteKernel shows only on the diagonal, and only when there is no second argument.
+    noise = (kernel(row) - kernel(row, row)).item() + np.asarray(estimator.alpha, dtype=float)
+    return ModelKernel("the model's own (GaussianProcessRegressor)", kernel, (_as_array,), noise)
+
+
+def linear_kernel(design: Callable[[Table], Matrix], reference: Table) -> ModelKernel:
+    """Return a linear model's kernel, as cosines, so that no row is picked for its length."""
+    cells = design(reference)
+    centre = np.asarray(cells.mean(axis=0)).ravel()
+    typical = float(_centred(cells, centre)[1].mean()) / len(centre) or 1.0
+    function = partial(_cosines, centre, typical)
+    return ModelKernel("the model's own (linear)", function, (design,), _LINEAR_NOISE)
 
 
 def _checked(plugin: str, kernel: Callable[..., Any], A: Table, B: Table) -> Floats:
@@ -177,40 +277,25 @@ def _centred(cells: Matrix, centre: Floats) -> tuple[Floats, Floats]:
     return along, np.maximum(row_norms(cells, squared=True) - 2 * along, 0)
 
 
-@dataclass(frozen=True)
-class UserRegressor:
-    """One target of a SurrogateRegressor that is the user's model."""
-
-    regressor: SurrogateRegressor
-    target: int
-
-    @property
-    def declared(self) -> tuple[float, float]:
-        """The range that the regressor was given."""
-        return self.regressor.ranges_[self.target]
-
-    def surrogate(self, known: Observations) -> GaussianProcess | None:
-        """Return its own fit, for a query's rows, unless the query knows more of the labels."""
-        surrogate = self.regressor.processes_[self.target]
-        if not surrogate.observed.equals(known):
-            return None
-        process, *members = (
-            each.in_kernel(_RegressorKernel(each.kernel, self.regressor))
-            for each in (surrogate.latent, *surrogate.members)
-        )
-        return replace(surrogate, observed=known, latent=process, members=tuple(members))
+def _on_features(process: GaussianProcess, encoder: Encoder) -> GaussianProcess:
+    """Return a regressor's process, which reads a query's rows as that regressor would."""
+    latent, *members = (
+        each.in_kernel(_RegressorKernel(each.kernel, encoder))
+        for each in (process.latent, *process.members)
+    )
+    return replace(process, latent=latent, members=tuple(members))
 
 
 class _RegressorKernel:
-    """A regressor's kernel, which places a query's rows by the regressor's own encoder."""
+    """A regressor's kernel, which embeds what the regressor sees by the regressor's own encoder."""
 
-    def __init__(self, kernel: Kernel, regressor: SurrogateRegressor) -> None:
+    def __init__(self, kernel: Kernel, encoder: Encoder) -> None:
         self.kernel = kernel
-        self.regressor = regressor
+        self.encoder = encoder
         self.name = f"the model's own (SurrogateRegressor: {kernel.name})"
         self.noise = kernel.noise
         self.between = kernel.between
         self.diagonal = kernel.diagonal
 
     def embed(self, rows: Rows) -> Any:
-        return self.kernel.embed(self.regressor.encoder_.transform(rows.features))
+        return self.kernel.embed(self.encoder.transform(rows.features, with_unseen=False))

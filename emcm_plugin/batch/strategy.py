@@ -7,18 +7,31 @@ from emcm_plugin._api import public
 from emcm_plugin._threads import one_thread
 from emcm_plugin._typing import Estimator, FitParams, Picks, Seed, Table
 from emcm_plugin._validation import check_n_members
-from emcm_plugin._warnings import warn
-from emcm_plugin.batch.batch_query import BatchQuery, naming_undescribed, with_descriptors
-from emcm_plugin.batch.conditions import DEPLOYMENT_ROWS, Conditions, read_output_weights, read_rows
-from emcm_plugin.batch.costs import read_budget, read_costs, read_count
-from emcm_plugin.batch.fitter import Fitter
-from emcm_plugin.batch.goal import read_goal
-from emcm_plugin.batch.problem import Problem
-from emcm_plugin.batch.rule import Rule
-from emcm_plugin.strategies.committee import given_members
+from emcm_plugin.batch.acquisition import make_acquisition
+from emcm_plugin.batch.arguments import (
+    naming_undescribed,
+    read_known_columns,
+    read_members,
+    rows_in_context,
+    target_names,
+    with_descriptors,
+)
+from emcm_plugin.batch.candidates import find_candidates
+from emcm_plugin.batch.goal import read_goal, read_output_weights
+from emcm_plugin.batch.problem import TARGET_ROWS, Problem
+from emcm_plugin.batch.select import select
+from emcm_plugin.batch.surrogates import Surrogates
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.strategies.repeats import warn_all_labelled
-from emcm_plugin.tables.by_row import group_codes, read_by_row, read_n_groups
+from emcm_plugin.tables.candidate_pool import (
+    CandidatePool,
+    read_budget,
+    read_costs,
+    read_count,
+    read_groups,
+    read_n_groups,
+)
+from emcm_plugin.tables.row_keys import are_among
 
 
 @public
@@ -130,52 +143,48 @@ def emcm_batch_sampling(
     n_members = check_n_members(n_members, minimum=2)
     # With a budget or groups, n_instances is only a bound, and so may exceed the pool.
     least = n if budget is None and groups is None else 1
-    inputs = Query.read(
+    query = Query.read(
         regressor, X_pool, least, X_training, y_training, random_state, progress, with_gaps=True
     )
-    query = with_descriptors(BatchQuery.from_query(inputs), context, descriptors, n_jobs)
-    members = [] if committee is None else given_members(query, committee)
-    n_labelled = 0 if query.X is None else query.X.shape[0]
-    has_labels = n_labelled > 1 and query.y is not None
-    if not (members or has_labels) and query.is_fitted and len(query.models) > 1:
-        members = query.models
-    if members or has_labels:
-        query.require_fitted()
-    labels = getattr(regressor, "y_training", None) if y_training is None else y_training
-    names = _target_names(labels, query)
-    wanted = read_goal(goal, threshold, explore, names, has_X_target=X_target is not None)
-    pool = query.pool
-    pool.costs = read_costs(costs, X_pool, pool.n_rows)
-    if groups is not None:
-        pool.groups = group_codes(read_by_row(groups, "groups", X_pool, pool.n_rows))
-    conditions = Conditions(
-        n,
-        wanted,
-        pending=read_rows(query, X_pending, "X_pending"),
-        failed=read_rows(query, X_failed, "X_failed", is_predicted=False),
-        deployment=read_rows(query, X_target, "X_target", DEPLOYMENT_ROWS),
-        budget=read_budget(budget, pool.costs),
-        n_groups=read_n_groups(n_groups, groups is not None, "groups"),
-        output_weights=read_output_weights(output_weights, names, wanted),
+    wanted, describers = read_known_columns(query, context, descriptors, n_jobs)
+    in_context = rows_in_context(query, wanted, context)
+    with naming_undescribed(query, describers):
+        query = with_descriptors(query, describers)
+    targets = target_names(query, regressor, y_training)
+    aim = read_goal(goal, threshold, explore, targets, has_X_target=X_target is not None)
+    pool = CandidatePool(
+        query.pool,
+        read_costs(costs, X_pool, query.pool.n_rows),
+        read_groups(groups, X_pool, query.pool.n_rows),
+        in_context,
     )
-    if query.is_fitted and not (members or has_labels) and n_labelled != 1:
-        outcome = "Going by its predictions" if wanted else "Returning rows spread over the pool"
-        warn(
-            f"The model is fitted, but its labelled rows are unknown. {outcome}. Pass X_training "
-            "and y_training for better picks."
-        )
-    with naming_undescribed(query):
+
+    with naming_undescribed(query, describers):
+        members = read_members(query, committee, has_goal=aim is not None)
         query.check_rows()
-        problem = Problem.read(query, conditions, members)
-        fitter = Fitter.from_problem(problem, fit_params, n_jobs)
-        choice = Rule.fit(problem, fitter, n_members).choose()
-    if choice.has_nothing_new:
+        problem = Problem(
+            query,
+            pool,
+            n,
+            goal=aim,
+            output_weights=read_output_weights(output_weights, targets, aim),
+            budget=read_budget(budget, pool.costs),
+            n_groups=read_n_groups(n_groups, groups is not None, "groups"),
+            X_pending=query.read_rows(X_pending, "X_pending"),
+            X_failed=query.read_rows(X_failed, "X_failed", is_predicted=False),
+            X_target=query.read_rows(X_target, "X_target", TARGET_ROWS),
+            context=wanted,
+            describers=describers,
+            members=members,
+            n_members=n_members,
+            fit_params=fit_params,
+            n_jobs=n_jobs,
+        )
+        surrogates = Surrogates(problem)  # by target, each fitted on first use
+        acquisition = make_acquisition(problem, surrogates)
+        candidates = find_candidates(problem, acquisition)  # a sample, and the best of one scan
+        batch = select(acquisition, problem, candidates)
+
+    if are_among(candidates.rows.keys, problem.finished.keys).all():
         warn_all_labelled()
-    return choice.positions, choice.scores
-
-
-def _target_names(labels: Any, query: Query) -> Sequence[Any] | None:
-    if query.y is None:
-        return None
-    name = getattr(labels, "name", None)
-    return list(getattr(labels, "columns", range(query.n_targets) if name is None else [name]))
+    return candidates.positions[batch.picks], batch.scores

@@ -10,8 +10,7 @@ import pandas as pd
 
 from emcm_plugin._typing import Estimator, Floats, Mask, Placing, Positions, Table
 from emcm_plugin._validation import check_columns
-from emcm_plugin.batch.conditions import Readings, read_output_weights
-from emcm_plugin.batch.goal import Goal, read_goal
+from emcm_plugin.batch.goal import Goal, read_goal, read_output_weights
 from emcm_plugin.campaign.sheet.cells import Column
 from emcm_plugin.campaign.sheet.columns import Columns, Hints
 from emcm_plugin.campaign.sheet.reading import read_sheet
@@ -136,11 +135,6 @@ class Campaign:
     def inside(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Return those of some rows that lie in any context."""
         return rows[self.sheet.in_context(rows)]
-
-    @property
-    def readings(self) -> Readings:
-        """What the sheet says of its labels, beyond their values."""
-        return Readings(self.sheet.censored, self.ranges, self.sheet.scatter)
 
     @cached_property
     def competes(self) -> Mask | None:

@@ -18,7 +18,7 @@ def target_correlation(predictor: Predictor, targets: list[int]) -> Floats:
     """Return the correlation matrix of some targets' left-out errors."""
     if len(targets) == 1:
         return np.ones((1, 1))
-    errors = pd.DataFrame({t: predictor.surrogates[t].left_out_errors for t in targets})
+    errors = pd.DataFrame({t: predictor.processes[t].left_out_errors for t in targets})
     is_known = errors.notna().to_numpy(float)
     n_pairs = is_known.T @ is_known
     # Fisher's transformation, whose standard error is 1 / sqrt(n - 3).

@@ -1,5 +1,6 @@
 """Fit a copy of the user's model to a campaign, and state it as the batch rule's problem."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,20 +8,18 @@ import pandas as pd
 
 from emcm_plugin._typing import Estimator, Floats, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator
-from emcm_plugin.batch.batch_query import BatchQuery
-from emcm_plugin.batch.candidates import Candidates
-from emcm_plugin.batch.conditions import DEPLOYMENT_ROWS, Conditions, read_rows
-from emcm_plugin.batch.costs import read_budget
-from emcm_plugin.batch.problem import Problem
+from emcm_plugin.batch.problem import STACKING_FOLDS, TARGET_ROWS, Problem
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.orderable import across_space
 from emcm_plugin.campaign.sheet.cells import Column
 from emcm_plugin.campaign.sheet.sheet import Sheet
+from emcm_plugin.evaluation.cross_validation import FOLDS
 from emcm_plugin.models.adapting import Refused, fit_adapted
 from emcm_plugin.models.copying import unfitted_copy
 from emcm_plugin.models.model import Model
 from emcm_plugin.models.refitting import refuse_precomputed
-from emcm_plugin.strategies.query import first_rows
+from emcm_plugin.strategies.query import Query, first_rows
+from emcm_plugin.tables.candidate_pool import CandidatePool, read_budget
 from emcm_plugin.tables.containers import is_numeric, is_polars
 from emcm_plugin.tables.schema import Schema
 from emcm_plugin.tables.values import holds_levels
@@ -28,13 +27,15 @@ from emcm_plugin.tables.values import holds_levels
 
 def state_problem(
     campaign: Campaign,
-    pool: Candidates,
+    pool: CandidatePool,
     n: int,
     random_state: Seed,
     *,
     n_groups: int = 1,
     budget: Any = None,
     X_target: Table | None = None,
+    n_jobs: int | None = None,
+    is_review: bool = False,
 ) -> Problem:
     """Return the problem of ordering up to `n` rows. An order and a review both start from it."""
     sheet = campaign.sheet
@@ -45,27 +46,40 @@ def state_problem(
     if deployment is None and has_open_rows and not campaign.is_search:
         deployment = across_space(campaign, as_generator(random_state))
     query = _open_query(campaign, pool, random_state)
+    deployment = query.read_rows(deployment, "X_target", TARGET_ROWS)
+    sampling_rng = query.rng
+    if is_review:  # its folds are to be those of estimate_error
+        query = replace(query, rng=as_generator(random_state))
     pending = sheet.table_of("pending")
     failed = sheet.table_of("failed")
-    conditions = Conditions(
+    return Problem(
+        query,
+        pool,
         n,
-        campaign.goal,
-        pending=pending if len(pending) else None,
-        failed=failed if len(failed) else None,
-        deployment=read_rows(query, deployment, "X_target", DEPLOYMENT_ROWS),
+        goal=campaign.goal,
+        output_weights=campaign.output_weights,
         budget=budget,
         n_groups=n_groups,
-        output_weights=campaign.output_weights,
-        readings=campaign.readings,
+        X_pending=pending if len(pending) else None,
+        X_failed=failed if len(failed) else None,
+        X_target=deployment,
+        context=sheet.context,
+        describers=sheet.describers,
+        n_folds=FOLDS if is_review else STACKING_FOLDS,
+        n_jobs=n_jobs,
+        used_columns=sheet.features.used,
+        place=campaign.place,
+        censored=sheet.censored,
+        ranges=campaign.ranges,
+        scatter=sheet.scatter,
         pending_results=sheet.known_of(pending),
         competes=campaign.competes,
         is_finished=sheet.is_finished,
-        place=campaign.place,
+        sampling_rng=sampling_rng,
     )
-    return Problem.read(query, conditions)
 
 
-def _open_query(campaign: Campaign, pool: Candidates, random_state: Seed) -> BatchQuery:
+def _open_query(campaign: Campaign, pool: CandidatePool, random_state: Seed) -> Query:
     """Open a query on a pool that has the sheet's columns. With too few labels, fit no model."""
     model = campaign.model
     sheet = campaign.sheet
@@ -75,18 +89,15 @@ def _open_query(campaign: Campaign, pool: Candidates, random_state: Seed) -> Bat
     if sheet.n_labels.max() > 1:
         y = sheet.labels[:, 0] if len(sheet.targets) == 1 else sheet.labels
         estimator = _fitted_copy(campaign, y, pool.table, random_state)
-    query = BatchQuery(
+    query = Query(
         [Model(estimator)],
         sheet.measured if len(sheet.measured) else None,
         y,
-        pool,
+        pool.source,
         Schema.from_rows(sheet.X if len(sheet.X) else pool.table),
-        first_rows(pool),
+        first_rows(pool.source),
         is_fitted=y is not None,
         rng=as_generator(random_state),
-        used_columns=sheet.features.used,
-        context=sheet.context,
-        describers=sheet.describers,
     )
     try:
         query.check_rows()

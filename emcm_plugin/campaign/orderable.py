@@ -1,6 +1,7 @@
 """The rows that a campaign may order: its open ones, and any that its space can make."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,20 +9,19 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats
-from emcm_plugin.batch.candidates import Candidates
-from emcm_plugin.batch.costs import (
-    ANY_NUMBER,
-    checked_costs,
-    most_affordable,
-    read_budget,
-    read_costs,
-)
-from emcm_plugin.batch.space_pool import SPREAD_ROWS, SpacePool, Supply
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.sheet.cells import Column
+from emcm_plugin.campaign.space_pool import SPREAD_ROWS, SpacePool, Supply
 from emcm_plugin.campaign.spaces import SheetSpace
 from emcm_plugin.space.feasible_region import Region
 from emcm_plugin.space.sampling import sample_by_chance
+from emcm_plugin.tables.candidate_pool import (
+    ANY_NUMBER,
+    CandidatePool,
+    checked_costs,
+    read_budget,
+    read_costs,
+)
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.pools import MemoryPool
 from emcm_plugin.tables.schema import Schema
@@ -31,43 +31,40 @@ _MOST_BOUGHT = 4096  # rows of a space, for a budget alone
 
 def open_candidates(
     campaign: Campaign, n: int, rng: np.random.Generator, n_groups: int, budget: Any
-) -> Candidates:
+) -> CandidatePool:
     """Return the pool for an order of up to `n` rows. Its index counts on from the sheet's."""
     least = 1 if budget is not None or campaign.roles.group else n
     if campaign.space is None:
         pool = listed_candidates(campaign, campaign.sheet.table_of("open"))
         _check_enough(campaign, pool, least)
-        if campaign.roles.group:
-            pool.groups = campaign.groups_of(pool.table)[0]
+        groups = campaign.groups_of(pool.table)[0] if campaign.roles.group else None
         price = _pricing(campaign)
-        pool.costs = price(pool.table) if price else None
-        return pool
+        return replace(pool, groups=groups, costs=price(pool.table) if price else None)
 
     drawn = _space_pool(campaign, campaign.space, rng, n_groups)
     # Only prices say how many rows a budget buys, so the pool grows until it has twice that.
-    drawn.spread(n if budget is None else min(n, SPREAD_ROWS // 2))
+    drawn = drawn.spread(n if budget is None else min(n, SPREAD_ROWS // 2))
     _check_enough(campaign, drawn, least)
     while budget is not None and drawn.batch_size < n:
-        if most_affordable(drawn, read_budget(budget, drawn.costs), n) <= drawn.batch_size:
+        if drawn.most_affordable(read_budget(budget, drawn.costs), n) <= drawn.batch_size:
             break
         if n == ANY_NUMBER and drawn.batch_size >= _MOST_BOUGHT:
             raise ValueError(
                 f"budget buys more than {_MOST_BOUGHT:,} rows of the space. Check its unit, or say "
                 "how many to order in n_instances."
             )
-        drawn.spread(min(n, 4 * drawn.batch_size))
+        drawn = drawn.spread(min(n, 4 * drawn.batch_size))
     return drawn
 
 
-def listed_candidates(campaign: Campaign, rows: pd.DataFrame) -> Candidates:
+def listed_candidates(campaign: Campaign, rows: pd.DataFrame) -> CandidatePool:
     """Return a pool of some of the sheet's rows, with their context and known results."""
     sheet = campaign.sheet
-    pool = Candidates(MemoryPool(rows))
-    if sheet.context:
-        pool.in_context = sheet.in_context(rows)
-    if not np.isnan(sheet.known).all():
-        pool.results = sheet.known_of(rows)
-    return pool
+    return CandidatePool(
+        MemoryPool(rows),
+        in_context=sheet.in_context(rows) if sheet.context else None,
+        results=None if np.isnan(sheet.known).all() else sheet.known_of(rows),
+    )
 
 
 def _space_pool(
@@ -88,9 +85,14 @@ def _space_pool(
         in_context=sheet.in_context if sheet.context else None,
         elsewhere=space.whole if price and has_other_contexts else None,
     )
-    pool = SpacePool(supply, rows, sheet.X, len(campaign.table), rng)
-    pool.results = listed_candidates(campaign, rows).results
-    return pool
+    return SpacePool(
+        MemoryPool(rows),
+        results=listed_candidates(campaign, rows).results,
+        supply=supply,
+        like=sheet.X,
+        next_index=len(campaign.table),
+        rng=rng,
+    )
 
 
 def across_space(campaign: Campaign, rng: np.random.Generator) -> pd.DataFrame:
@@ -140,9 +142,8 @@ def _settings_of(campaign: Campaign, region: Region, states: list[str]) -> pd.Da
     return region.write(cells[~np.isnan(cells).any(axis=1)])
 
 
-def _check_enough(campaign: Campaign, pool: Candidates, n: int) -> None:
-    allowed = pool.may_order
-    n_rows = pool.n_rows if allowed is None else int(allowed.sum())
+def _check_enough(campaign: Campaign, pool: CandidatePool, n: int) -> None:
+    n_rows = pool.n_orderable
     if n <= n_rows:
         return
     if campaign.region is not None:
@@ -154,7 +155,7 @@ def _check_enough(campaign: Campaign, pool: Candidates, n: int) -> None:
         advice += f" The known results of {n_out} more already break a bound."
     elif np.isnan(campaign.sheet.labels).any():
         advice += " A target that is known in advance closes no row if output_weights gives it 0."
-    where = "" if allowed is None else " in the context"
+    where = "" if pool.may_order is None else " in the context"
     raise ValueError(
         f"n_instances is {n}, but {n_rows} rows of the table are open{where}. {advice}"
     )

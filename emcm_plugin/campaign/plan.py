@@ -10,10 +10,11 @@ from emcm_plugin._threads import one_thread
 from emcm_plugin._typing import Estimator, Positions, Seed, Table
 from emcm_plugin._validation import as_generator
 from emcm_plugin._warnings import warn
-from emcm_plugin.batch.costs import read_count
-from emcm_plugin.batch.fitter import Fitter
+from emcm_plugin.batch.acquisition import make_acquisition
+from emcm_plugin.batch.candidates import find_candidates
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.batch.rule import Rule
+from emcm_plugin.batch.select import Choice, select
+from emcm_plugin.batch.surrogates import Surrogates
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.fitting import state_problem
 from emcm_plugin.campaign.orderable import open_candidates
@@ -23,7 +24,7 @@ from emcm_plugin.campaign.sheet.orders import with_columns, with_new_rows
 from emcm_plugin.evaluation.estimate import check_level
 from emcm_plugin.space.search_space import SearchSpace
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.tables.by_row import read_n_groups
+from emcm_plugin.tables.candidate_pool import read_count, read_n_groups
 from emcm_plugin.tables.distances import nearest
 from emcm_plugin.tables.row_keys import are_among
 
@@ -176,49 +177,60 @@ def plan_batch(
     n_groups = read_n_groups(n_groups, bool(campaign.roles.group), "group")
     pool = open_candidates(campaign, n, as_generator(random_state), n_groups, budget)
     problem = state_problem(
-        campaign, pool, n, random_state, n_groups=n_groups, budget=budget, X_target=X_target
+        campaign,
+        pool,
+        n,
+        random_state,
+        n_groups=n_groups,
+        budget=budget,
+        X_target=X_target,
+        n_jobs=n_jobs,
     )
-    rule = Rule.fit(problem, Fitter.from_problem(problem, n_jobs=n_jobs))
-    return _as_order(campaign, rule, level)
+    surrogates = Surrogates(problem)
+    acquisition = make_acquisition(problem, surrogates)
+    candidates = find_candidates(problem, acquisition)
+    batch = select(acquisition, problem, candidates)
+    return _as_order(Predictor(campaign, surrogates, candidates, level), batch)
 
 
-def _as_order(campaign: Campaign, rule: Rule, level: float) -> Table:
-    """Return the rule's picks as rows of the user's table, with the columns that explain them."""
-    problem = rule.problem
-    choice = rule.choose()
-    picks = problem.rows[choice.rows]
+def _as_order(predictor: Predictor, batch: Choice) -> Table:
+    """Return the picks as rows of the user's table, with the columns that explain them."""
+    campaign = predictor.campaign
+    problem = predictor.problem
+    candidates = predictor.candidates
+    picks = candidates.rows[batch.picks]
     _warn_of_repeats(campaign, problem, picks)
     _warn_if_exhausted(campaign, problem, picks)
-
-    predictor = Predictor(campaign, problem, rule.fitter, level)
-    numbers = prediction_figures(predictor, problem.table.iloc[choice.rows])
-    numbers["gain_share"] = choice.shares
-    pointers = {"nearest_measured": _nearest_measured(problem, picks)}
+    numbers = prediction_figures(predictor, candidates.table.iloc[batch.picks])
+    numbers["gain_share"] = batch.shares
+    pointers = {"nearest_measured": _nearest_measured(campaign, problem, picks)}
     # A new row is in no sheet yet, so it must bring its status with it.
     marks = dict.fromkeys(campaign.roles.status, "pending") if campaign.space else {}
-    table, positions = with_new_rows(campaign.table, problem.query.pool.take(choice.positions))
+    rows = candidates.pool.take(candidates.positions[batch.picks])
+    table, positions = with_new_rows(campaign.table, rows)
     return with_columns(table, positions, numbers, pointers, marks)
 
 
 def _warn_of_repeats(campaign: Campaign, problem: Problem, picks: Rows) -> None:
-    repeats = picks.keys[are_among(picks.keys, problem.known_keys)]
+    repeats = picks.keys[are_among(picks.keys, problem.tried_keys)]
     if not len(repeats):
         return
-    tried = problem.table.index[np.append(problem.finished, problem.pending)]
-    tried = np.append(tried, campaign.sheet.rows["failed"])
-    example = tried[problem.known_keys == repeats[0]][0]
+    sheet = campaign.sheet
+    finished = sheet.measured.index[sheet.is_finished]
+    tried = np.concatenate([finished, sheet.rows["pending"], sheet.rows["failed"]])
+    example = tried[problem.tried_keys == repeats[0]][0]
     warn(
         f"For want of new conditions, {len(repeats)} of the {len(picks)} ordered rows repeat "
         "ones that are already measured, pending or failed, such as "
-        f"{campaign.sheet.columns.name_row(example)}. Ask for fewer, or add candidates."
+        f"{sheet.columns.name_row(example)}. Ask for fewer, or add candidates."
     )
 
 
 def _warn_if_exhausted(campaign: Campaign, problem: Problem, picks: Rows) -> None:
-    known = np.append(problem.labelled, problem.pending)
+    known = problem.labelled.followed_by(problem.pending)
     if campaign.space is None or not (campaign.goal and campaign.goal.sign.any() and len(known)):
         return
-    squares = nearest([picks.coordinates], [problem.rows[known].coordinates])[1]
+    squares = nearest([picks.coordinates], [known.coordinates])[1]
     if ((squares > 0) & (squares < _SAME_SETTING**2)).all():
         warn(
             "The ordered rows are all near copies of measured or pending ones, since little is "
@@ -227,12 +239,12 @@ def _warn_if_exhausted(campaign: Campaign, problem: Problem, picks: Rows) -> Non
         )
 
 
-def _nearest_measured(problem: Problem, picks: Rows) -> Positions | None:
-    measured = problem.finished
-    if not len(measured):
+def _nearest_measured(campaign: Campaign, problem: Problem, picks: Rows) -> Positions | None:
+    if not len(problem.finished):
         return None
-    closest = nearest([picks.coordinates], [problem.rows[measured].coordinates])[0]
-    return np.asarray(problem.table.index[measured[closest]])
+    closest = nearest([picks.coordinates], [problem.finished.coordinates])[0]
+    sheet = campaign.sheet
+    return np.asarray(sheet.measured.index[sheet.is_finished][closest])
 
 
 def _check_labelled_enough(campaign: Campaign) -> None:

@@ -7,8 +7,8 @@ import pandas as pd
 from scipy import linalg, special, stats
 
 from emcm_plugin._typing import Floats, Positions
-from emcm_plugin.batch.fitter import Fitter
 from emcm_plugin.batch.goal import Goal, log_better, log_feasible
+from emcm_plugin.batch.problem import Problem
 from emcm_plugin.campaign.dependence import target_correlation
 from emcm_plugin.campaign.predictor import ROWS_AT_ONCE, Predictor
 from emcm_plugin.campaign.sheet.orders import prediction_columns
@@ -59,17 +59,18 @@ def _figures(predictor: Predictor, rows: pd.DataFrame, encoded: Rows, is_new: bo
     has_label = (places >= 0)[:, None] & ~np.isnan(sheet.labels[places]) & np.isnan(encoded.results)
     predicted = encoded.predictions.copy()
     if has_label.any():
-        predicted[has_label] = _held_out(predictor.fitter)[places][has_label]
+        predicted[has_label] = _held_out(predictor.problem)[places][has_label]
     predicted[:, sheet.n_labels < 2] = np.nan
 
     low, high = np.full((2, *predicted.shape), np.nan)
     counting = {}
+    is_surrogate = bool(predictor.surrogates.structure.processes)
     for target, posterior in predictor.posteriors(encoded, is_new):
         if has_label[:, target].any():
             own = np.where(has_label[:, target], places, -1)
-            posterior = predictor.surrogates[target].without_own_labels(posterior, own)
+            posterior = predictor.processes[target].without_own_labels(posterior, own)
         # `fit` takes only numbers, so the user's SurrogateRegressor learns of limits here.
-        if predictor.fitter.structure.regressors and sheet.censored[:, target].any():
+        if is_surrogate and sheet.censored[:, target].any():
             predicted[:, target] = posterior.moments()[0]
         low[:, target], high[:, target] = _interval(
             posterior, predicted[:, target], predictor.level
@@ -101,13 +102,13 @@ def _interval(posterior: Posterior, predicted: Floats, level: float) -> Floats:
     return np.clip([np.min(lows, axis=0), np.max(highs, axis=0)], transform.low, transform.high)
 
 
-def _held_out(fitter: Fitter) -> Floats:
+def _held_out(problem: Problem) -> Floats:
     try:
-        return fitter.folds.cross_validate()[1]
+        return problem.held_out()[1]
     except ValueError:
-        if len(fitter.rows) >= MIN_LABELS:
+        if len(problem.labelled) >= MIN_LABELS:
             raise
-        return np.full(fitter.labels.shape, np.nan)  # the model needs more rows
+        return np.full(problem.labels.shape, np.nan)  # the model needs more rows
 
 
 def _chances(

@@ -10,8 +10,8 @@ from sklearn.utils import gen_batches
 
 from emcm_plugin._typing import Mask, Positions
 from emcm_plugin._warnings import warn
-from emcm_plugin.batch.fitter import Fitter, varies
-from emcm_plugin.batch.problem import Problem
+from emcm_plugin.batch.problem import Candidates
+from emcm_plugin.batch.surrogates import Surrogates, varies
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.orderable import across_space
 from emcm_plugin.evaluation.cross_validation import MIN_GROUPS, MIN_LABELS
@@ -35,30 +35,36 @@ class Predictor:
         How often an interval should hold.
     """
 
-    def __init__(self, campaign: Campaign, problem: Problem, fitter: Fitter, level: float) -> None:
+    def __init__(
+        self, campaign: Campaign, surrogates: Surrogates, candidates: Candidates, level: float
+    ) -> None:
+        problem = surrogates.problem
         self.campaign = campaign
         self.problem = problem
-        self.fitter = fitter
+        self.surrogates = surrogates
+        self.candidates = candidates
         self.level = level
         self.query = problem.query
         sheet = campaign.sheet
         self.goal = campaign.goal and campaign.goal.for_limits(sheet.labels, sheet.censored)
         # The rows that are encoded already, by their index. X_target has an index of its own.
-        own = np.concatenate([problem.labelled, problem.pending, problem.candidates])
-        own = own[~problem.table.index[own].duplicated()]
-        self._index = problem.table.index[own]
-        self._encoded = replace(problem.rows[own], results=None)
+        index = sheet.measured.index.append(
+            [sheet.table_of("pending").index, candidates.table.index]
+        )
+        rows = problem.labelled.followed_by(problem.pending).followed_by(candidates.rows)
+        self._index = index[~index.duplicated()]
+        self._encoded = replace(rows[np.flatnonzero(~index.duplicated())], results=None)
 
     @cached_property
-    def surrogates(self) -> dict[int, GaussianProcess]:
+    def processes(self) -> dict[int, GaussianProcess]:
         """The surrogate of each target that has labels enough."""
-        fitter = self.fitter
-        if not self.query.is_fitted or len(fitter.rows) < MIN_LABELS:
+        surrogates = self.surrogates
+        if not self.query.is_fitted or len(self.problem.labelled) < MIN_LABELS:
             return {}
-        if not fitter.structure.regressors and fitter.rows.levels is None:
+        if surrogates.blends_model:
             # Picks can do without it, but intervals would be flattered.
-            fitter.folds.cross_validate()
-        labels = [column[~np.isnan(column)] for column in fitter.labels.T]
+            self.problem.held_out()
+        labels = [column[~np.isnan(column)] for column in surrogates.labels.T]
         targets = [target for target, own in enumerate(labels) if len(own) >= MIN_LABELS]
         constant = [target for target in targets if not varies(labels[target])]
         if constant:
@@ -68,8 +74,8 @@ class Predictor:
             )
         if self.goal is not None:  # its targets each get a kernel of their own
             for target in np.flatnonzero(self.goal.counts).tolist():
-                fitter.of_target(target)
-        return fitter.of_targets([target for target in targets if target not in constant])
+                surrogates.of_target(target)
+        return surrogates.of_targets([target for target in targets if target not in constant])
 
     @cached_property
     def groups(self) -> Positions | None:
@@ -82,18 +88,18 @@ class Predictor:
     @cached_property
     def for_new_groups(self) -> dict[int, GaussianProcess]:
         """The surrogates, calibrated for rows whose group has no measured row."""
-        surrogates = self.surrogates.items()
+        processes = self.processes.items()
         if self.groups is None:  # a new group may be anything
-            return {target: replace(each, unseen_variance=1.0) for target, each in surrogates}
-        calibrated = self.fitter.calibrated
-        return {target: calibrated(each, target, self.groups) for target, each in surrogates}
+            return {target: replace(each, unseen_variance=1.0) for target, each in processes}
+        calibrated = self.surrogates.calibrated
+        return {target: calibrated(each, self.groups) for target, each in processes}
 
     def at_level(self, level: int = 0, in_new_groups: bool = False) -> dict[int, GaussianProcess]:
         """Return the surrogates that know the scale of a context's level. The wanted one is 0."""
-        surrogates = self.for_new_groups if in_new_groups else self.surrogates
+        processes = self.for_new_groups if in_new_groups else self.processes
         return {
             target: each.at_level(level)
-            for target, each in surrogates.items()
+            for target, each in processes.items()
             if each.observed.levels is None
             or (each.observed.levels == level).sum() >= LEAST_AT_A_LEVEL
         }
@@ -118,7 +124,7 @@ class Predictor:
         feasibility = self.problem.feasibility
         if feasibility is None:
             return np.ones(len(rows), dtype=bool)
-        return feasibility(rows) >= _LIKELY * feasibility(self.fitter.rows).max()
+        return feasibility(rows) >= _LIKELY * feasibility(self.problem.labelled).max()
 
     def reachable(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Return those rows of the sheet or the space in which measuring is likely to succeed."""
@@ -132,7 +138,7 @@ class Predictor:
         """Rows that stand for the whole space."""
         rows = across_space(self.campaign, self.query.rng)
         self._index = self._index.append(rows.index)
-        self._encoded = self._encoded.followed_by(self.problem.reader(rows))
+        self._encoded = self._encoded.followed_by(self.problem.encode(rows))
         return rows
 
     def encode(self, rows: pd.DataFrame) -> Rows:
@@ -141,7 +147,7 @@ class Predictor:
         is_new = places < 0
         encoded = self._encoded[places[~is_new]]
         if is_new.any():
-            encoded = encoded.followed_by(self.problem.reader(rows[is_new]))
+            encoded = encoded.followed_by(self.problem.encode(rows[is_new]))
             encoded = encoded[np.argsort(np.argsort(is_new, kind="stable"))]
 
         predictions = encoded.predictions.copy()
@@ -157,19 +163,19 @@ class Predictor:
         if in_new_groups and self.groups is None:
             rows = replace(rows, is_unseen=np.ones(len(rows), dtype=bool))
         level = 0 if rows.levels is None else int(rows.levels[0])
-        surrogates = self.at_level(level, in_new_groups)
-        for target in surrogates if targets is None else targets:
-            yield target, surrogates[target].posterior(rows)
+        processes = self.at_level(level, in_new_groups)
+        for target in processes if targets is None else targets:
+            yield target, processes[target].posterior(rows)
 
     def likeness(self) -> dict[str, float]:
         """Return how alike each other level of the context proved, by its name, or else NaN."""
         headings = self.campaign.sheet.X.columns
-        context = self.fitter.encoder.context
+        context = self.problem.encoder.context
         other_levels = context.other_levels.astype(object) if context else pd.DataFrame()
         likeness = {}
         for level, (_, row) in enumerate(other_levels.iterrows(), start=1):
             targets = self.at_level(level).keys() & self.at_level(0).keys()
-            values = [self.surrogates[target].likeness[level] for target in targets]
+            values = [self.processes[target].likeness[level] for target in targets]
             name = " and ".join(f"{headings[column]} = {value}" for column, value in row.items())
             likeness[name] = float(np.mean(values)) if values else np.nan
         return likeness

@@ -6,14 +6,13 @@ import numpy as np
 
 from emcm_plugin._typing import Positions, Table
 from emcm_plugin._warnings import warn
-from emcm_plugin.batch.fitter import Fitter
+from emcm_plugin.batch.surrogates import Outputs, Surrogates, sharing_rows
 from emcm_plugin.evaluation.kriging import Kriging, krige
 from emcm_plugin.evaluation.residuals import TargetErrors
 from emcm_plugin.models.copying import unfitted_copy
 from emcm_plugin.models.label_leaks import unfreeze_supervised_steps
 from emcm_plugin.surrogate.calibration import Marginals
 from emcm_plugin.surrogate.gaussian_process import GaussianProcess
-from emcm_plugin.surrogate.outputs import Outputs, sharing_rows
 from emcm_plugin.surrogate.rows import Rows
 
 MIN_LABELS = 10  # one for each fold; nine residuals are also the fewest that bound 90% of labels
@@ -42,15 +41,16 @@ class CrossValidation:
         Each process, and the outputs that share its kernel.
     """
 
-    def __init__(self, fitter: Fitter, groups: Positions | None = None) -> None:
-        self.fitter = fitter
-        self.encoder = fitter.encoder
-        self.groups = fitter.folds.experiments if groups is None else groups
-        labels = fitter.labels
-        folds, self.held_out = fitter.folds.cross_validate(groups)
+    def __init__(self, surrogates: Surrogates, groups: Positions | None = None) -> None:
+        problem = surrogates.problem
+        self.problem = problem
+        self.encoder = problem.encoder
+        self.groups = problem.experiments if groups is None else groups
+        labels = surrogates.labels
+        folds, self.held_out = problem.held_out(groups)
         if frozen := [
             name
-            for m in fitter.query.models
+            for m in problem.query.models
             for name in unfreeze_supervised_steps(unfitted_copy(m.estimator))
         ]:
             warn(
@@ -63,7 +63,7 @@ class CrossValidation:
         for outputs in sharing_rows(labels):
             if len(outputs.measured) < MIN_LABELS:
                 continue
-            whole = fitter.most_predictive(outputs)
+            whole = surrogates.most_predictive(outputs)
             shared = whole.exact
             self.shared.append((shared, outputs.columns.tolist()))
             own_folds = folds[shared.observed.positions]
@@ -72,7 +72,7 @@ class CrossValidation:
             for at in outputs.columns.tolist():
                 own = shared
                 if len(outputs.columns) > 1:
-                    own = whole.relabelled(fitter.observations(Outputs.single(labels, at)))
+                    own = whole.relabelled(surrogates.observations(Outputs.single(labels, at)))
                 values = own.sites.values[:, 0]
                 left_out = Marginals(values - to_residuals @ values, variances)
                 self.outputs[at] = TargetErrors(

@@ -9,13 +9,13 @@ from emcm_plugin._api import public
 from emcm_plugin._threads import one_thread
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Seed, Table
 from emcm_plugin._validation import check_columns
-from emcm_plugin.batch.batch_query import BatchQuery
-from emcm_plugin.batch.conditions import Readings
-from emcm_plugin.batch.fitter import Fitter
+from emcm_plugin.batch.problem import Problem
+from emcm_plugin.batch.surrogates import Surrogates
 from emcm_plugin.evaluation.cross_validation import FOLDS, MIN_GROUPS, MIN_LABELS, CrossValidation
 from emcm_plugin.evaluation.interval import ESTIMATED_ROWS, error_interval
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.tables.by_row import read_labelled_groups
+from emcm_plugin.tables.candidate_pool import CandidatePool
 from emcm_plugin.tables.containers import stored_width
 from emcm_plugin.tables.ranking import sample_of
 
@@ -101,18 +101,22 @@ def estimate_error(
         or if all labels are equal. The interval is then wider.
     """
     power = _check_options(metric, n_more, level)
-    query = BatchQuery.from_query(_open(regressor, X, X_training, y_training, random_state))
+    query = _open(regressor, X, X_training, y_training, random_state)
     n_labelled = len(query.require_labels()[1])
     check_columns(n_labelled, query.pool.n_rows, stored_width(query.probe))
     codes = None if groups is None else read_labelled_groups(groups, n_labelled)
-    rows = query.pool.take(sample_of(query.pool.n_rows, ESTIMATED_ROWS))
+    positions = sample_of(query.pool.n_rows, ESTIMATED_ROWS)
+    rows = query.pool.take(positions)
     query.predict(rows, "X")  # refuses bad rows by name, before the steps fail on them
-    fitter = Fitter.from_fitted_model(query, rows, Readings(), fit_params, n_jobs, FOLDS)
-    if (~np.isnan(fitter.labels)).sum(axis=0).min() < MIN_LABELS:
+    pool = CandidatePool(query.pool)
+    problem = Problem(
+        query, pool, positions=positions, n_folds=FOLDS, fit_params=fit_params, n_jobs=n_jobs
+    )
+    if (~np.isnan(problem.labels)).sum(axis=0).min() < MIN_LABELS:
         raise ValueError(_too_few("Fewer than that have a sample_weight above 0"))
-    _check_enough(fitter.folds.experiments, codes)
-    validation = CrossValidation(fitter, codes)
-    return as_estimate(*error_interval(validation, rows, fitter.others, power, level, n_more))
+    _check_enough(problem.experiments, codes)
+    validation = CrossValidation(Surrogates(problem), codes)
+    return as_estimate(*error_interval(validation, rows, problem.sample.rows, power, level, n_more))
 
 
 def as_estimate(error: Floats, low: Floats, high: Floats) -> Estimate:

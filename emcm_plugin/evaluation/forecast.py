@@ -44,8 +44,8 @@ def _fantasised_fall(
     validation: CrossValidation, unlabelled: Unlabelled, n_new: int, power: int
 ) -> Floats:
     """Draw labels for some unlabelled rows, teach the model a part, and test it on the others."""
-    refits = validation.fitter.folds.refits
-    rng = validation.fitter.query.rng
+    refits = validation.problem.refits
+    rng = validation.problem.query.rng
     some = rng.permutation(len(unlabelled.rows))[:_FANTASY_ROWS]
     outputs = validation.outputs
     worlds = [
@@ -73,8 +73,8 @@ def _fantasised_fall(
 
 def _last_fall(validation: CrossValidation, power: int) -> Floats:
     """Return the fall since half the labels, less the share that the model cannot even fit."""
-    refits = validation.fitter.folds.refits
-    query = validation.fitter.query
+    refits = validation.problem.refits
+    query = validation.problem.query
     halved = refits.held_out(deal_folds(validation.groups, 2, query.rng))
     fitted = query.predict(refits.X)
     falls = []

@@ -89,7 +89,7 @@ def _unseen_share(validation: CrossValidation, rows: Rows) -> float:
 
 def _extrapolation(validation: CrossValidation, rows: Rows, unseen: float) -> float:
     """Warn if many rows are unlike the labels, and return the variance that this adds."""
-    far = far_rows(validation.fitter.rows, rows, validation.groups).mean()
+    far = far_rows(validation.problem.labelled, rows, validation.groups).mean()
     remedy = (
         "so the estimate is an extrapolation and its interval is widened. Label some rows like "
         "them, as emcm_batch_sampling(..., X_target=X) would."

@@ -112,6 +112,11 @@ def find_kernel_plugin(estimator: Estimator) -> Offer | None:
     return _plugin_manager().hook.emcm_kernel(estimator=estimator)
 
 
+def has_other_plugins() -> bool:
+    """Tell whether any plugin is registered or installed, beside the built-in ones."""
+    return any(isinstance(plugin, _Guard) for plugin in _plugin_manager().get_plugins())
+
+
 def run_time_plugins() -> list[object]:
     """Return what a worker process must register in order to choose as this one does."""
     plugins = [plugin for _, plugin in _plugin_manager().list_name_plugin()]

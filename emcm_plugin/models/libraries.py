@@ -30,6 +30,13 @@ def is_lightgbm(estimator: Estimator) -> bool:
     return is_instance(estimator, "lightgbm", "LGBMModel")
 
 
+def is_river_regressor(model: Any) -> bool:
+    """Tell whether this is one of river's regressors, or a pipeline that ends in one."""
+    if is_instance(model, "river.compose", "Pipeline"):
+        *_, model = model.steps.values()
+    return is_instance(model, "river.base", "Regressor")
+
+
 def is_catboost(estimator: Estimator) -> bool:
     """Tell whether this is a CatBoost model."""
     return is_instance(estimator, "catboost", "CatBoost")

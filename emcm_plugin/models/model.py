@@ -19,8 +19,13 @@ from sklearn.pipeline import Pipeline
 
 from emcm_plugin._typing import Estimator, Floats, Table
 from emcm_plugin.models.libraries import has_stock_predict, is_booster, with_safe_dtypes
-from emcm_plugin.models.parts import as_estimator, parts_of, quirks_of, with_own_generators
-from emcm_plugin.models.width import width_of
+from emcm_plugin.models.parts import (
+    as_estimator,
+    parts_of,
+    quirks_of,
+    width_of,
+    with_own_generators,
+)
 from emcm_plugin.tables.containers import as_rows, copy_of, is_frame, is_numeric, take_rows
 from emcm_plugin.tables.schema import match_columns
 

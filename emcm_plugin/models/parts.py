@@ -1,4 +1,4 @@
-"""Find the estimators nested in a model, and set their seeds and threads."""
+"""Walk over what a model holds: to find its estimators and width, and set seeds and threads."""
 
 import copy
 import random
@@ -24,6 +24,7 @@ from emcm_plugin.models.libraries import (
     is_booster,
     is_catboost,
     is_lightgbm,
+    is_river_regressor,
     is_xgboost,
 )
 from emcm_plugin.models.lightgbm import LightGBMQuirks, lightgbm_estimator
@@ -34,9 +35,10 @@ from emcm_plugin.models.pytorch import (
     is_torch_module,
     is_torch_optimiser,
 )
-from emcm_plugin.models.river import RiverModel, is_river_regressor
+from emcm_plugin.models.river import RiverModel
 from emcm_plugin.models.xgboost import XGBoostQuirks, xgboost_estimator
 
+_WIDTH_ITEMS = 32  # of a list's items; a longer one holds trees, or members that are all alike
 _MOST_ITEMS = 1000  # a round number: a longer list holds data, and its start shows of what kind
 _NOT_HELD = (
     NoneType,
@@ -123,6 +125,32 @@ def holders(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
 def is_stock(estimator: Estimator) -> bool:
     """Tell whether every part that is fitted comes from scikit-learn, a booster library or us."""
     return all(has_stock_fit(part) for part in holders(estimator) if hasattr(part, "fit"))
+
+
+def width_of(estimator: Estimator) -> int:
+    """Return the longest side of any matrix that a fitted estimator holds, or its most members.
+
+    A kernel model holds a value for each training row, a network one for each unit of a layer, and
+    an ensemble one for each member. The columns that it is given are counted elsewhere.
+    """
+    return _width(estimator, None, set())
+
+
+def _width(value: Any, n_columns: int | None, seen: set[int]) -> int:
+    if id(value) in seen or isinstance(value, str | bytes | int | float | type):
+        return 1
+    seen.add(id(value))
+    if hasattr(type(value), "shape"):
+        sides = tuple(value.shape) if len(value.shape) > 1 else ()
+        return max((int(side) for side in sides if side not in (None, n_columns)), default=1)
+    if isinstance(value, list | tuple | dict):
+        items = list(islice(value.values() if isinstance(value, dict) else value, _WIDTH_ITEMS))
+        n_members = len(value) if items and hasattr(items[0], "predict") else 1
+        return max([n_members, *(_width(item, n_columns, seen) for item in items)])
+    if isinstance(value, ModuleType | FunctionType | Logger):
+        return 1
+    n_columns = getattr(value, "n_features_in_", n_columns)
+    return max((_width(item, n_columns, seen) for item in quirks_of(value).held(value)), default=1)
 
 
 def objects_in(value: Any, is_closed: Callable[[Any], bool] | None = None) -> Iterator[Any]:

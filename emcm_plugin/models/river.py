@@ -6,15 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from emcm_plugin._typing import Floats, Table
-from emcm_plugin._validation import is_instance
 from emcm_plugin.tables.containers import to_dense, to_pandas
-
-
-def is_river_regressor(model: Any) -> bool:
-    """Tell whether this is one of river's regressors, or a pipeline that ends in one."""
-    if is_instance(model, "river.compose", "Pipeline"):
-        *_, model = model.steps.values()
-    return is_instance(model, "river.base", "Regressor")
 
 
 class RiverModel:

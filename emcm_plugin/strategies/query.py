@@ -181,6 +181,26 @@ class Query:
             return RowSet(self.X, input_columns(self.models[0], self.X))
         return RowSet(self.X)
 
+    def read_rows(
+        self, X: Any, name: str, limit: int | None = None, is_predicted: bool = True
+    ) -> Table | None:
+        """Return up to `limit` further rows in the others' form, once the model has taken them."""
+        if X is None:
+            return None
+        source = open_pool(X, name)
+        if not source.n_rows:
+            return None
+        positions = np.arange(source.n_rows)
+        if limit is not None and source.n_rows > limit:
+            positions = self.rng.choice(source.n_rows, limit, replace=False)
+        rows = self.schema.conform(source.take(positions), name)
+        if self.is_fitted and is_predicted:
+            self.predict(rows, name)
+        elif self.is_fitted:
+            with self.models[0].reading(name):
+                self.models[0].transform(rows)
+        return rows
+
     def check_rows(self) -> None:
         """Try a fitted model on rows with NaN or infinity, wherever they are in reach."""
         if not self.is_fitted:
@@ -233,6 +253,16 @@ class Query:
                 if positions:
                     raise ValueError(f"{describe_positions(positions, name)} {error}") from error
             raise
+
+    @property
+    def n_labelled(self) -> int:
+        """How many labelled rows there are."""
+        return 0 if self.X is None else int(self.X.shape[0])
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether there are labels enough to fit a model."""
+        return self.y is not None and len(self.y) > 1
 
     @property
     def n_targets(self) -> int:

@@ -237,11 +237,6 @@ class RankScaler:
         return Described(abs(found.counts.astype(float)).sqrt(), scores, names)
 
 
-def spellers(describers: Mapping[int, Describer]) -> dict[int, Callable[[pd.Series], Any]]:
-    """Return, by column, the functions that give one spelling to values that have several."""
-    return {column: each.names for column, each in describers.items() if each.has_spellings}
-
-
 def read_descriptors(
     descriptors: Any, find: Callable[[Any, str], Any], n_jobs: int | None = None
 ) -> dict[Any, Describer]:

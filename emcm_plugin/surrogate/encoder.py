@@ -17,7 +17,7 @@ from emcm_plugin.models.model import Model, transform_rows
 from emcm_plugin.models.parts import seed_in_place
 from emcm_plugin.models.used_columns import gather
 from emcm_plugin.surrogate.context import ContextEncoder
-from emcm_plugin.surrogate.descriptors import LEAST_BITS, MOST_SET, Describer, RankScaler, spellers
+from emcm_plugin.surrogate.descriptors import LEAST_BITS, MOST_SET, Describer, RankScaler
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import (
     column_at,
@@ -211,7 +211,8 @@ class Encoder:
         every = np.arange(reference.shape[1] if len(reference.shape) > 1 else 1)
         plain = np.setdiff1d(every if self.used is None else self.used, self.apart)
         self.columns = None if self.used is None and not len(self.apart) else plain
-        self.experiments = Experiments(reference, self.used, spellers(self.describers))
+        spellers = {at: each.names for at, each in self.describers.items() if each.has_spellings}
+        self.experiments = Experiments(reference, self.used, spellers)
         inputs = reference if self.columns is None else take_columns(reference, plain)
         self._free_text = plain[_free_text_columns(inputs)]
         if not len(self._free_text):

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Positions, Table
-from emcm_plugin._validation import check_count
 from emcm_plugin.tables.containers import as_table, copy_of, is_dask, to_pandas
 from emcm_plugin.tables.pools import Scan, open_pool
 from emcm_plugin.tables.row_keys import Experiments
@@ -21,13 +20,6 @@ def read_by_row(values: Any, name: str, X_pool: Any, n_rows: int) -> pd.DataFram
         # A pool of its own, so that the function sees rows as the user holds them.
         return open_pool(X_pool).scan(Scan(_Call(values, name), pd.concat))
     return _checked(values.compute() if is_dask(values) else values, name, X_pool, n_rows)
-
-
-def read_n_groups(n_groups: Any, has_groups: bool, argument: str) -> int:
-    """Return how many groups a batch may come from. `argument` is the one that gives them."""
-    if n_groups is not None and not has_groups:
-        raise ValueError(f"n_groups was given without {argument}. Say which group each row is in.")
-    return 1 if n_groups is None else check_count(n_groups, "n_groups")
 
 
 def read_labelled_groups(groups: Any, n_rows: int) -> Positions:

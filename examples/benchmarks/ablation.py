@@ -42,10 +42,10 @@ def on_ordinary(suite: str, learner: str, data: Path, seed: int) -> list[float]:
     return [ordinary.replay(learner, suite, task, seed, at)["MAE"].item() for task, at in tasks]
 
 
-def on_noisy_source(data: Path, seed: int) -> list[float]:
-    tables = list(large_tables.TABLES)[:3]
-    runs = (large.replay("lightgbm", "noisy", table, "batch", 256, seed, 0) for table in tables)
-    return [run["MAE"].mean() for run in runs]
+def on_large(variant: str, n_tables: int, metric: str, data: Path, seed: int) -> list[float]:
+    tables = list(large_tables.TABLES)[:n_tables]
+    runs = (large.replay("lightgbm", variant, table, "batch", 256, seed, 0) for table in tables)
+    return [run[metric].mean() for run in runs]
 
 
 def on_goals(data: Path, seed: int) -> list[float]:
@@ -59,24 +59,25 @@ RUNS: dict[str, Callable[..., list[float]]] = {
     "simulators, Gaussian process": on_simulators,
     "screens, ridge": partial(on_ordinary, "screens", "ridge"),
     "noise, Gaussian process": partial(on_ordinary, "noise", "gaussian"),
-    "noisy source, LightGBM": on_noisy_source,
+    "noisy source, LightGBM": partial(on_large, "noisy", 3, "MAE"),
+    "large tables, LightGBM": partial(on_large, "clean", 7, "RMSE"),
     "goals, forest": on_goals,
 }
-LINEAR, TREES, SMOOTH, SCREENS, NOISE, SOURCE, GOALS = RUNS
+LINEAR, TREES, SMOOTH, SCREENS, NOISE, SOURCE, LARGE, GOALS = RUNS
 # Each part's suite, and the name that is replaced to switch it off.
 PARTS: dict[str, tuple[str, str, Any]] = {
     "least-squares update": (LINEAR, "batch.acquisition.least_squares._MOST_COEFFICIENTS", 0),
-    "discount on noise": (SOURCE, "batch.noise._MOST_POWER", 0),
+    "discount on noise": (SOURCE, "batch.error_model._MOST_POWER", 0),
     "less weighting with few labels": (NOISE, "batch.acquisition.error._LABELS_FOR_NOISE", 0),
     "leave-one-out factor": (
         SMOOTH,
         "batch.acquisition.error.local_variance_scale",
-        lambda surrogate, _: surrogate.kernel_scale,
+        lambda process, _: process.kernel_scale,
     ),
-    "the model's own kernel": (SMOOTH, "batch.structure.ModelKernel.from_process", lambda _: None),
+    "the model's own kernel": (SMOOTH, "batch.model_kernel.process_kernel", lambda _: None),
     "logarithmic inputs": (TREES, "surrogate.transforms._LEAST_INPUT_SKEW", np.inf),
-    "balance": (SCREENS, "batch.for_error.Balanced", lambda spread, _: spread),
-    "a quantile as incumbent": (GOALS, "batch.for_goal._INCUMBENT", 1),
+    "balance": (SCREENS, "batch.constraints._MOST_LEVELS", 0),
+    "a quantile as incumbent": (GOALS, "batch.acquisition._INCUMBENT", 1),
 }
 
 

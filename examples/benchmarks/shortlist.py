@@ -12,19 +12,20 @@ from learners import make_learner
 from sklearn.datasets import make_friedman1
 
 import emcm_plugin as emcm
-from emcm_plugin.batch import rule, shortlist
+from emcm_plugin.batch import strategy
 from emcm_plugin.evaluation.result import Comparison
+from emcm_plugin.tables import candidate_pool
 
 
 def on_whole_pool(learner: Any, X_pool: Any, n_instances: int, random_state: int) -> Any:
     """Query with every row as a candidate, which is not a public setting."""
-    with mock.patch.object(shortlist, "SHORTLIST_ROWS", len(X_pool)):
+    with mock.patch.object(candidate_pool, "SHORTLIST_ROWS", len(X_pool)):
         return emcm.emcm_batch_sampling(learner, X_pool, n_instances, random_state=random_state)
 
 
 def without_scan(learner: Any, X_pool: Any, n_instances: int, random_state: int) -> Any:
     """Query with only the uniform part of the shortlist."""
-    with mock.patch.object(rule, "with_best_rows", lambda problem, *_: problem):
+    with mock.patch.object(strategy, "find_candidates", lambda problem, _: problem.sample):
         return emcm.emcm_batch_sampling(learner, X_pool, n_instances, random_state=random_state)
 
 

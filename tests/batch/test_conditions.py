@@ -19,7 +19,8 @@ from sklearn.neighbors import KNeighborsRegressor
 from support import learner_for, make_messy, messy_pipeline, picks
 
 import emcm_plugin as emcm
-from emcm_plugin.batch import rule, shortlist
+from emcm_plugin.batch import strategy
+from emcm_plugin.tables import candidate_pool
 
 pytestmark = pytest.mark.statistical
 batch = emcm.emcm_batch_sampling
@@ -101,7 +102,7 @@ def test_picks_go_where_the_model_will_be_used(model):
 
 @pytest.mark.parametrize("model", [TREES, None])
 def test_a_small_target_region_of_a_large_pool_is_found(model, monkeypatch):
-    monkeypatch.setattr(shortlist, "SHORTLIST_ROWS", 200)
+    monkeypatch.setattr(candidate_pool, "SHORTLIST_ROWS", 200)
     pool = np.random.default_rng(1).random((30_000, 3))
     chosen = ask(model, pool, X_target=POOL[:100] * 0.1)
     assert (pool[chosen] < 0.15).all(axis=1).sum() >= 4
@@ -128,7 +129,7 @@ def test_the_cheapest_copy_is_bought_and_free_rows_go_by_gain():
 
 
 def test_the_few_affordable_rows_of_a_large_pool_are_found(monkeypatch):
-    monkeypatch.setattr(shortlist, "SHORTLIST_ROWS", 20)
+    monkeypatch.setattr(candidate_pool, "SHORTLIST_ROWS", 20)
     costs = np.where(np.isin(np.arange(400), [7, 300]), 1.0, 50.0)
     assert sorted(ask(None, n=5, costs=costs, budget=10)) == [7, 300]
 
@@ -151,7 +152,7 @@ CONTAINERS = {
 @pytest.mark.containers
 @pytest.mark.parametrize("size", [100, 4096])
 def test_all_arguments_together_in_every_container(size, monkeypatch):
-    monkeypatch.setattr(shortlist, "SHORTLIST_ROWS", size)
+    monkeypatch.setattr(candidate_pool, "SHORTLIST_ROWS", size)
     model = clone(TREES).fit(frame(X), signal(X))
 
     def query(convert):
@@ -224,7 +225,7 @@ BAD = [
 
 @pytest.mark.parametrize(("told", "message"), BAD)
 def test_bad_input_is_refused_before_any_fit(told, message, monkeypatch):
-    monkeypatch.setattr(rule, "Problem", None)
+    monkeypatch.setattr(strategy, "Problem", None)
     model = Ridge().fit(frame(X), signal(X))
     with pytest.raises((TypeError, ValueError), match=message):
         batch(model, frame(POOL), **{"X_training": frame(X), "y_training": signal(X), **told})

@@ -10,7 +10,8 @@ from sklearn.neighbors import KNeighborsRegressor
 from support import lab_sheet, picks, response
 
 import emcm_plugin as emcm
-from emcm_plugin.batch import scan, shortlist
+from emcm_plugin.batch import candidates
+from emcm_plugin.tables import candidate_pool
 
 pytestmark = pytest.mark.statistical
 batch = emcm.emcm_batch_sampling
@@ -58,8 +59,8 @@ def test_a_small_group_gives_a_short_batch():
 @pytest.mark.containers
 @pytest.mark.parametrize("goal", [None, "max"])
 def test_whole_groups_of_a_large_pool_in_memory_and_on_dask(goal, monkeypatch):
-    monkeypatch.setattr(shortlist, "SHORTLIST_ROWS", 200)
-    monkeypatch.setattr(scan, "KEPT", 100)
+    monkeypatch.setattr(candidate_pool, "SHORTLIST_ROWS", 200)
+    monkeypatch.setattr(candidates, "KEPT", 100)
     pool = np.random.default_rng(1).random((16_000, 3))
     pool[:, 0] = np.arange(16_000) % 2000 / 2000
     chosen = ask(pool, groups=pool[:, 0], goal=goal)

@@ -17,7 +17,8 @@ from support import make_rows, peak_memory, picks
 
 import emcm_plugin as emcm
 from emcm_plugin import _validation
-from emcm_plugin.batch import greedy, rule, scan, shortlist
+from emcm_plugin.batch import candidates, select, strategy
+from emcm_plugin.tables import candidate_pool
 from emcm_plugin.tables.sentinels import find_sentinels
 
 pytestmark = pytest.mark.statistical
@@ -108,7 +109,7 @@ def test_a_far_groups_labels_decide_whether_it_gets_more():
 @pytest.mark.containers
 @pytest.mark.parametrize("offsets", [[90, -70, 50], [80, 80, 80]])
 def test_a_tiny_region_with_wild_labels_is_found_in_memory_and_on_dask(offsets, monkeypatch):
-    monkeypatch.setattr(shortlist, "SHORTLIST_ROWS", 1000)
+    monkeypatch.setattr(candidate_pool, "SHORTLIST_ROWS", 1000)
     rng = np.random.default_rng(0)
     known, pool = rng.random((80, 4)), rng.random((40_000, 4))
     known[:3, :2] = [[0.30, 0.61], [0.31, 0.62], [0.32, 0.60]]
@@ -121,10 +122,12 @@ def test_a_tiny_region_with_wild_labels_is_found_in_memory_and_on_dask(offsets, 
 
 
 def test_the_scanned_shortlist_favours_error_yet_represents_the_pool(monkeypatch):
-    monkeypatch.setattr(shortlist, "SHORTLIST_ROWS", 1000)
-    monkeypatch.setattr(scan, "KEPT", 1000)
+    monkeypatch.setattr(candidate_pool, "SHORTLIST_ROWS", 1000)
+    monkeypatch.setattr(candidates, "KEPT", 1000)
     seen = []
-    monkeypatch.setattr(rule, "check_batch", lambda problem, _: seen.append(problem.shortlist))
+    monkeypatch.setattr(
+        strategy, "select", lambda *args: seen.append(args[2]) or select.select(*args)
+    )
     rng = np.random.default_rng(0)
     known, pool = rng.random((200, 3)), rng.random((50_000, 3))
     y = known[:, 1] + (known[:, 0] > 0.9) * 4 * np.sin(6 * known[:, 2])
@@ -179,7 +182,7 @@ def test_many_labels_on_id_like_columns_need_no_labels_by_labels_matrix():
 
 @pytest.mark.parametrize("model", [TREES, None])
 def test_a_large_batch_goes_in_stages_that_discount_each_other(model, monkeypatch):
-    monkeypatch.setattr(greedy, "_STAGE", 20)
+    monkeypatch.setattr(select, "_STAGE", 20)
     pool = np.repeat(make_rows(60, seed=1)[0], 4, axis=0) + make_rows(240, seed=2)[0] / 1e4
     problem = (Ridge(), pool, None, None) if model is None else (clone(model).fit(X, Y), pool, X, Y)
     assert len({position // 4 for position in picks(batch, *problem, n=45)}) >= 43

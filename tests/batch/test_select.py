@@ -7,14 +7,12 @@ import pytest
 from sklearn.linear_model import Ridge
 
 from emcm_plugin.batch.acquisition.base import Acquisition, Sum
-from emcm_plugin.batch.batch_query import BatchQuery
-from emcm_plugin.batch.conditions import Conditions
-from emcm_plugin.batch.constraints import BARRED, LABELLED, NEW, Batch, Quota
-from emcm_plugin.batch.greedy import Scoring, extend
+from emcm_plugin.batch.constraints import BARRED, LABELLED, NEW, Batch, NearCopies, Quota
 from emcm_plugin.batch.problem import Problem
-from emcm_plugin.batch.select import NearCopies
+from emcm_plugin.batch.select import Scoring, extend
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.surrogate.rows import Rows
+from emcm_plugin.tables.candidate_pool import CandidatePool
 
 
 class Fixed(Acquisition):
@@ -34,8 +32,9 @@ class Fixed(Acquisition):
 def filled(gains, n, budget=None, **attributes):
     """Fill a batch from distinct rows, whose tiers, costs, chances or quotas are given."""
     size = len(gains.values)
-    query = BatchQuery.from_query(Query.read(Ridge(), np.arange(size)[:, None], n, random_state=0))
-    batch = Batch(Problem.read(query, Conditions(n, budget=budget)), np.ones(size))
+    query = Query.read(Ridge(), np.arange(size)[:, None], n, random_state=0)
+    problem = Problem(query, CandidatePool(query.pool), n, budget=budget)
+    batch = Batch(problem, problem.sample, np.ones(size))
     vars(batch).update(attributes)
     extend(batch, Scoring(np.arange(size), [gains], []), n)
     return batch
@@ -72,8 +71,8 @@ def test_a_quota_is_served_evenly_and_not_exceeded(gains, least, most, expected)
 def test_a_loop_of_single_picks_gives_noisy_rows_a_third_of_their_share():
     def n_due(seed):
         query = Query.read(Ridge(), np.arange(10)[:, None], 1, random_state=seed)
-        problem = Problem.read(BatchQuery.from_query(query), Conditions(1))
-        return len(Batch(problem, np.repeat([0.05, 1], [6, 4])).quotas)
+        problem = Problem(query, CandidatePool(query.pool))
+        return len(Batch(problem, problem.sample, np.repeat([0.05, 1], [6, 4])).quotas)
 
     assert np.mean([n_due(seed) for seed in range(150)]) == pytest.approx(0.2, abs=0.08)
 

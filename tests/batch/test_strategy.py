@@ -19,7 +19,7 @@ from sklearn.svm import SVR
 from support import Offer, make_rows, peak_memory, picks
 
 import emcm_plugin as emcm
-from emcm_plugin.batch import shortlist
+from emcm_plugin.tables import candidate_pool
 
 pytestmark = pytest.mark.statistical
 batch = emcm.emcm_batch_sampling
@@ -73,7 +73,7 @@ def test_copies_come_last(model, convert, data):
 @pytest.mark.containers
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_matrix])
 def test_distinct_rows_outside_the_shortlist_are_found(convert, data, monkeypatch):
-    monkeypatch.setattr(shortlist, "SHORTLIST_ROWS", 20)
+    monkeypatch.setattr(candidate_pool, "SHORTLIST_ROWS", 20)
     X, y, pool = data
     rows = convert(np.vstack([np.repeat(pool[:1], 5000, axis=0), pool[1:4]]))
     assert sorted(picks(batch, Ridge().fit(X, y), rows, convert(X), y, n=4))[1:] == [
@@ -173,7 +173,7 @@ def test_plugins_and_weights_count_but_n_jobs_does_not(data, register):
 
 @pytest.mark.slow
 def test_no_pool_by_pool_matrix(monkeypatch):
-    monkeypatch.setattr(shortlist, "SHORTLIST_ROWS", 10**6)
+    monkeypatch.setattr(candidate_pool, "SHORTLIST_ROWS", 10**6)
     X, y = make_rows(10_000)
     with peak_memory() as peak:
         picks(batch, SVR().fit(X[:50], y[:50]), X, X[:50], y[:50])

@@ -52,8 +52,8 @@ def test_a_known_price_is_minimised_exactly(cost):
 
 
 def test_a_large_pool_is_scanned_with_what_is_known(monkeypatch):
-    monkeypatch.setattr("emcm_plugin.batch.shortlist.SHORTLIST_ROWS", 20)
-    monkeypatch.setattr("emcm_plugin.batch.scan.KEPT", 4)
+    monkeypatch.setattr("emcm_plugin.tables.candidate_pool.SHORTLIST_ROWS", 20)
+    monkeypatch.setattr("emcm_plugin.batch.candidates.KEPT", 4)
     assert plan(n=1, goal={"potency": (6, None), "logp": "min"}).index[0] == LOGP[30:].idxmin()
 
 

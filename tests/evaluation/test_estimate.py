@@ -239,8 +239,8 @@ def test_labels_that_never_vary():
 
 
 def test_more_rows_than_the_samples_hold(monkeypatch):
-    monkeypatch.setattr("emcm_plugin.batch.fitter._PREDICTION_RANK", 150)
-    monkeypatch.setattr("emcm_plugin.batch.fitter.RANK", 150)
+    monkeypatch.setattr("emcm_plugin.batch.surrogates._PREDICTION_RANK", 150)
+    monkeypatch.setattr("emcm_plugin.batch.surrogates.RANK", 150)
     pool, truth = make_rows(5000, seed=1)
     model = Ridge()
     found = estimate(model, ROWS, LABELS, pool, n_more=1)

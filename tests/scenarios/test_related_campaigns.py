@@ -216,7 +216,7 @@ def test_cheap_rows_are_bought_while_a_level_has_no_label(measured):
 @pytest.mark.containers
 @pytest.mark.parametrize("container", ["array", "polars", "dask"])
 def test_a_learners_query_on_a_large_pool(container, monkeypatch):
-    monkeypatch.setattr("emcm_plugin.batch.shortlist.SHORTLIST_ROWS", 64)
+    monkeypatch.setattr("emcm_plugin.tables.candidate_pool.SHORTLIST_ROWS", 64)
     rows = X.assign(kind=1.0 * (X.kind == "new"))
     wrap = {"array": np.asarray, "polars": lambda r: pl.DataFrame(r.to_dict("list"))}.get(container)
     known, pool = (

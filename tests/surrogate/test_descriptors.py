@@ -13,7 +13,6 @@ import pytest
 from joblib import parallel_config
 from rdkit import Chem
 from rdkit.Chem import Crippen
-from scipy import sparse
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import CountVectorizer
@@ -25,10 +24,6 @@ from support import small_trees
 
 import emcm_plugin as emcm
 from emcm_plugin import SearchSpace, SurrogateRegressor
-from emcm_plugin.surrogate.inference import Sites
-from emcm_plugin.surrogate.kernels import prior_kernel
-from emcm_plugin.surrogate.rows import Described, Rows
-from emcm_plugin.surrogate.tuning import HyperparameterPosterior
 
 SIZES = pd.DataFrame({"size": np.linspace(0, 1, 30)}, [f"L{at * 7 % 30}" for at in range(30)])
 SPACE = SearchSpace({"ligand": list(SIZES.index), "t": (0, 1)})
@@ -179,7 +174,7 @@ def test_a_query_on_a_large_pool_of_smiles(pool, monkeypatch):
             Ridge(), POOLS[pool](rows), 2, goal="max", random_state=0, **told
         )
 
-    monkeypatch.setattr("emcm_plugin.batch.shortlist.SHORTLIST_ROWS", 16)
+    monkeypatch.setattr("emcm_plugin.tables.candidate_pool.SHORTLIST_ROWS", 16)
     assert set(query(MOLECULES[30:])[0] + 30) <= set(LOGP[30:].nlargest(6).index)
     with pytest.raises(ValueError, match=r"position 47 of X_pool.*'C1CC\(\('.*RDKit"):
         query(MOLECULES[30:].replace(MOLECULES.smiles[77], "C1CC(("))
@@ -220,31 +215,6 @@ ONE_HOT = make_pipeline(OneHotEncoder(handle_unknown="ignore"), Ridge())
 def test_text_that_all_differs_and_has_no_descriptors(model):
     with pytest.warns(emcm.EmcmWarning, match="'smiles' holds different text.*descriptors="):
         plan(LIBRARY, None, model)
-
-
-def test_the_parts_gradients_and_their_kernel_agree_with_the_likelihood():
-    rng = np.random.default_rng(0)
-    block = Described(
-        sparse.random(20, 40, 0.3, "csr", random_state=0), rng.normal(size=(20, 3)), np.arange(20)
-    )
-    points = Rows(rng.random((20, 2)), None, (block,), np.arange(20) % 3, np.arange(20) // 2)
-    sites = Sites(rng.normal(size=(20, 1)), np.zeros(20))
-    posterior = HyperparameterPosterior(prior_kernel(points, 4), points, sites, np.ones(20))
-    steps = rng.normal(0, 0.5, len(posterior.bounds))
-    loss, gradient = posterior.negative_log_posterior(steps)
-    nudged = [
-        posterior.negative_log_posterior(steps + 1e-6 * unit)[0] for unit in np.eye(len(steps))
-    ]
-    np.testing.assert_allclose(gradient, (np.array(nudged) - loss) / 1e-6, atol=1e-3)
-    kernel = posterior.kernel(steps)
-    covariance = kernel.between(*[embedded := kernel.embed(points)] * 2)
-    np.testing.assert_allclose(kernel.diagonal(embedded, 20), covariance.diagonal())
-    covariance += kernel.noise * np.eye(20)
-    misfit = (
-        sites.values.T @ np.linalg.solve(covariance, sites.values)
-        + np.linalg.slogdet(covariance)[1]
-    )
-    assert loss == pytest.approx((misfit.item() + steps @ steps) / 2)
 
 
 PROTOCOLS = pd.DataFrame(

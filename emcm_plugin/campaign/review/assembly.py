@@ -11,8 +11,9 @@ from emcm_plugin._api import public
 from emcm_plugin._threads import one_thread
 from emcm_plugin._typing import Estimator, Floats, Positions, Seed, Table
 from emcm_plugin._validation import as_generator
-from emcm_plugin.batch.fitter import Fitter
-from emcm_plugin.batch.rule import Rule
+from emcm_plugin.batch.acquisition import make_acquisition
+from emcm_plugin.batch.candidates import find_candidates
+from emcm_plugin.batch.surrogates import Surrogates
 from emcm_plugin.campaign.campaign import Campaign, joined
 from emcm_plugin.campaign.fitting import state_problem
 from emcm_plugin.campaign.orderable import listed_candidates, open_candidates
@@ -29,7 +30,7 @@ from emcm_plugin.campaign.review.report import Effects, Review
 from emcm_plugin.campaign.review.summary import describe
 from emcm_plugin.campaign.review.varying import Varying
 from emcm_plugin.campaign.sheet.orders import prediction_columns, with_columns, with_new_rows
-from emcm_plugin.evaluation.cross_validation import FOLDS, MIN_LABELS, CrossValidation
+from emcm_plugin.evaluation.cross_validation import MIN_LABELS, CrossValidation
 from emcm_plugin.evaluation.estimate import Estimate, as_estimate, check_level
 from emcm_plugin.evaluation.interval import error_interval
 from emcm_plugin.space.search_space import SearchSpace
@@ -157,26 +158,30 @@ def _fit(
     else:
         pool = open_candidates(campaign, 1, as_generator(random_state), n_groups=1, budget=None)
     X_target = None if campaign.is_search else X_target  # it steers no search
-    problem = state_problem(campaign, pool, N_PROMISING, random_state, X_target=X_target)
-    problem.query.rng = as_generator(random_state)  # so that the folds are estimate_error's
-    fitter = Fitter.from_problem(problem, n_jobs=n_jobs, n_folds=FOLDS)
+    problem = state_problem(
+        campaign, pool, N_PROMISING, random_state, X_target=X_target, n_jobs=n_jobs, is_review=True
+    )
+    surrogates = Surrogates(problem)
+    candidates = problem.sample
     if campaign.space is not None and campaign.is_search:  # add settings near the good ones
-        problem = Rule.fit(problem, fitter).problem
-    return Predictor(campaign, problem, fitter, level)
+        candidates = find_candidates(problem, make_acquisition(problem, surrogates))
+    return Predictor(campaign, surrogates, candidates, level)
 
 
 def _error(predictor: Predictor, population: ReviewedRows) -> Estimate | None:
     """Return the model's RMSE, for the targets that have labels enough in any context."""
-    fitter = predictor.fitter
+    surrogates = predictor.surrogates
     if predictor.campaign.sheet.n_labels.max() >= MIN_LABELS:
-        fitter = fitter.within_context()
-    if (~np.isnan(fitter.labels)).sum(axis=0).max() < MIN_LABELS:
+        surrogates = surrogates.within_context()
+    if (~np.isnan(surrogates.labels)).sum(axis=0).max() < MIN_LABELS:
         return None
     rows = population.sample
     is_new = predictor.mostly_in_new_groups(rows, are_own=population.is_in_sheet)
-    validation = CrossValidation(fitter, predictor.groups if is_new else None)
-    encoded = fitter.reader(rows) if population.name == "X_target" else predictor.encode(rows)
-    figures = np.full((3, fitter.labels.shape[1]), np.nan)
+    validation = CrossValidation(surrogates, predictor.groups if is_new else None)
+    encoded = (
+        predictor.problem.encode(rows) if population.name == "X_target" else predictor.encode(rows)
+    )
+    figures = np.full((3, surrogates.labels.shape[1]), np.nan)
     figures[:, sorted(validation.outputs)] = error_interval(
         validation, rows, encoded, power=2, level=predictor.level
     )
@@ -209,10 +214,10 @@ def _unmeasured(predictor: Predictor) -> pd.DataFrame:
     campaign = predictor.campaign
     if campaign.space is None:
         return campaign.inside(campaign.sheet.table_of("open"))
-    problem = predictor.problem
-    keys = problem.rows.keys[problem.candidates]
-    is_new = are_among(keys, problem.fresh_keys) & ~pd.Index(keys).duplicated()
-    return problem.query.pool.take(problem.shortlist.positions[is_new & problem.in_context])
+    candidates = predictor.candidates
+    keys = candidates.rows.keys
+    is_new = ~are_among(keys, predictor.problem.tried_keys) & ~pd.Index(keys).duplicated()
+    return candidates.pool.take(candidates.positions[is_new & candidates.rows.in_context])
 
 
 def _best_rows(campaign: Campaign) -> Positions:

@@ -39,7 +39,7 @@ def effects(varying: Varying, importance: pd.DataFrame, level: float) -> list[di
     best = campaign.best[:1] if goal and len(goal.objectives) == 1 else campaign.best
     is_best = np.isin(np.arange(len(sheet.labels)), best)
     # The targets that the goal is about come first.
-    targets = sorted(varying.surrogates, key=lambda each: bool(goal and not goal.counts[each]))
+    targets = sorted(varying.processes, key=lambda each: bool(goal and not goal.counts[each]))
 
     blocks = []
     for target in targets[:_MOST_TARGETS]:
@@ -151,7 +151,7 @@ class _Dependence:
     def __init__(self, varying: Varying, target: int, others: pd.DataFrame) -> None:
         self.varying = varying
         self.others = others
-        self.surrogate = varying.surrogates[target]
+        self.surrogate = varying.processes[target]
         self.is_log = varying.is_log(target)
 
     def curve(self, axis: _Axis, level: float, rng: np.random.Generator) -> dict[str, Floats]:

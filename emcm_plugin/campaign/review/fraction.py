@@ -4,15 +4,15 @@ Every row's chance is summed. Joint draws on the rows most in doubt then say how
 may be, each standing for as many rows as it was unlikely to be chosen.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from sklearn.utils import gen_batches
 
-from emcm_plugin._typing import Floats, Mask
+from emcm_plugin._typing import Floats, Mask, Table
 from emcm_plugin.batch.goal import Goal, log_feasible
-from emcm_plugin.batch.reader import Reader
 from emcm_plugin.campaign.dependence import draw_labels
 from emcm_plugin.campaign.predictor import Predictor
 from emcm_plugin.campaign.review.findings import Figure, summarised
@@ -85,13 +85,13 @@ class _Judge:
 
     def rough_chances(self, rows: pd.DataFrame) -> Floats:
         """Return each row's chance, in the most probable kernel alone."""
-        surrogates = self.predictor.at_level(0, self._in_new_groups(rows))
-        rough = {target: surrogates[target].rough for target in self.goal.bounded}
+        processes = self.predictor.at_level(0, self._in_new_groups(rows))
+        rough = {target: processes[target].rough for target in self.goal.bounded}
         needs = frozenset[str]().union(*(each.needs for each in rough.values()))
-        reader = self.predictor.fitter.reader.only(needs)
+        encode = self.predictor.problem.encoding(needs)
         chances = []
         for block in gen_batches(len(rows), _FIRST_ROWS):
-            encoded = self._encode(reader, rows.iloc[block])
+            encoded = self._encode(encode, rows.iloc[block])
             posteriors = {target: each.posterior(encoded) for target, each in rough.items()}
             if not self.with_noise:
                 posteriors = {
@@ -104,7 +104,7 @@ class _Judge:
         """Return, by joint draw and row, 1 where it lies within the bounds."""
         predictor = self.predictor
         campaign = predictor.campaign
-        encoded = self._encode(predictor.fitter.reader, rows)
+        encoded = self._encode(predictor.problem.encode, rows)
         targets = self.goal.bounded.tolist()
         posteriors = dict(predictor.posteriors(encoded, self._in_new_groups(rows), targets))
         groups = None
@@ -119,9 +119,9 @@ class _Judge:
     def _in_new_groups(self, rows: pd.DataFrame) -> bool:
         return self.predictor.mostly_in_new_groups(rows, are_own=self.are_own)
 
-    def _encode(self, reader: Reader, rows: pd.DataFrame) -> Rows:
+    def _encode(self, encode: Callable[[Table], Rows], rows: pd.DataFrame) -> Rows:
         results = self.predictor.campaign.sheet.known_of(rows) if self.are_own else None
-        return replace(reader(rows), results=results)
+        return replace(encode(rows), results=results)
 
     def _can_count(self, rows: Rows) -> Mask:
         """Mark the rows that can be found within bounds. A threshold asks about all of them."""

@@ -39,7 +39,7 @@ class _Indices(NamedTuple):
 def importance(varying: Varying, level: float, rng: np.random.Generator) -> pd.DataFrame:
     """Return the indices, highest first for each target that has labels enough."""
     inputs = varying.inputs
-    if not (inputs and varying.surrogates):
+    if not (inputs and varying.processes):
         return no_importance()
     indices = _estimate(varying, inputs, rng)
     if len(inputs) > 2 * _LEADING:  # each had few pairs, so those that matter get more
@@ -50,7 +50,7 @@ def importance(varying: Varying, level: float, rng: np.random.Generator) -> pd.D
             indices[target].draws[leading] = again.draws
 
     records = []
-    for target, surrogate in varying.surrogates.items():
+    for target, surrogate in varying.processes.items():
         estimates, low, high = _with_interval(indices[target], surrogate, level, rng)
         name = varying.campaign.sheet.targets[target]
         for i in np.argsort(-estimates, kind="stable"):
@@ -87,12 +87,12 @@ def _estimate(
     n_rows = len(varying.rows)
     originals = np.resize(rng.permutation(n_rows), n_pairs)
     donors = rng.permutation(np.resize(rng.permutation(n_rows), n_pairs))
-    parts: dict[int, list[_Indices]] = {target: [] for target in varying.surrogates}
+    parts: dict[int, list[_Indices]] = {target: [] for target in varying.processes}
     for block in gen_batches(len(inputs), max(_PAIRS // n_pairs, 1)):
         tables = [varying.rows.iloc[originals]]
         tables += [_redrawn(varying, one, originals, donors, rng) for one in inputs[block]]
         encoded = varying.encode(pd.concat(tables, ignore_index=True))
-        for target, surrogate in varying.surrogates.items():
+        for target, surrogate in varying.processes.items():
             parts[target].append(_indices(surrogate, encoded, n_pairs, varying.is_log(target), rng))
     return {
         target: _Indices(*map(np.concatenate, zip(*own, strict=True)))

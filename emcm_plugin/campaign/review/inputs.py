@@ -62,7 +62,7 @@ def find_inputs(predictor: Predictor, rows: pd.DataFrame) -> list[Input]:
 
 def _fingerprint(predictor: Predictor, names: list[Any]) -> list[Any]:
     """Return the columns that the kernel takes for bits, with any that are all zero."""
-    encoder = predictor.fitter.encoder
+    encoder = predictor.problem.encoder
     X = predictor.campaign.sheet.X
     bit_sources = encoder.bit_sources
     if encoder.featurisers or not len(bit_sources):

@@ -23,7 +23,7 @@ class Varying:
     rows : DataFrame
         The rows among which the inputs vary.
     inputs, recipes : list of Input, and of Recipe
-    surrogates : dict
+    processes : dict
         By target, those that can speak for the context.
     """
 
@@ -33,12 +33,12 @@ class Varying:
         self.inputs = find_inputs(predictor, rows)
         self.recipes = find_recipes(self.campaign, self.inputs, rows)
         # What a new level may add is a shift, which would be put down to every input.
-        self.surrogates = {
+        self.processes = {
             target: replace(surrogate, unseen_variance=0.0)
             for target, surrogate in predictor.at_level().items()
         }
-        needs = frozenset[str]().union(*(each.needs for each in self.surrogates.values()))
-        self.encode = predictor.fitter.reader.only(needs)
+        needs = frozenset[str]().union(*(each.needs for each in self.processes.values()))
+        self.encode = predictor.problem.encoding(needs)
 
     def rebalanced(self, rows: pd.DataFrame, columns: list[Any]) -> pd.DataFrame:
         """Return rows whose `columns` were set, with other parts making up a mixture's total."""

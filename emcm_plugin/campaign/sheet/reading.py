@@ -33,7 +33,7 @@ from emcm_plugin.campaign.sheet.totals import check_unlabelled_totals, labelled_
 from emcm_plugin.models.model import Model
 from emcm_plugin.space.axis import Categories
 from emcm_plugin.space.feasible_region import Region, on_settings
-from emcm_plugin.surrogate.descriptors import Undescribed, check_apart, spellers
+from emcm_plugin.surrogate.descriptors import Undescribed, check_apart
 from emcm_plugin.tables.matching import holds_value
 from emcm_plugin.tables.row_keys import Experiments
 
@@ -95,7 +95,8 @@ def read_sheet(
     if not roles.features and (states == "open").all():
         check_not_ranges(columns, X)
 
-    experiments = Experiments(X, features.used, spellers(describers))
+    spellers = {at: each.names for at, each in describers.items() if each.has_spellings}
+    experiments = Experiments(X, features.used, spellers)
     known = np.full(results.values.shape, np.nan)
     teaches = states == "measured"
     if search is not None and counting.sum() > 1:  # a row may have only some of its results

@@ -2,17 +2,15 @@
 
 import numpy as np
 import pytest
-from scipy import sparse
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern
 from sklearn.neighbors import KNeighborsRegressor
-from support import fitter_of, make_rows
+from support import make_rows, surrogates_of
 
-from emcm_plugin.batch.error_model import ExtraTrees
+from emcm_plugin.batch.surrogates import Outputs
 from emcm_plugin.surrogate.inference import LatentProcess
 from emcm_plugin.surrogate.kernels import DefaultKernel
-from emcm_plugin.surrogate.outputs import Outputs
 from emcm_plugin.surrogate.rows import Rows
 
 ROWS, LABELS = make_rows(400)
@@ -31,8 +29,8 @@ def textbook(alpha, signal=2.0, stretch=STRETCH):
 
 
 def first_surrogate(model, y=Y, X=X, **options):
-    fitter = fitter_of(model, X, y, POOL, **options)
-    return fitter.most_predictive(Outputs.single(fitter.labels, 0))
+    surrogates = surrogates_of(model, X, y, POOL, **options)
+    return surrogates.most_predictive(Outputs.single(surrogates.labels, 0))
 
 
 def test_the_posterior_with_a_noise_for_each_row():
@@ -98,8 +96,10 @@ def test_tuning_finds_the_columns_that_matter_and_the_noise():
 
 def test_weights_and_a_process_alpha_become_each_rows_noise():
     alpha = np.linspace(0.1, 2, 60)
-    fitter = fitter_of(GaussianProcessRegressor(RBF(2), alpha=alpha, optimizer=None), X, Y, POOL)
-    own = fitter.for_error(Outputs.single(fitter.labels, 0), None)
+    surrogates = surrogates_of(
+        GaussianProcessRegressor(RBF(2), alpha=alpha, optimizer=None), X, Y, POOL
+    )
+    own = surrogates.for_error(Outputs.single(surrogates.labels, 0), None)
     np.testing.assert_allclose(own.latent.noises, alpha)
     weights = np.tile([0.5, 1.5], 30)
     default = first_surrogate(KNeighborsRegressor(), fit_params={"sample_weight": weights})
@@ -120,11 +120,3 @@ def test_skewed_labels_are_straightened(sign):
     surrogate = first_surrogate(KNeighborsRegressor(), sign * np.exp(Y / 2))
     assert np.corrcoef(surrogate.transform(surrogate.observed.labels)[:, 0], sign * Y)[0, 1] > 0.97
     assert first_surrogate(KNeighborsRegressor()).transform.curve is None
-
-
-@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_matrix])
-def test_half_of_the_trees_extrapolate_a_trend(convert):
-    trees = ExtraTrees(convert(X), 3 * X[:, :1], np.ones(60), 8, np.random.default_rng(0))
-    guesses = trees.guess(convert(np.array([[10.0, 0, 0, 0, 0]])))[0, :, 0]
-    np.testing.assert_allclose(guesses[1::2], 30, rtol=0.01)
-    assert (guesses[::2] <= 3 * X[:, 0].max()).all()

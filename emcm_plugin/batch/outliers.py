@@ -1,25 +1,41 @@
-"""Find a small region in which the labels are wildly unlike all others.
-
-A surrogate blurs such a region into its surroundings, and a sample of a large pool misses it.
-"""
+"""Rows that lie far from all others, and small regions whose labels are wildly unlike the rest."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from emcm_plugin._typing import Floats, Mask, Matrix, Positions
+from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import to_dense
+from emcm_plugin.tables.encoder import cells_beyond, column_extremes
 
 # Round numbers, not tuned.
 HOT_SHARE = 0.1  # of the labels, which a hot spot is brought up to
 _WILD = 8  # median absolute deviations from the median label
 _MOST_LABELS = 32  # that a box is drawn around
 _FALSE_ALARMS = 0.1  # the chance that some column gathers them by accident
+_TARGET_MARGIN = 0.1  # of a column's bulk
 _SMALL = 0.002  # of the rows; a larger region shows in the gains
 
 
+def is_past_fences(rows: Rows, evidence: Rows, has_target: bool) -> Mask:
+    """Mark the rows that lie past a fence which no labelled or target row lies past.
+
+    The encoder has moved such cells in, so a far row's distance is capped already.
+    """
+    is_far = np.zeros(len(rows), dtype=bool)
+    for side in (-1, 1):
+        is_unexplored = (side * evidence.overshoot > 0).getnnz(axis=0) == 0
+        is_far |= (side * rows.overshoot > 0) @ is_unexplored
+    if has_target:  # those rows say where the model is wanted, so the fences close in
+        low, high = column_extremes(evidence.smooth, 0)
+        is_past = cells_beyond(rows.smooth, low - _TARGET_MARGIN, high + _TARGET_MARGIN)
+        is_far |= np.asarray(is_past.sum(axis=1)).ravel() > 0
+    return is_far
+
+
 class HotSpot(NamedTuple):
-    """A box in a few columns."""
+    """A box in a few columns. A surrogate would blur it, and a sample would miss it."""
 
     columns: Positions
     low: Floats

@@ -21,7 +21,7 @@ from sklearn.svm import SVR
 from support import Offer, make_rows, picks, with_ones
 
 import emcm_plugin as emcm
-from emcm_plugin.batch.model_kernel import ModelKernel
+from emcm_plugin.batch.model_kernel import process_kernel
 from emcm_plugin.surrogate.kernels import tanimoto
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -95,8 +95,8 @@ def test_a_kernel_reproduces_its_process(data):
     X, y, pool = data
     y = (y - y.mean()) / y.std()
     model = process().fit(X, y)
-    kernel = ModelKernel.from_process(model)
-    weights = np.linalg.solve(kernel.between(X, X.copy()) + kernel.noise * np.eye(80), y)
+    kernel = process_kernel(model)
+    weights = np.linalg.solve(kernel.between(X, X.copy()) + kernel.stated_noise * np.eye(80), y)
     np.testing.assert_allclose(kernel.between(pool, X) @ weights, model.predict(pool), atol=1e-6)
 
 

@@ -15,7 +15,8 @@ from sklearn.preprocessing import FunctionTransformer
 from support import peak_memory, picks, response
 
 import emcm_plugin as emcm
-from emcm_plugin.batch import rule, scan, shortlist
+from emcm_plugin.batch import candidates, strategy
+from emcm_plugin.tables import candidate_pool
 
 pytestmark = pytest.mark.statistical
 batch = emcm.emcm_batch_sampling
@@ -146,8 +147,8 @@ def test_a_bayesian_optimizer_from_no_labels():
     "convert", [np.asarray, sparse.csr_matrix, lambda X: da.from_array(X, (7000, 3))]
 )
 def test_every_row_of_a_large_pool_is_scored(convert, monkeypatch):
-    monkeypatch.setattr(shortlist, "SHORTLIST_ROWS", 100)
-    monkeypatch.setattr(scan, "KEPT", 20)
+    monkeypatch.setattr(candidate_pool, "SHORTLIST_ROWS", 100)
+    monkeypatch.setattr(candidates, "KEPT", 20)
     pool = np.random.default_rng(1).random((20_000, 3)) * 0.8
     pool[:5000], pool[12_345] = 0.9, 1  # copies of a good row must not crowd the others out
     with dask.config.set(scheduler="synchronous"):
@@ -178,6 +179,6 @@ def test_many_objectives_need_little_memory():
     ],
 )
 def test_refusals_come_before_any_fit(told, message, monkeypatch):
-    monkeypatch.setattr(rule, "Problem", None)
+    monkeypatch.setattr(strategy, "Problem", None)
     with pytest.raises(ValueError, match=message):
         ask(**told)
