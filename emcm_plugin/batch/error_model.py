@@ -21,8 +21,7 @@ ROUGH_MEMBERS = 8  # they are half of a scan's time
 # Of the regions that noise is measured in.
 _N_TREES = 8
 _DEPTH = 4
-_LEAST_LABELS = 15  # in a region, or else a 25th of them all
-_MOST_REGIONS = 25
+_LEAST_LABELS = 15  # in a region
 _SLACK = 0.05  # keeps shares that are all near 0 from being told apart
 # Few labels cannot tell a rough region from a noisy one, so the discount's power grows with them.
 _LABELS_FOR_EACH_POWER = 100
@@ -110,13 +109,15 @@ class ErrorModel:
     def _find_regions(self, out_of_bag: OutOfBag, rng: np.random.Generator) -> None:
         """Mark out regions by the size of their out-of-bag errors, if there are labels enough."""
         cells, fine, coarse = out_of_bag
-        leaf = max(_LEAST_LABELS, len(fine) // _MOST_REGIONS)
-        if len(fine) < 2 * leaf or not fine.any():
+        if len(fine) < 2 * _LEAST_LABELS or not fine.any():
             return
         logs = np.round(np.log(fine / fine.mean() + 0.01), 4)[:, None]
         for seed in rng.integers(SEED_LIMIT, size=_N_TREES).tolist():
             tree = DecisionTreeRegressor(
-                max_depth=_DEPTH, min_samples_leaf=leaf, max_features=0.7, random_state=seed
+                max_depth=_DEPTH,
+                min_samples_leaf=_LEAST_LABELS,
+                max_features=0.7,
+                random_state=seed,
             )
             bag = rng.integers(len(fine), size=len(fine))
             splits = tree.fit(cells[bag], logs[bag], check_input=False).tree_

@@ -16,10 +16,7 @@ from emcm_plugin.surrogate.rows import Rows
 # Among few and noisy labels, a large error is mostly chance. All rows weigh alike until there are
 # this many labels, times the noise's share of the variance.
 _LABELS_FOR_NOISE = 200
-# The power of the noise discount on a candidate's gain. The errors carry the whole discount.
-_DISCOUNT_POWER = 0.25
 _MEDIAN_SQUARE = 0.455  # of a standard normal
-_NEARLY_EXACT = 0.02  # the share of noise up to which the process's own variance counts
 
 
 class ErrorAcquisition(Acquisition):
@@ -38,6 +35,10 @@ class ErrorAcquisition(Acquisition):
         """Return the factor by which it lowers each row's error for noise."""
         return self.errors.discount(rows)
 
+    def log_factors(self, rows: Rows) -> Floats:
+        """Return what noise adds to the log of each candidate's gain, since it blurs a label."""
+        return np.asarray(np.log(self.errors.discount(rows)) / 2)
+
 
 class ErrorReduction(ErrorAcquisition):
     """Integrated variance reduction, weighted by the model's learnable error."""
@@ -55,7 +56,7 @@ class ErrorReduction(ErrorAcquisition):
         weights *= self.errors.discount(population)
         weights[population.is_far] = typical
         points = IntegrationPoints(population, weights)
-        log_factors = _DISCOUNT_POWER * np.log(self.errors.discount(rows))
+        log_factors = self.log_factors(rows)
         return VarianceReduction(latent, before, points, rows, pending, log_factors)
 
     def expected_errors(self, population: Rows, joint: JointNormal) -> Floats:
@@ -80,8 +81,7 @@ class ErrorReduction(ErrorAcquisition):
         noise = max(self.process.kernel_scale * latent.noise, process_miss / _MEDIAN_SQUARE)
 
         squared_gaps, variances = self._process_errors(population, joint)
-        # The variances are scaled by nearby residuals, and so count any noise as well.
-        by_process = relative(squared_gaps + variances * _NEARLY_EXACT / (_NEARLY_EXACT + noise))
+        by_process = relative(squared_gaps + variances)
         members_share = process_miss**2 / (process_miss**2 + members_miss**2)
         errors = members_share * by_members + (1 - members_share) * by_process
         trust = max(1 - _LABELS_FOR_NOISE * noise / len(self.process.observed), 0)

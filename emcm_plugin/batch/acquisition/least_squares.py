@@ -14,7 +14,6 @@ from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import to_dense
 from emcm_plugin.tables.encoder import column_extremes
 
-_DISCOUNT_POWER = 0.5  # with less, a noisy source gets twice its share of the picks
 _MOST_COEFFICIENTS = 512  # it bounds the columns-by-columns matrices
 _LABELS_PER_COEFFICIENT = 2  # least squares amplifies noise most at 1
 _PRIOR_ROWS = 0.1  # keeps the inverse finite in directions that no label varies
@@ -125,7 +124,7 @@ class LeastSquares(ErrorAcquisition):
         noises = (own.var(axis=1).sum(axis=1) + typical_noise) / 2
         candidates = self.basis(rows)
         residuals = own - np.tensordot(candidates, moved, 1)
-        log_factors = _DISCOUNT_POWER * np.log(self.errors.discount(rows))
+        log_factors = self.log_factors(rows)
         return _Updates(candidates, inverse, residuals, to_go - moved, noises, log_factors)
 
     def __str__(self) -> str:
