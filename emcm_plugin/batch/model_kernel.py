@@ -85,32 +85,26 @@ def find_structure(query: Query) -> Structure:
         ]
         ranges = [declared for each in estimators for declared in each.ranges_]
         return Structure(processes=tuple(processes), ranges=tuple(ranges))
+    with query.naming_rows():
+        design = _linear_design(model, query)
+    return Structure(design=design) if design else Structure(kernels_by(process_kernel))
+
+
+def _linear_design(model: Model, query: Query) -> SuperFeatures | None:
+    """Return the model's super features, if they are linear in what its final estimator sees."""
+    is_split = isinstance(model.final, MultiOutputRegressor)
     # Of the built-in extractors only the linear one counts, and the others are slow to ask.
-    if is_split or hasattr(model.final, "coef_") or has_other_plugins():
-        with query.naming_rows():
-            structure = _structure_of_super_features(model, query)
-        if any(structure):
-            return structure
-    return Structure(kernels_by(process_kernel))
-
-
-def _structure_of_super_features(model: Model, query: Query) -> Structure:
+    if not (is_split or hasattr(model.final, "coef_") or has_other_plugins()):
+        return None
     phi = find_super_features(model, query.probe, query.typical_rows)
     if phi is None:
-        return Structure()
-    is_split = isinstance(model.final, MultiOutputRegressor)
+        return None
     if phi.is_built_in and not (is_split or isinstance(phi.extractor, LinearFeatures)):
-        return Structure()
+        return None
     rows = query.probe
     if query.X is not None and query.X.shape[0] > rows.shape[0]:
         rows = take_rows(query.X, np.linspace(0, query.X.shape[0] - 1, _TRIED_ROWS, dtype=int))
-    features = model.features(rows)
-    if _is_affine(phi, features):
-        return Structure(design=phi)
-    if phi.is_built_in or _add_up(phi(features), model.predict(rows)):
-        return Structure()
-    name = f"the model's own (gradients from plugin {phi.plugin})"
-    return Structure(kernels=(ModelKernel(name, dot_products, (phi,)),))
+    return phi if _is_affine(phi, model.features(rows)) else None
 
 
 def _is_affine(phi: SuperFeatures, features: Table) -> bool:
@@ -128,17 +122,9 @@ def _is_affine(phi: SuperFeatures, features: Table) -> bool:
     return bool(curvature <= 1e-5 * abs(at_ends[1:] - at_ends[:-1]).max())
 
 
-def _add_up(design: Floats, predictions: Floats) -> bool:
-    """Tell whether super features sum to the prediction, as trees' do and gradients do not."""
-    total = np.asarray(design.sum(axis=1)).ravel()
-    # By rank, since a link or a target transformer may follow the sum.
-    steps = np.diff(total[np.argsort(predictions.sum(axis=1))])
-    return bool(steps.min(initial=0) >= -1e-4 * np.ptp(total))
-
-
 @dataclass(frozen=True)
 class ModelKernel:
-    """A plugin's kernel, a Gaussian process's, or the inner product of some super features.
+    """A plugin's kernel, a Gaussian process's or a linear model's.
 
     Attributes
     ----------

@@ -14,7 +14,6 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, PoissonRegressor, Ridge
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.multioutput import MultiOutputRegressor
-from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVR
@@ -154,15 +153,15 @@ class OfferKernel:
         return self.kernel
 
 
-def test_a_plugins_kernel_equals_the_same_features(data, register, said):
+def test_a_plugins_kernel_gives_the_picks_of_a_process_with_that_kernel(data, register, said):
     X, y, pool = data
-    problem = (batch, KNeighborsRegressor().fit(X, y), pool, X, y, 10)
-    register(Offer(lambda rows: np.cos(rows @ np.random.default_rng(0).normal(size=(5, 200)))))
+    problem = (batch, process(noise=0.1).fit(X, y), pool, X, y, 10)
     expected = picks(*problem)
 
     def kernel(A, B):
-        return emcm.super_features(problem[1], A) @ emcm.super_features(problem[1], B).T
+        return rbf_kernel(A, B, gamma=1 / 8)
 
+    kernel.noise = 0.1
     register(OfferKernel(kernel))
     assert picks(*problem) == expected and "from plugin" in said()
     kernel.noise = 500.0
