@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.surrogate.gaussian_process import GaussianProcess
 from emcm_plugin.surrogate.inference import JointNormal
 from emcm_plugin.surrogate.kernels import DefaultKernel
+from emcm_plugin.surrogate.posterior import correlated
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.distances import squared_distances
 
@@ -47,10 +48,9 @@ def correlated_normals(
 ) -> Floats:
     """Draw `n` sets of standard normals, correlated as these rows' labels are."""
     joint = kriging.joint[rows]
-    variances, axes = linalg.eigh(joint.covariance(joint))
-    # The symmetric root, since the axes' signs depend on the last bits of the points.
-    root = (axes * np.sqrt(np.maximum(variances, 0) + joint.noise)) @ axes.T
-    return np.asarray(rng.normal(size=(n, len(root))) @ root / np.linalg.norm(root, axis=0))
+    covariance = joint.covariance(joint) + joint.noise * np.eye(len(rows))
+    deviations = np.sqrt(covariance.diagonal())
+    return np.asarray(correlated(rng.normal(size=(n, len(rows))), covariance) / deviations)
 
 
 def _shares(process: GaussianProcess, rows: Rows, weights: Floats) -> Floats:

@@ -7,7 +7,7 @@ from scipy import linalg, special
 
 from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.surrogate import student
-from emcm_plugin.surrogate.inference import JointNormal
+from emcm_plugin.surrogate.inference import JointNormal, noisy_cholesky
 from emcm_plugin.surrogate.transforms import OutputTransform
 
 IMPOSSIBLE = -1e6  # the log of no chance, which can still be added and subtracted
@@ -99,12 +99,8 @@ class Posterior:
 
     def sample(self, n: int, rng: np.random.Generator, *, with_noise: bool) -> Floats:
         """Return joint draws of the labels, or of their noiseless values, by draw and row."""
-        covariance = self.covariance(self)
-        covariance.flat[:: len(covariance) + 1] += self.noise * with_noise
-        root = _pivoted_root(covariance)
-        steps = rng.normal(size=(n, len(root))) @ root
-        widths = np.sqrt(self.degrees / rng.chisquare(self.degrees, (n, 1)))
-        return self._labels(self.mean + widths * steps)
+        normals = rng.normal(size=(n, len(self.mean)))
+        return self.from_normals(normals, rng.random(n), with_noise * np.eye(len(self.mean)))
 
     def from_normals(self, normals: Floats, tails: Floats, noise_correlation: Floats) -> Floats:
         """Turn standard normals, by draw and row, into joint draws of the labels.
@@ -113,10 +109,7 @@ class Posterior:
         get draws that are correlated. `tails` has a uniform number for each draw.
         """
         noise = np.sqrt(np.outer(self.noise, self.noise)) * noise_correlation
-        root = _pivoted_root(self.covariance(self) + noise)
-        covariance = root.T @ root  # semi-definite now, so that a slight jitter is enough
-        covariance.flat[:: len(covariance) + 1] += _JITTER * covariance.max() + 1e-300
-        steps = normals @ linalg.cholesky(covariance, overwrite_a=True)
+        steps = correlated(normals, self.covariance(self) + noise)
         widths = np.sqrt(self.degrees / special.chdtri(self.degrees, tails))
         return self._labels(self.mean + widths[:, None] * steps)
 
@@ -133,7 +126,15 @@ class Posterior:
         return np.asarray(np.clip(self.joint.variance / self.joint.given_labels, 1e-12, 1))
 
 
-def _pivoted_root(covariance: Floats) -> Floats:
-    """Return `root`, with `root.T @ root` the covariance, which near copies leave singular."""
-    root, pivots, rank, _ = linalg.lapack.dpstrf(covariance.T, overwrite_a=True)
-    return np.asarray(np.triu(root[:rank])[:, np.argsort(pivots)])
+def correlated(normals: Floats, covariance: Floats) -> Floats:
+    """Give standard normals, by draw and row, a covariance (Rasmussen and Williams, A.2)."""
+    jitter = _JITTER * covariance.max() + 1e-300
+    try:
+        cholesky = noisy_cholesky(covariance.copy(), jitter)
+    except np.linalg.LinAlgError:
+        # Among near copies, rounding leaves it indefinite. Pivoting finds the part that is not.
+        root, pivots, rank, _ = linalg.lapack.dpstrf(covariance.T, overwrite_a=True)
+        root = np.triu(root[:rank])[:, np.argsort(pivots)]
+        covariance = root.T @ root
+        cholesky = noisy_cholesky(covariance, _JITTER * covariance.max() + 1e-300)
+    return normals @ cholesky.T
