@@ -34,6 +34,10 @@ _RECORD_MODULES = (
     "goals goals.goal space.amounts space.axes space.categories space.distributions space.lattice "
     "space.mixtures space.region"
 ).split()
+_RECORD_CLASSES = (
+    "Amounts Axis Categories Distributed Goal Grid Interval Lattice Levels Mixture Ordered Region "
+    "Run"
+).split()
 
 
 def serve_old_modules() -> None:
@@ -55,10 +59,10 @@ class _OldModuleFinder(MetaPathFinder, Loader):
         holds_records = module.__name__.partition(".")[2] in _RECORD_MODULES
 
         def find(name: str) -> Any:
-            if name.startswith("__"):  # as when `inspect` looks for each module's file
-                raise AttributeError(name)
-            if holds_records:
+            if holds_records and name in _RECORD_CLASSES:
                 return type(name, (_Record,), {})
+            if holds_records or name.startswith("__"):  # `inspect` looks for each module's file
+                raise AttributeError(name)
             return getattr(importlib.import_module(_PACKAGE), name)
 
         vars(module)["__getattr__"] = find

@@ -200,3 +200,12 @@ def test_a_space_gives_the_same_rows_once_pickled(values, step):
     loaded = pickle.loads(pickle.dumps(space))
     pd.testing.assert_frame_equal(loaded.sample(30, 0), space.sample(30, 0), check_exact=True)
     assert repr(loaded) == repr(space)
+
+
+def test_what_opens_old_pickles_offers_nothing_else():
+    with pytest.raises(ImportError):
+        from emcm_plugin.goals import Anything  # noqa: F401
+    rows = pd.DataFrame({"molecule": ["CCO", "CCN", "CCC"]})
+    model = emcm.SurrogateRegressor(descriptors={"molecule": "smiles without stereochemistry"})
+    with pytest.raises(TypeError, match='must be "smiles"'):
+        model.fit(rows, [1, 2, 3])

@@ -14,7 +14,6 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from emcm_plugin._pickles import FLAT_SMILES
 from emcm_plugin._typing import Floats, Matrix, Positions
 from emcm_plugin._validation import require
 from emcm_plugin.models.parts import seed_in_place
@@ -75,22 +74,27 @@ class Describer:
         How many values it remembers.
     source : object
         What the user gave, with a fitted copy in place of a transformer that was unfitted.
+    with_stereo : bool
+        Whether molecules keep their stereochemistry, as they do except in the oldest pickles.
     """
 
-    def __init__(self, name: Any, source: Any, n_jobs: int | None = None) -> None:
+    def __init__(
+        self, name: Any, source: Any, n_jobs: int | None = None, *, with_stereo: bool = True
+    ) -> None:
+        self.with_stereo = with_stereo
         self.name = name
         self.source = source
         self.n_jobs = n_jobs
         self.most = np.inf
         self.levels: list[Any] | None = None
         self.is_fingerprint: bool | None = None
-        self.has_spellings = isinstance(source, str) and plain(source) in ("smiles", FLAT_SMILES)
+        self.has_spellings = isinstance(source, str) and plain(source) == "smiles"
         self.remedy = "descriptors gives no finite numbers for it. Correct it, or drop the row."
         self._known: dict[Any, tuple[Descriptors, int]] = {}
         self._function = getattr(source, "transform", source)
         if self.has_spellings:
             require("rdkit", extra="chem")
-            self._function = partial(describe_molecules, with_stereo=source != FLAT_SMILES)
+            self._function = partial(describe_molecules, with_stereo=with_stereo)
             self.remedy = (
                 "RDKit cannot read all of that as SMILES, which has no spaces. Correct it, or drop "
                 "the row."

@@ -10,11 +10,11 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from emcm_plugin._pickles import FORMAT, current_state
+from emcm_plugin._pickles import FLAT_SMILES, FORMAT, current_state
 from emcm_plugin._threads import one_thread
 from emcm_plugin._typing import Floats, Seed, Table
 from emcm_plugin._validation import as_generator, is_instance
-from emcm_plugin.surrogate.descriptors import read_descriptors
+from emcm_plugin.surrogate.descriptors import Describer, read_descriptors
 from emcm_plugin.surrogate.encoder import Encoder
 from emcm_plugin.surrogate.gaussian_process import GaussianProcess
 from emcm_plugin.surrogate.kernels import DefaultKernel, DescribedPart, prior_kernel
@@ -193,7 +193,11 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if "X" not in state:
             return
         # The kernels are conditioned on the labels again, and nothing is tuned.
-        rows = self._fit_encoder(state["X"], state["descriptors"])
+        descriptors = dict(state["descriptors"])
+        for name, source in descriptors.items():
+            if isinstance(source, str) and source == FLAT_SMILES:
+                descriptors[name] = Describer(name, "smiles", with_stereo=False)
+        rows = self._fit_encoder(state["X"], descriptors)
         self.ranges_ = [target["range"] for target in state["targets"]]
         self.processes_ = []
         for target in state["targets"]:
@@ -209,7 +213,8 @@ class SurrogateRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         descriptors = {}
         for position, describer in self.encoder_.describers.items():
             is_shared = any(describer is each for each in shared)
-            descriptors[names[position]] = describer if is_shared else describer.source
+            source = describer.source if describer.with_stereo else FLAT_SMILES
+            descriptors[names[position]] = describer if is_shared else source
         return descriptors
 
 
