@@ -14,7 +14,7 @@ from emcm_plugin._validation import SEED_LIMIT
 from emcm_plugin.batch.surrogates import Outputs
 from emcm_plugin.batch.trees import ExtraTrees, OutOfBag
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.transforms import Curve
+from emcm_plugin.tables.labels import Curve
 
 ROUGH_MEMBERS = 8  # they are half of a scan's time
 

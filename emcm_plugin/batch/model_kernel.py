@@ -25,10 +25,10 @@ from emcm_plugin.surrogate.kernels import Kernel
 from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.regressor import SurrogateRegressor
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.transforms import Curve
 from emcm_plugin.tables.containers import is_numeric, take_rows, to_floats
 from emcm_plugin.tables.distances import dot_products
 from emcm_plugin.tables.encoder import stored_cells
+from emcm_plugin.tables.labels import Curve
 from emcm_plugin.tables.ranking import sample_of
 from emcm_plugin.tables.schema import Schema
 

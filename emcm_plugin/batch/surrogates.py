@@ -12,12 +12,13 @@ from emcm_plugin._validation import as_generator
 from emcm_plugin.batch.model_kernel import linear_kernel
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.models.label_leaks import has_seen_labels
+from emcm_plugin.models.loss import transformer_curve
 from emcm_plugin.surrogate.gaussian_process import GaussianProcess
 from emcm_plugin.surrogate.inference import RANK
 from emcm_plugin.surrogate.kernels import prior_kernel
 from emcm_plugin.surrogate.observations import Observations
-from emcm_plugin.surrogate.transforms import Curve, transformer_curve
 from emcm_plugin.surrogate.tuning import Tuned, likely_kernels, tune
+from emcm_plugin.tables.labels import Curve
 
 # The most labels that are taken exactly. Picks for a low error need only the covariance.
 _ERROR_RANK = 512

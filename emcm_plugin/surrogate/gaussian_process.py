@@ -24,7 +24,8 @@ from emcm_plugin.surrogate.kernels import DefaultKernel, Kernel
 from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.transforms import Curve, OutputTransform
+from emcm_plugin.surrogate.transforms import OutputTransform
+from emcm_plugin.tables.labels import Curve
 
 _ROUGH_RANK = 128  # a scan's deviations cost this for each label and row
 _UNTESTED_VARIANCE = 0.05  # a round guess at the error of a model that has no labels to judge it

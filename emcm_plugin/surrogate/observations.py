@@ -7,7 +7,8 @@ from scipy import stats
 
 from emcm_plugin._typing import Floats, Positions, Sides
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.surrogate.transforms import Curve, OutputTransform
+from emcm_plugin.surrogate.transforms import OutputTransform
+from emcm_plugin.tables.labels import Curve
 from emcm_plugin.tables.ranking import sample_of
 from emcm_plugin.tables.row_keys import are_among
 

@@ -24,7 +24,6 @@ from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.transforms import (
     OTHER_KNEES,
-    Curve,
     LogScales,
     OutputTransform,
     candidate_curves,
@@ -32,6 +31,7 @@ from emcm_plugin.surrogate.transforms import (
 from emcm_plugin.tables.containers import to_dense
 from emcm_plugin.tables.distances import squared_distances
 from emcm_plugin.tables.encoder import column_extremes, is_two_valued
+from emcm_plugin.tables.labels import Curve
 
 Curves: TypeAlias = Sequence[tuple[Curve | None, float]]  # each with a penalty for its parameters
 

@@ -47,3 +47,37 @@ class LabelForm:
         if isinstance(self.names, pd.Index):
             return pd.DataFrame(labels, index, self.names)
         return labels if self.names is None else pd.Series(labels, index, name=self.names[0])
+
+
+@dataclass(frozen=True)
+class Curve:
+    """An increasing map, which is straight between its knots and beyond them.
+
+    Attributes
+    ----------
+    name : str
+        What it is, for the log.
+    """
+
+    labels: Floats
+    values: Floats
+    name: str
+
+    def __call__(self, labels: Floats) -> Floats:
+        return _along(labels, self.labels, self.values)
+
+    def inverse(self, values: Floats) -> Floats:
+        """Undo it."""
+        return _along(values, self.values, self.labels)
+
+    def slope(self, labels: Floats) -> Floats:
+        """Return its derivative. At a knot, that is the geometric mean of the two."""
+        slopes = np.diff(self.values) / np.diff(self.labels)
+        left, right = (self.labels[1:-1].searchsorted(labels, side) for side in ("left", "right"))
+        return np.asarray(np.sqrt(slopes[left]) * np.sqrt(slopes[right]))
+
+
+def _along(x: Floats, knots: Floats, values: Floats) -> Floats:
+    first, last = ((values[at + 1] - values[at]) / (knots[at + 1] - knots[at]) for at in (0, -2))
+    beyond = first * np.minimum(x - knots[0], 0) + last * np.maximum(x - knots[-1], 0)
+    return np.asarray(np.interp(x, knots, values) + beyond)

@@ -20,6 +20,7 @@ from emcm_plugin.batch.error_model import ErrorModel
 from emcm_plugin.batch.goal import Goal, log_feasible
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.batch.surrogates import Outputs, Surrogates, group_outputs, varies
+from emcm_plugin.models.loss import loss_curve
 from emcm_plugin.strategies.selection import (
     PredictionSummary,
     warn_if_constant,
@@ -27,7 +28,6 @@ from emcm_plugin.strategies.selection import (
 )
 from emcm_plugin.surrogate.gaussian_process import GaussianProcess
 from emcm_plugin.surrogate.posterior import Posterior
-from emcm_plugin.surrogate.transforms import loss_curve
 from emcm_plugin.tables.candidate_pool import fits
 
 _INCUMBENT = 0.9  # the quantile to improve on: unlike the best label, it is no stroke of luck
