@@ -1,4 +1,4 @@
-"""Find the loss that a model is fitted with, through every wrapper and ensemble."""
+"""Find the loss that a model is fitted with, through every wrapper and ensemble, and its scale."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass

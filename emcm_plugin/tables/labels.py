@@ -1,4 +1,4 @@
-"""Give a model its labels in the form in which the user holds them."""
+"""The form in which the user holds the labels, and curves that put them on another scale."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -8,10 +8,12 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
 import campaign
+import conditions
 import goals
 import labels
 import large
@@ -48,6 +50,14 @@ def on_large(variant: str, n_tables: int, metric: str, data: Path, seed: int) ->
     return [run[metric].mean() for run in runs]
 
 
+def on_deployment(data: Path, seed: int) -> list[float]:
+    tables = (read_table(data / f"{name}.csv") for name in TABLES)
+    runs = (
+        conditions.final_error("lightgbm", X, y, "deployment", "told", seed, 0) for X, y in tables
+    )
+    return [run["log_rmse"].item() for run in runs]
+
+
 def on_goals(data: Path, seed: int) -> list[float]:
     runs = (goals.replay(data, "best", table, "goal", seed, 0) for table in SUITES["best"][:-1])
     return [-np.log(np.mean([run["found"].item() for run in runs]))]
@@ -61,9 +71,11 @@ RUNS: dict[str, Callable[..., list[float]]] = {
     "noise, Gaussian process": partial(on_ordinary, "noise", "gaussian"),
     "noisy source, LightGBM": partial(on_large, "noisy", 3, "MAE"),
     "large tables, LightGBM": partial(on_large, "clean", 7, "RMSE"),
+    "deployment, LightGBM": on_deployment,
     "goals, forest": on_goals,
 }
-LINEAR, TREES, SMOOTH, SCREENS, NOISE, SOURCE, LARGE, GOALS = RUNS
+LINEAR, TREES, SMOOTH, SCREENS, NOISE, SOURCE, LARGE, DEPLOYMENT, GOALS = RUNS
+UNUSABLE = SimpleNamespace(fit=lambda *_: None)  # a kernel that Matern takes over from
 # Each part's suite, and the name that is replaced to switch it off.
 PARTS: dict[str, tuple[str, str, Any]] = {
     "least-squares update": (LINEAR, "batch.acquisition.least_squares._MOST_COEFFICIENTS", 0),
@@ -78,6 +90,19 @@ PARTS: dict[str, tuple[str, str, Any]] = {
     "logarithmic inputs": (TREES, "surrogate.transforms._LEAST_INPUT_SKEW", np.inf),
     "balance": (SCREENS, "batch.constraints._MOST_LEVELS", 0),
     "a quantile as incumbent": (GOALS, "batch.acquisition._INCUMBENT", 1),
+    "a linear model's kernel": (SCREENS, "batch.surrogates.linear_kernel", lambda *_: UNUSABLE),
+    "the scan": (LARGE, "batch.strategy.find_candidates", lambda problem, _: problem.sample),
+    "the hot spot": (LARGE, "batch.problem.find_hot_spot", lambda *_: None),
+    "noisy rows' quotas": (LARGE, "batch.constraints._NOISE_LEVELS", ()),
+    "far rows": (LARGE, "batch.problem.is_past_fences", lambda *_: False),
+    "closer fences for X_target": (DEPLOYMENT, "batch.outliers._TARGET_MARGIN", np.inf),
+    "discount on near copies": (GOALS, "batch.constraints._NEAR_LOSS", 0),
+    "Fedorov's exchange": (SCREENS, "batch.select._EXCHANGES", 0),
+    "slack in learnable shares": (SOURCE, "batch.error_model._SLACK", 1e-6),
+    "the clean share": (LARGE, "batch.error_model._CLEAN_SHARE", np.inf),
+    "the clean quantile": (SOURCE, "batch.error_model._CLEAN_QUANTILE", 1),
+    "less discount with few labels": (TREES, "batch.error_model._LABELS_FOR_EACH_POWER", 1e-9),
+    "floor on the noise": (NOISE, "batch.acquisition.error._MEDIAN_SQUARE", np.inf),
 }
 
 
