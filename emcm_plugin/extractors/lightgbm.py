@@ -5,10 +5,18 @@ import sys
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from emcm_plugin._typing import Estimator, Floats, Positions, Table
 from emcm_plugin.extractors.hooks import hookimpl
-from emcm_plugin.extractors.trees import CellHandling, Forest, Tree, TreeFeatures
+from emcm_plugin.extractors.trees import (
+    CellHandling,
+    Forest,
+    Tree,
+    TreeFeatures,
+    category_columns,
+    set_bits,
+)
 from emcm_plugin.models.libraries import is_lightgbm
 
 # The bits of a split's decision_type.
@@ -77,8 +85,9 @@ class LightGBMFeatures(TreeFeatures):
     def forest(self) -> Forest | None:
         decision_types = [_field(tree, "decision_type", np.intp) for tree in self.trees]
         used = np.bitwise_or.reduce(np.concatenate(decision_types))
-        mixes_missing = used & _ZERO_IS_MISSING and used & _NAN_IS_MISSING
-        if self.has_linear_leaves or used & _CATEGORICAL or mixes_missing:
+        # Zeros are made missing in every column or in none.
+        mixes_missing = used & _ZERO_IS_MISSING and used & (_NAN_IS_MISSING | _CATEGORICAL)
+        if self.has_linear_leaves or mixes_missing:
             return None
         trees = [
             _splits(tree, decision_type, self.values[start : start + len(decision_type) + 1, 0])
@@ -87,9 +96,15 @@ class LightGBMFeatures(TreeFeatures):
             )
         ]
         cell_handling = CellHandling(
-            zero_band=_ZERO_BAND, missing=0.0 if used & _ZERO_IS_MISSING else None
+            zero_band=_ZERO_BAND,
+            missing=0.0 if used & _ZERO_IS_MISSING else None,
+            rounds_towards_zero=True,
         )
         return Forest(trees, cell_handling, divisor=self.divisor)
+
+    def levels(self, X: Table) -> dict[int, pd.Index]:
+        stored = self.estimator.booster_.pandas_categorical or []
+        return dict(zip(category_columns(X), map(pd.Index, stored), strict=False))
 
 
 def _field(tree: dict[str, str], name: str, dtype: type = np.float64) -> Any:
@@ -116,7 +131,7 @@ def _splits(tree: dict[str, str], decision_type: Positions, phi: Floats) -> Tree
     )
     no_split = np.full(n_splits + 1, -1)
     no_value = np.zeros(n_splits)
-    return Tree(
+    splits = Tree(
         np.concatenate([_field(tree, "split_feature", np.intp), no_split]),
         np.concatenate([threshold, no_split]),
         np.concatenate([np.where(left < 0, n_splits + ~left, left), no_split]),
@@ -125,3 +140,13 @@ def _splits(tree: dict[str, str], decision_type: Positions, phi: Floats) -> Tree
         np.concatenate([no_value, _field(tree, "leaf_value")]),
         np.concatenate([no_value, phi]),
     )
+    on_levels = np.flatnonzero(decision_type & _CATEGORICAL)
+    if not len(on_levels):
+        return splits
+    # Such a split's threshold is the number of its bit set. NaN goes with the unlisted codes.
+    starts = 32 * _field(tree, "cat_boundaries", np.intp)
+    bits = set_bits(_field(tree, "cat_threshold", np.uint32))
+    sets = starts.searchsorted(bits, side="right") - 1
+    nodes = on_levels[np.argsort(threshold[on_levels])][sets]
+    splits.nan_goes_left[on_levels] = False
+    return splits.with_level_splits(on_levels, nodes, bits - starts[sets], go_left=True)

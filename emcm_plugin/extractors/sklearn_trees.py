@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import (
@@ -17,7 +18,7 @@ from sklearn.utils.validation import validate_data
 
 from emcm_plugin._typing import Estimator, Floats, Matrix, Positions, Table
 from emcm_plugin.extractors.hooks import hookimpl
-from emcm_plugin.extractors.trees import CellHandling, Forest, Tree, TreeFeatures
+from emcm_plugin.extractors.trees import CellHandling, Forest, Tree, TreeFeatures, set_bits
 
 
 @hookimpl
@@ -156,18 +157,42 @@ class HistogramFeatures(TreeFeatures):
         return float(self.estimator._baseline_prediction.item())
 
     def forest(self) -> Forest | None:
-        if self.estimator.is_categorical_ is not None:
-            return None
-        trees = [
-            Tree(
-                nodes["feature_idx"],
-                nodes["num_threshold"],
-                np.where(nodes["is_leaf"], -1, nodes["left"].astype(np.intp)),
-                nodes["right"],
-                nodes["missing_go_to_left"].astype(bool),
-                nodes["value"],
-                nodes["value"],
-            )
-            for nodes in (predictor.nodes for predictor in self.predictors)
-        ]
+        is_coded = self.estimator.is_categorical_
+        columns = np.arange(self.estimator.n_features_in_)
+        if is_coded is not None:
+            # The encoder tells None from NaN, and pandas' look-ups do not.
+            if any(None in levels.tolist() for levels in self._encoder.categories_):
+                return None
+            columns = np.argsort(~is_coded, kind="stable")  # the trees have those first
+        trees = [_histogram_splits(predictor, columns) for predictor in self.predictors]
         return Forest(trees, CellHandling(), self.intercept(None))
+
+    def levels(self, X: Table) -> dict[int, pd.Index]:
+        if self.estimator.is_categorical_ is None:
+            return {}
+        columns = np.flatnonzero(self.estimator.is_categorical_).tolist()
+        levels = (pd.Index(values).dropna() for values in self._encoder.categories_)
+        return dict(zip(columns, levels, strict=True))
+
+    @property
+    def _encoder(self) -> Any:
+        return self.estimator._preprocessor.named_transformers_["encoder"]
+
+
+def _histogram_splits(predictor: Any, columns: Positions) -> Tree:
+    nodes = predictor.nodes
+    splits = Tree(
+        columns[nodes["feature_idx"]],
+        nodes["num_threshold"],
+        np.where(nodes["is_leaf"], -1, nodes["left"].astype(np.intp)),
+        nodes["right"].astype(np.intp),
+        nodes["missing_go_to_left"].astype(bool),
+        nodes["value"],
+        nodes["value"],
+    )
+    on_levels = np.flatnonzero(nodes["is_categorical"].astype(bool) & (splits.left >= 0))
+    if not len(on_levels):
+        return splits
+    words = predictor.raw_left_cat_bitsets[nodes["bitset_idx"][on_levels]]
+    sets, codes = np.divmod(set_bits(words.ravel()), 32 * words.shape[1])
+    return splits.with_level_splits(on_levels, on_levels[sets], codes, go_left=True)

@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from emcm_plugin._typing import Estimator, Floats, Positions, Table
@@ -16,9 +18,10 @@ class UnsupportedModel(ValueError):
 
 @dataclass(frozen=True)
 class Tree:
-    """Numeric splits as arrays over nodes, with the root first.
+    """Splits as arrays over nodes, with the root first. At a leaf, `left` is negative.
 
-    A row goes left when `x <= threshold`. At a leaf, `left` is negative.
+    A row goes left when `x <= threshold`. At a split on levels the threshold is NaN, and a row
+    goes left unless its level's code is listed for that node.
     """
 
     feature: Positions
@@ -28,6 +31,26 @@ class Tree:
     nan_goes_left: NDArray[np.bool_]
     value: Floats  # what the library adds to its sum at a leaf
     phi: Floats  # the super feature at a leaf
+    # Pairs of a node and a code that it sends right.
+    level_nodes: Positions = field(default_factory=partial(np.arange, 0))
+    level_codes: Positions = field(default_factory=partial(np.arange, 0))
+
+    def with_level_splits(
+        self, splits: Positions, nodes: Positions, codes: Positions, go_left: bool
+    ) -> "Tree":
+        """Return the tree with some `splits` on levels, whose listed codes may `go_left`."""
+        is_on_levels = np.zeros(len(self.left), dtype=bool)
+        is_on_levels[splits] = True
+        is_swapped = is_on_levels & go_left
+        return replace(
+            self,
+            threshold=np.where(is_on_levels, np.nan, self.threshold),
+            left=np.where(is_swapped, self.right, self.left),
+            right=np.where(is_swapped, self.left, self.right),
+            nan_goes_left=self.nan_goes_left ^ is_swapped,
+            level_nodes=nodes,
+            level_codes=codes,
+        )
 
 
 @dataclass(frozen=True)
@@ -38,11 +61,13 @@ class CellHandling:
     zero_band: float = 0.0  # magnitudes up to this become zero
     missing: float | None = None  # this value becomes NaN
     takes_nan: bool = True
+    absent: float = 0.0  # what a sparse matrix's absent entry stands for
+    rounds_towards_zero: bool = False  # so that -0.5 is a level's code, 0
 
 
 @dataclass(frozen=True)
 class Forest:
-    """A one-target model that predicts `(start + sum of leaf values) / divisor`."""
+    """A one-target model whose raw prediction is `(start + sum of leaf values) / divisor`."""
 
     trees: Sequence[Tree]
     cell_handling: CellHandling
@@ -89,6 +114,13 @@ class TreeFeatures(ABC):
         """Return the splits, or None if `Forest` cannot describe this model exactly."""
         return None
 
+    def levels(self, X: Table) -> dict[int, pd.Index]:
+        """Return the level of each code, for the columns of rows like `X` that the library codes.
+
+        Any other value of such a column is missing.
+        """
+        return {}
+
     def __call__(self, X: Table) -> Floats:
         """Return the super features of Equation 15: the value of each row's leaf in each tree."""
         n_rows = X.shape[0]
@@ -114,3 +146,14 @@ class TreeFeatures(ABC):
                 f"prediction (off by {error:.3g}), so this library version or setting is not "
                 "supported. Register an extractor of your own, or use qbc_sampling."
             )
+
+
+def category_columns(X: Table) -> list[int]:
+    """Return the positions of a pandas frame's category columns. Other tables have none."""
+    dtypes = X.dtypes if isinstance(X, pd.DataFrame) else []
+    return [at for at, dtype in enumerate(dtypes) if isinstance(dtype, pd.CategoricalDtype)]
+
+
+def set_bits(words: NDArray[np.uint32]) -> Positions:
+    """Return the positions of the bits that are set, counting from each word's lowest."""
+    return np.flatnonzero(np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little"))

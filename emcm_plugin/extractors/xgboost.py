@@ -10,7 +10,7 @@ from scipy import sparse, special
 
 from emcm_plugin._typing import Estimator, Floats, Table
 from emcm_plugin.extractors.hooks import hookimpl
-from emcm_plugin.extractors.trees import CellHandling, Forest, Tree, TreeFeatures
+from emcm_plugin.extractors.trees import CellHandling, Forest, Tree, TreeFeatures, category_columns
 from emcm_plugin.models.libraries import is_xgboost
 
 _LOG_LINKS = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
@@ -60,27 +60,36 @@ class XGBoostFeatures(TreeFeatures):
         return self.base
 
     def forest(self) -> Forest | None:
-        if self.is_dart or self.targets.any() or any(any(t["split_type"]) for t in self.trees):
+        if self.is_dart or self.targets.any():
             return None
-        trees = []
-        for tree in self.trees:
-            conditions = np.array(tree["split_conditions"], dtype=np.float32)
-            values = conditions.astype(np.float64)
-            trees.append(
-                Tree(
-                    np.array(tree["split_indices"]),
-                    # XGBoost goes left when x < t, in float32.
-                    np.nextafter(conditions, np.float32(-np.inf)).astype(np.float64),
-                    np.array(tree["left_children"]),
-                    np.array(tree["right_children"]),
-                    np.array(tree["default_left"], dtype=bool),
-                    values,
-                    values,
-                )
-            )
         missing = None if np.isnan(self.marker) else float(self.marker)
-        cell_handling = CellHandling(as_float32=True, missing=missing)
+        cell_handling = CellHandling(as_float32=True, missing=missing, absent=np.nan)
+        trees = [_splits(tree) for tree in self.trees]
         return Forest(trees, cell_handling, float(self.base[0]), sums_in_float32=True)
+
+    def levels(self, X: Table) -> dict[int, pd.Index]:
+        # `Model.features` has given each such column the training levels.
+        return {at: X.dtypes.iloc[at].categories for at in category_columns(X)}
+
+
+def _splits(tree: dict[str, Any]) -> Tree:
+    conditions = np.array(tree["split_conditions"], dtype=np.float32)
+    values = conditions.astype(np.float64)
+    splits = Tree(
+        np.array(tree["split_indices"]),
+        # XGBoost goes left when x < t, in float32.
+        np.nextafter(conditions, np.float32(-np.inf)).astype(np.float64),
+        np.array(tree["left_children"]),
+        np.array(tree["right_children"]),
+        np.array(tree["default_left"], dtype=bool),
+        values,
+        values,
+    )
+    if not tree["categories_nodes"]:
+        return splits
+    on_levels = np.array(tree["categories_nodes"])
+    nodes = np.repeat(on_levels, tree["categories_sizes"])
+    return splits.with_level_splits(on_levels, nodes, np.array(tree["categories"]), go_left=False)
 
 
 def _leaf_values(tree: dict[str, Any]) -> Floats:

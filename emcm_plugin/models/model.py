@@ -203,7 +203,10 @@ class Model:
 
     def features(self, X: Table) -> Table:
         """Return what the final estimator sees of `X`, in a form that it cannot misread."""
-        X = self.transform(X)
+        return self.safe_input(self.transform(X))
+
+    def safe_input(self, X: Table) -> Table:
+        """Return the steps' output in that form."""
         if isinstance(X, list) and self._takes_arrays:
             rows = as_rows(X, len(X))
             X = rows if is_numeric(rows) else X

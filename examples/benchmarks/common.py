@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import time
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -100,6 +101,16 @@ def means_by_task(
         run = partial(run_each, one, args.repeats, args.jobs)
         runs[task] = resumable(args.out, f"{task}-{strategy}", (args.seed, args.repeats), run)
     return pd.concat(runs).groupby(level=0, sort=False).mean()
+
+
+def best_time(call: Callable[[], object], repeats: int = 5) -> float:
+    """Return the shortest of several runs, which leaves out compilation and noise."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 def markdown(table: pd.DataFrame, decimals: int = 3) -> str:

@@ -4,7 +4,6 @@ import argparse
 import copy
 import json
 import threading
-import time
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import psutil
-from common import markdown
+from common import best_time, markdown
 from lightgbm import LGBMRegressor
 from modAL.models import ActiveLearner
 from skactiveml.pool import ExpectedModelChangeMaximization
@@ -38,16 +37,6 @@ MODELS = {
     "LightGBM": LGBMRegressor(verbose=-1),
 }
 BATCH = 100
-
-
-def best_time(call: Callable[[], object], repeats: int = 5) -> float:
-    """Return the shortest of several runs, which leaves out compilation and noise."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def make_pool(n_rows: int) -> np.ndarray:

@@ -4,13 +4,16 @@ from contextlib import contextmanager
 from unittest import mock
 
 import joblib
+import lightgbm
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import xgboost
 from hypothesis import given
 from hypothesis import strategies as st
 from lightgbm import LGBMRegressor
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import (
@@ -21,7 +24,7 @@ from sklearn.ensemble import (
 )
 from sklearn.linear_model import PoissonRegressor, Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from support import LIGHTGBM_FITS_POLARS, Offer, make_rows, peak_memory, run_python, seeded
 from xgboost import XGBRegressor
 
@@ -43,7 +46,8 @@ def on_small_pools():
         return lambda X, *arguments: sizes.append(len(X)) or kernel(X, *arguments)
 
     spies = {
-        name: counting(getattr(kernels, name)) for name in ("linear", "linear_change", "forests")
+        name: counting(getattr(kernels, name))
+        for name in ("linear", "linear_change", "shallow_forests", "deep_forests")
     }
     with (
         mock.patch.multiple(compiled, MIN_ROWS=0, MIN_ROWS_FOR_LINEAR=0),
@@ -58,7 +62,7 @@ def both_paths(model, members, pool, rtol=0.0):
     variance = emcm.committee_variance(model, pool, committee=members)
     with on_small_pools() as sizes:
         fast = emcm.expected_model_change(model, pool, committee=members)
-        was_compiled = len(pool) in sizes
+        was_compiled = pool.shape[0] in sizes
         # Variance needs only predictions, and those match to the last bit.
         fast_variance = emcm.committee_variance(model, pool, committee=members)
     np.testing.assert_allclose(fast, plain, rtol=rtol + 1e-10)
@@ -117,6 +121,138 @@ def test_every_row_reaches_the_librarys_leaf(model, seed, trained_on_nan, rounde
     assert both_paths(model, members, pool)
 
 
+def levelled_rows(rng, n_rows, n_levels, first=0):
+    """A frame with a common and a rare level, many others, some blanks, and its labels."""
+    chances = 1 / np.arange(1, n_levels + 1)
+    codes = rng.choice(n_levels, (n_rows, 2), p=chances / chances.sum()) + first
+    frame = pd.DataFrame(
+        {
+            "x": rng.random(n_rows),
+            "text": pd.Categorical([f"level {code}" for code in codes[:, 0]]),
+            "number": pd.Categorical(3 * codes[:, 1] - 4),
+            "size": pd.Categorical(rng.choice(list("SML"), n_rows), list("SML"), ordered=True),
+        }
+    )
+    y = np.sin(codes * 7).sum(axis=1) + frame["x"] + frame["size"].cat.codes + 3
+    return frame.mask(rng.random(frame.shape) < 0.05), y.to_numpy()
+
+
+LEVELS_FREELY = {"min_data_per_group": 1, "cat_smooth": 0, "max_cat_threshold": 999}
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lgb(**LEVELS_FREELY),
+        lgb(max_cat_to_onehot=999),
+        lgb(n_estimators=2, num_leaves=400, min_child_samples=1, **LEVELS_FREELY),
+        XGBRegressor(n_estimators=5, enable_categorical=True),
+        XGBRegressor(n_estimators=2, enable_categorical=True, max_depth=14, reg_lambda=0),
+        HistGradientBoostingRegressor(max_iter=5, min_samples_leaf=1),
+    ],
+)
+@seeded
+@given(seed=st.integers(0, 999), n_levels=st.sampled_from([2, 8, 9, 33, 250]))
+def test_every_level_reaches_the_librarys_leaf(model, seed, n_levels):
+    rng = np.random.default_rng(seed)
+    X, y = levelled_rows(rng, 900, n_levels)
+    members = emcm.bootstrap_committee(model.fit(X, y), X, y, n_members=2, random_state=seed)
+    # Its levels are shifted, so that some are unseen, and its categories are in another order.
+    pool = levelled_rows(rng, 1100, n_levels, first=1)[0]
+    for name in ("text", "number"):
+        pool[name] = pool[name].cat.reorder_categories(rng.permutation(pool[name].cat.categories))
+    assert both_paths(model, members, pool)
+
+
+@pytest.mark.parametrize(
+    ("model", "fit_params"),
+    [
+        (lgb(**LEVELS_FREELY), {"categorical_feature": [1]}),
+        (XGBRegressor(n_estimators=5, enable_categorical=True, feature_types=["q", "c"]), {}),
+        (HistGradientBoostingRegressor(max_iter=5, categorical_features=[1]), {}),
+    ],
+)
+def test_codes_in_an_array_reach_the_librarys_leaf(model, fit_params):
+    rng = np.random.default_rng(0)
+    n_codes = 200 if isinstance(model, HistGradientBoostingRegressor) else 700
+    X = np.column_stack(
+        [rng.random(3000), rng.integers(n_codes, size=3000) * (rng.random(3000) < 0.8)]
+    )
+    y = X[:, 0] + np.sin(7 * X[:, 1] + 1)
+    model.fit(X, y, **fit_params)
+    members = emcm.bootstrap_committee(model, X, y, n_members=2, fit_params=fit_params)
+    odd = [np.nan, -0.5, -1, -3, 0.5, 7.9, n_codes, 1e6]
+    pool = np.column_stack([rng.random(1100), rng.choice([*range(n_codes), *odd * 20], 1100)])
+    assert both_paths(model, members, pool)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lgb(objective="poisson"),
+        lgb(objective="cross_entropy"),
+        lgb(reg_sqrt=True),
+        XGBRegressor(n_estimators=6, objective="reg:gamma"),
+        XGBRegressor(n_estimators=6, objective="reg:logistic"),
+        HistGradientBoostingRegressor(max_iter=6, loss="gamma"),
+    ],
+)
+def test_a_link_comes_after_the_sum(model):
+    X, y = make_rows(900)
+    y = y / y.max()
+    members = emcm.bootstrap_committee(model.fit(X[:200], y[:200]), X[:200], y[:200], n_members=2)
+    plain = emcm.expected_model_change(model, X, committee=members)
+    with on_small_pools() as sizes:
+        fast = emcm.expected_model_change(model, X, committee=members)
+    assert len(X) in sizes
+    np.testing.assert_allclose(fast, plain, atol=1e-5 * plain.max())
+
+
+@pytest.mark.parametrize("model", [RandomForestRegressor(3), ExtraTreesRegressor(3)])
+@seeded
+@given(seed=st.integers(0, 999))
+def test_deep_trees_reach_the_librarys_leaf(model, seed):
+    rng = np.random.default_rng(seed)
+    X, y = make_rows(900, 3, seed)
+    X[rng.random(X.shape) < 0.05] = np.nan
+    model.set_params(random_state=seed).fit(X, y)
+    assert model.estimators_[0].get_n_leaves() > 256
+    stump = clone(model).fit(X, np.ones(900))  # its trees have no split
+    pool = edge_rows(model, X, rng)
+    pool[rng.random(pool.shape) < 0.1] = np.nan
+    assert both_paths(model, [stump, *emcm.bootstrap_committee(model, X, y, n_members=2)], pool)
+
+
+@pytest.mark.parametrize("model", [lgb(), XGBRegressor(n_estimators=6), RandomForestRegressor(3)])
+def test_sparse_rows_reach_the_librarys_leaf(model):
+    X = sparse.random(1300, 30, 0.3, format="csr", random_state=0)
+    X.data[::9] = 0  # XGBoost tells a stored zero from an absent one
+    y = np.asarray(X[:, :9].sum(axis=1)).ravel()
+    members = emcm.bootstrap_committee(model.fit(X[:200], y[:200]), X[:200], y[:200], n_members=2)
+    assert both_paths(model, members, X[200:])
+
+
+@pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
+def test_native_boosters_with_categories_reach_the_kernels(library):
+    X, y = levelled_rows(np.random.default_rng(0), 1300, 20)
+
+    def trained(rows):
+        if library == "lightgbm":
+            return lightgbm.train({"verbose": -1}, lightgbm.Dataset(X[rows], y[rows]), 5)
+        return xgboost.train({}, xgboost.DMatrix(X[rows], y[rows], enable_categorical=True), 5)
+
+    assert both_paths(trained(slice(900)), [trained(slice(400)), trained(slice(400, 900))], X)
+
+
+def test_members_whose_steps_learnt_the_same_share_one_pass():
+    X, y = levelled_rows(np.random.default_rng(0), 900, 3)
+    model = make_pipeline(OneHotEncoder(sparse_output=False), lgb()).fit(X[["text", "size"]], y)
+    members = emcm.bootstrap_committee(model, X[["text", "size"]], y, random_state=0)
+    with on_small_pools() as sizes:
+        emcm.expected_model_change(model, X[["text", "size"]], committee=members)
+    assert sizes.count(900) == 1
+
+
 def test_more_thresholds_than_a_byte_can_rank():
     X, y = make_rows(400, 3)
     model = ExtraTreesRegressor(30, max_leaf_nodes=256, random_state=0).fit(X, y)
@@ -157,11 +293,9 @@ class Clipped(LGBMRegressor):
     "model",
     [
         PoissonRegressor(),
-        lgb(objective="poisson"),
         lgb(linear_tree=True),
         XGBRegressor(n_estimators=4, booster="dart", rate_drop=0.5),
         Clipped(n_estimators=9, verbose=-1),
-        ExtraTreesRegressor(2),
     ],
 )
 def test_what_a_kernel_cannot_do_takes_the_plain_path(model):
