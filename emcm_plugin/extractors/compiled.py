@@ -261,8 +261,8 @@ def _with_cells(features: Table, cells: dict[int, Any]) -> Table:
     rows = take_rows(features, np.arange(_TRIAL_ROWS) % features.shape[0])
     if sparse.issparse(rows):
         columns = np.array(list(cells), dtype=np.intp)
-        values = sparse.csr_matrix(np.reshape(list(cells.values()), (-1, _TRIAL_ROWS)).T)
-        return values @ one_hot(columns, rows.shape[1])
+        values = np.nan_to_num(np.reshape(list(cells.values()), (-1, _TRIAL_ROWS)).T)
+        return sparse.csr_matrix(values) @ one_hot(columns, rows.shape[1])
     frame = to_pandas(rows).reset_index(drop=True)
     categories = category_columns(frame)
     for column, values in cells.items():
@@ -390,9 +390,9 @@ class ForestLoop(Loop):
         X = features if sparse.issparse(features) else self._as_array(self._coded(features))
         if X is None or self.module is None or X.shape[1] != self.n_columns:
             return None
-        # Libraries differ on values beyond float32, and some refuse NaN in any column.
+        # Libraries differ on values beyond float32, and some refuse NaN, at least in sparse rows.
         values = X.data if sparse.issparse(X) else X
-        takes_nan = self.handling.takes_nan
+        takes_nan = self.handling.takes_nan and not sparse.issparse(X)
         lowest = (np.fmin if takes_nan else np.minimum).reduce(values, axis=None, initial=0)
         highest = (np.fmax if takes_nan else np.maximum).reduce(values, axis=None, initial=0)
         if not max(-lowest, highest) <= _LARGEST:

@@ -231,8 +231,10 @@ def _differ_only_in_unit(found: Any, wanted: Any) -> bool:
 
 def _with_levels(column: pd.Series, wanted: pd.CategoricalDtype) -> pd.Categorical:
     """Keep the training codes, and append levels that are new so that no value is lost."""
-    values = pd.Categorical(column).remove_unused_categories()
+    values = pd.Categorical(column)
     known = wanted.categories
+    if not values.categories.equals(known):  # finding the unused ones is slow
+        values = values.remove_unused_categories()
     found = values.categories
     if len(known) and len(found) and isinstance(known[0], str) != isinstance(found[0], str):
         raise TypeError("one holds text and the other does not")

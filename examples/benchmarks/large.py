@@ -22,8 +22,6 @@ from sklearn.neural_network import MLPRegressor
 
 import emcm_plugin as emcm
 
-ROUNDS = 5
-POOL = 20_000
 TEST = 5000
 NOISY_SHARE = 1 / 8
 STRATEGIES = {
@@ -56,7 +54,15 @@ def make_model(name: str, seed: int) -> Any:
 
 
 def replay(
-    learner: str, variant: str, table: str, name: str, size: int, seed: int, repeat: int
+    learner: str,
+    variant: str,
+    table: str,
+    name: str,
+    size: int,
+    seed: int,
+    repeat: int,
+    rounds: int = 5,
+    pool_size: int = 20_000,
 ) -> pd.DataFrame:
     """Return one split's errors in each round. Random sampling is run twice on it."""
     X, truth = large_tables.read(table)
@@ -73,10 +79,10 @@ def replay(
 
     records = []
     for _ in range(2 if name == "random" else 1):
-        known, pool = np.split(others[: size + POOL], [size])
+        known, pool = np.split(others[: size + pool_size], [size])
         model = make_model(learner, repeat).fit(X[known], y[known])
         strategy = STRATEGIES.get(name) or stream_strategy(name, model, rng)
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
             start = time.process_time()
             picks, _ = strategy(
                 model, X[pool], size, X_training=X[known], y_training=y[known], random_state=rng
@@ -112,15 +118,18 @@ def main() -> None:
         "--strategies", nargs="+", choices=[*STRATEGIES, *rough_streams.SAMPLERS], default=["batch"]
     )
     parser.add_argument("--size", type=int, default=256, help="labels at first, and in a round")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--pool", type=int, default=20_000, help="the most rows in the pool")
     args = parser.parse_args()
     for variant in args.variants:
         runs = {}
         for name in dict.fromkeys(["random", *args.strategies]):
             for table in args.tables:
                 one = partial(replay, args.learner, variant, table, name, args.size, args.seed)
+                one = partial(one, rounds=args.rounds, pool_size=args.pool)
                 run = partial(run_each, one, args.repeats, args.jobs)
                 title = f"{args.learner}-{variant}-{table}-{name}"
-                inputs = args.size, args.seed, args.repeats
+                inputs = args.size, args.rounds, args.pool, args.seed, args.repeats
                 runs[name, table] = resumable(args.out, title, inputs, run).mean()
         means = pd.DataFrame(runs).T.rename_axis(["strategy", "table"])
         print(f"\n{variant}, {args.learner}\n{markdown(summarise(means))}\n", flush=True)
