@@ -45,7 +45,7 @@ _PARAMETERS = {
         "sequence of fitted regressors, CommitteeRegressor or None",
         "Members to use in place of newly fitted ones.",
     ),
-    "progress": ("bool", "Whether to show a progress bar for each pass over the pool."),
+    "progress": ("bool", "Whether to show progress bars for the fits, the pool and the picks."),
 }
 
 _PICKS = """\

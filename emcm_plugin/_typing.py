@@ -23,3 +23,4 @@ Extractor: TypeAlias = Callable[[Table], Any]
 Placing: TypeAlias = Callable[[Table], Table] | None
 # Called with each linear layer that runs, and a function that returns its input as an array.
 LayerListener: TypeAlias = Callable[[Any, Callable[[], Any]], None]
+Advance: TypeAlias = Callable[[int], object]  # moves a progress bar on by so many

@@ -12,7 +12,7 @@ from emcm_plugin.batch.outliers import HOT_SHARE
 from emcm_plugin.batch.problem import Candidates, Problem
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.candidate_pool import fits, relative_prices
-from emcm_plugin.tables.distances import Centres
+from emcm_plugin.tables.distances import Centres, squared_norms
 from emcm_plugin.tables.encoder import cells_at, is_two_valued
 from emcm_plugin.tables.row_keys import are_among
 from emcm_plugin.tables.stacking import stack_points
@@ -33,6 +33,7 @@ _MOST_LEVELS = 16  # a column with more values is continuous, and the kernel spr
 _NEAR = 0.03  # in widths of a column's bulk
 _NEAR_LOSS = 0.9  # the share of its gain that a near copy loses
 _REACH = 4  # times `_NEAR`: farther off, the loss is under a millionth
+_PROJECTED_COLUMNS = 4
 _ROWS_AT_ONCE = 64
 
 
@@ -61,6 +62,7 @@ class Batch:
         self.n = pool.most_affordable(problem.budget, problem.n_instances)
         self.picks: list[int] = []
         self.gains: list[float] = []
+        self.is_picked = np.zeros(len(candidates.rows), dtype=bool)
         self.log_chances = candidates.log_chances
 
         self.budget = problem.budget
@@ -94,25 +96,24 @@ class Batch:
     def eligible(self, among: Positions) -> Mask:
         """Mark those of some candidates that may be picked next."""
         tiers = self.tiers[among]
-        is_open = (tiers <= self.last_tier) & fits(self.spent + self.costs[among], self.budget)
-        is_open &= tiers == tiers.min(initial=BARRED, where=is_open)
+        if self.budget is not None:
+            tiers[~fits(self.spent + self.costs[among], self.budget)] = BARRED
+        is_open = tiers == tiers.min(initial=self.last_tier)
 
-        is_inside = self.in_context[among]
-        if not is_inside.all() and (is_open & is_inside).any():
+        if not self.in_context.all() and (is_open & self.in_context[among]).any():
             costs = self.costs[among] * (1 - self.most_outside)
             is_within_share = self.spent_outside + costs <= self.most_outside * self.spent
-            is_open &= is_inside | (is_within_share & bool(self.picks))
+            is_open &= self.in_context[among] | (is_within_share & bool(self.picks))
 
-        is_far = self.is_far[among]
-        if self.far_picks_left <= 0 and not is_far.all():
+        if self.far_picks_left <= 0 and not (is_far := self.is_far[among]).all():
             if self.may_fall_short or (is_open & ~is_far).any():
                 is_open &= ~is_far
-
         for members, n_picks in self.quotas:
             n_due = n_picks * (len(self.picks) + 1) // self.n  # spread evenly over the batch
-            if members[self.picks].sum() < n_due and (is_open & members[among]).any():
+            is_behind = np.count_nonzero(members & self.is_picked) < n_due
+            if is_behind and (is_open & members[among]).any():
                 is_open &= members[among]
-        return is_open
+        return np.asarray(is_open)
 
     def add(self, candidate: int, log_gain: float) -> None:
         """Pick a candidate."""
@@ -124,6 +125,7 @@ class Batch:
             self.spent_outside += self.costs[candidate]
         self.far_picks_left -= int(self.is_far[candidate])
         self.picks.append(candidate)
+        self.is_picked[candidate] = True
         self.gains.append(log_gain + self.log_chances[candidate])
 
     def trial(self) -> "Batch":
@@ -131,6 +133,7 @@ class Batch:
         trial = copy.copy(self)
         trial.picks = self.picks.copy()
         trial.gains = self.gains.copy()
+        trial.is_picked = self.is_picked.copy()
         trial.tiers = self.tiers.copy()
         return trial
 
@@ -145,7 +148,7 @@ def _tiers(problem: Problem, candidates: Candidates) -> Positions:
         FAILED: are_among(keys, problem.failed.keys),
         LABELLED: are_among(keys, problem.finished.keys),
     }
-    return np.select(list(kinds.values()), list(kinds), NEW)
+    return np.select(list(kinds.values()), list(kinds), NEW).astype(np.int8)
 
 
 def _hot_spot_quota(problem: Problem, candidates: Candidates, n: int) -> Quota:
@@ -171,7 +174,11 @@ class NearCopies:
     """A penalty on the near copies of picks and pending rows, whose labels are all but repeats."""
 
     def __init__(self, points: Matrix, pending: Matrix) -> None:
-        self.centres = Centres(points)
+        self.points = points
+        # A projection only shortens distances, so it rules out most rows at little cost.
+        normals = np.random.default_rng(0).normal(size=(points.shape[1], _PROJECTED_COLUMNS))
+        self.axes = np.linalg.qr(normals)[0]
+        self.projected = Centres(points @ self.axes)
         self.log_factors: Floats = np.zeros(points.shape[0])
         for start in range(0, pending.shape[0], _ROWS_AT_ONCE):
             self._discount(pending[start : start + _ROWS_AT_ONCE])
@@ -182,20 +189,22 @@ class NearCopies:
 
     def add(self, candidate: int) -> None:
         """Take it that this candidate will be labelled."""
-        self._discount(self.centres.points[[candidate]])
+        self._discount(self.points[candidate : candidate + 1])
 
     def among(self, candidates: Positions) -> Gains:
         """Return an independent copy for some of the candidates."""
         part = copy.copy(self)
-        part.centres = Centres(self.centres.points[candidates])
+        part.points = self.points[candidates]
+        part.projected = Centres(self.projected.points[candidates])
         part.log_factors = self.log_factors[candidates]
         return part
 
     def _discount(self, picks: Matrix) -> None:
-        squares = self.centres.squared_distances(picks)
-        is_near = squares < (_REACH * _NEAR) ** 2
-        logs = np.log1p(-_NEAR_LOSS * np.exp(-squares[is_near] / _NEAR**2))
-        np.add.at(self.log_factors, np.nonzero(is_near)[1], logs)
+        bounds = self.projected.squared_distances(picks @ self.axes)
+        pick, near = np.divmod(np.flatnonzero(bounds < (_REACH * _NEAR) ** 2), bounds.shape[1])
+        squares = squared_norms(self.points[near] - picks[pick])
+        logs = np.log1p(-_NEAR_LOSS * np.exp(-squares / _NEAR**2))
+        np.add.at(self.log_factors, near, logs * (squares < (_REACH * _NEAR) ** 2))
 
 
 class Imbalance:

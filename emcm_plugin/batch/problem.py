@@ -33,6 +33,7 @@ from emcm_plugin.tables.sentinels import Sentinel, find_sentinels, sentinel_rows
 from emcm_plugin.tables.stacking import stack_rows
 
 TARGET_ROWS = 2048  # of X_target; the integration points are drawn from these
+LARGE_BATCH = 128
 STACKING_FOLDS = 5  # enough to weigh the model against the process
 _LEAST_STAND_INS = 16  # a round number: pool rows that stand in for successes
 
@@ -214,6 +215,11 @@ class Problem:
     def batch_size(self) -> int:
         """`n_instances`, or less if the pool or the budget allows no more."""
         return self.pool.most_affordable(self.budget, self.n_instances)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the batch has so many picks that each need only serve the rows around it."""
+        return self.batch_size >= LARGE_BATCH
 
     @property
     def is_whole_pool(self) -> bool:

@@ -10,15 +10,18 @@ import pandas as pd
 from scipy import special
 from scipy.special import logsumexp
 
-from emcm_plugin._typing import Floats, Positions
+from emcm_plugin._typing import Advance, Floats, Positions
 from emcm_plugin.batch.acquisition.base import Acquisition, Gains
 from emcm_plugin.batch.constraints import NEW, Batch, Imbalance, NearCopies
 from emcm_plugin.batch.problem import Candidates, Problem
+from emcm_plugin.strategies.query import no_progress
 from emcm_plugin.tables.ranking import non_increasing
 from emcm_plugin.tables.sentinels import warn_of_sentinels
 from emcm_plugin.tables.stacking import stack_points
 
-_STAGE = 1024  # larger batches go in stages, so that time grows in step with them
+# Larger batches go in stages, so that time grows in step with them.
+_STAGE = 1024
+_LOCAL_STAGE = 16_384
 _EXCHANGES = 5  # enough for a handful of clusters
 # Groups that are filled on trial: in all, and at least for each one that is chosen.
 _TRIALS = 64
@@ -101,31 +104,33 @@ def fill_batch(acquisition: Acquisition, problem: Problem, candidates: Candidate
         scoring = score(batch, among)
         among = _best_groups(batch, scoring, groups[candidates.positions], problem.n_groups)
 
-    while (start := len(batch.picks)) < batch.n and (eligible := batch.eligible(among)).any():
-        stage = among
-        if batch.n > _STAGE:
-            stage = np.roll(among[eligible], -start)[: 2 * _STAGE]
-        extend(batch, score(batch, stage), min(batch.n, start + _STAGE))
+    size = _LOCAL_STAGE if acquisition.is_local else _STAGE
+    with problem.query.progress_bar("Picking", batch.n, "row") as advance:
+        while (start := len(batch.picks)) < batch.n and (eligible := batch.eligible(among)).any():
+            stage = among
+            if batch.n > size:
+                stage = np.roll(among[eligible], -start)[: 2 * size]
+            extend(batch, score(batch, stage), min(batch.n, start + size), advance)
     # Under a budget, the first picks have also decided what was left for the rest.
     if acquisition.is_balanced and not batch.may_fall_short:
         return _exchanged(empty, batch, score, among)
     return batch
 
 
-def extend(batch: Batch, scoring: Scoring, n: int) -> None:
+def extend(batch: Batch, scoring: Scoring, n: int, advance: Advance = no_progress) -> None:
     """Pick among the scored candidates until the batch has `n`, or none is eligible."""
     among = scoring.candidates
     worth = (batch.log_chances - batch.log_prices)[among]
     while (size := len(batch.picks)) < n and (eligible := batch.eligible(among)).any():
         ranks = logs = scoring.logs()
-        n_exploring = (scoring.explore * np.array([size, size + 1]) + 0.499).astype(int)
-        if scoring.exploring and n_exploring[1] > n_exploring[0]:
+        if int(scoring.explore * (size + 1) + 0.499) > int(scoring.explore * size + 0.499):
             ranks = np.asarray(sum(term.logs() for term in scoring.exploring))
         ranks = np.where(eligible, ranks + worth, -np.inf)
         # Ties, to within rounding, go to the first. The candidates are in random order.
         pick = int(np.argmax(eligible & (ranks >= ranks.max() - 1e-7)))
         batch.add(int(among[pick]), float(logs[pick]))
         scoring.add(pick)
+        advance(1)
 
 
 def _score(

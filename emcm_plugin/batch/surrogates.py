@@ -22,6 +22,7 @@ from emcm_plugin.tables.labels import Curve
 
 # The most labels that are taken exactly. Picks for a low error need only the covariance.
 _ERROR_RANK = 512
+_LARGE_BATCH_RANK = 256
 _PREDICTION_RANK = 3072  # shared among the targets
 _FEW_OUTPUTS = 4  # up to this many get a process each, which is fairest
 _MOST_GROUPS = _MOST_COMPONENTS = 8  # round bounds on time and memory
@@ -103,7 +104,8 @@ class Surrogates:
         process = process or self._in_model_kernel(observed, curve)
         if process is None:
             kernels = likely_kernels(tune(observed, self.prior, [(curve, 0)]), len(observed))
-            process = GaussianProcess.fit(observed, curve, kernels, _ERROR_RANK)
+            rank = _LARGE_BATCH_RANK if self.problem.is_large else _ERROR_RANK
+            process = GaussianProcess.fit(observed, curve, kernels, rank)
         logger.info("Surrogate: %s.", process)
         return process
 

@@ -1,6 +1,7 @@
 """The bootstrap committee that EMCM, QBC and LCMD share: its members, and their predictions."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from modAL.models.base import BaseCommittee
 from sklearn import config_context
 
 from emcm_plugin._api import public
-from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Seed, Table
+from emcm_plugin._typing import Advance, Estimator, FitParams, Floats, Positions, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator, check_n_members
 from emcm_plugin._warnings import quietly
 from emcm_plugin.extractors import compiled
@@ -22,7 +23,7 @@ from emcm_plugin.models.libraries import is_booster, is_plain_linear, with_safe_
 from emcm_plugin.models.loss import Loss
 from emcm_plugin.models.model import Model, RefusedRows, is_search
 from emcm_plugin.models.refitting import Copier, Refits
-from emcm_plugin.strategies.query import Query
+from emcm_plugin.strategies.query import Query, no_progress
 from emcm_plugin.tables.containers import as_labels, as_table, check_n_targets
 from emcm_plugin.tables.labels import LabelForm
 
@@ -239,9 +240,9 @@ def build_committee(
             ]
 
     if is_bootstrap:
-        fitted = _fit_members(
-            query.models[0], X, y, query.label_form, n_members, query.rng, n_jobs, fit_params
-        )
+        settings = query.label_form, n_members, query.rng, n_jobs, fit_params
+        with query.progress_bar("Fitting the committee", n_members, "member") as advance:
+            fitted = _fit_members(query.models[0], X, y, *settings, advance)
         members = [Model(member) for member in fitted]
     else:
         members = [] if committee is None else given_members(query, committee, minimum)
@@ -299,6 +300,7 @@ def _fit_members(
     rng: np.random.Generator,
     n_jobs: int | None,
     fit_params: FitParams,
+    advance: Advance = no_progress,
 ) -> list[Estimator]:
     """Fit each member to a bootstrap resample of its own."""
     if len(y) < 2:
@@ -317,12 +319,17 @@ def _fit_members(
         refits = Refits([Model(search)], X, y, form, fit_params, n_jobs)
     fit_member = partial(_fit_member, refits.copiers[0])
     if refits.in_parallel:
-        return refits.map(fit_member, seeds)
+        members = refits.map(fit_member, seeds)
+        advance(n_members)
+        return members
+    members = []
     with quietly(), refits.protecting_models():
-        first = fit_member(seeds[0])
-        # The rest have the same settings, and checking them is a tenth of a small linear fit.
-        with config_context(skip_parameter_validation=True):
-            return [first, *map(fit_member, seeds[1:])]
+        for seed in seeds:
+            # All have the first one's settings, and checking them is a tenth of a small linear fit.
+            with config_context(skip_parameter_validation=True) if members else nullcontext():
+                members.append(fit_member(seed))
+            advance(1)
+    return members
 
 
 def _fit_member(copier: Copier, seed: int) -> Estimator:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from emcm_plugin._typing import Floats, Matrix, Picks, Positions, Table
+from emcm_plugin._typing import Advance, Floats, Matrix, Picks, Positions, Table
 from emcm_plugin.models.model import Model, predict_mean, transform_rows
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.strategies.repeats import labelled_last
 from emcm_plugin.tables.containers import evenly_spaced, stored_width
 from emcm_plugin.tables.distances import nearest
 from emcm_plugin.tables.encoder import CellEncoder
-from emcm_plugin.tables.pools import Scan
+from emcm_plugin.tables.pools import BLOCK_CELLS, Scan
 from emcm_plugin.tables.ranking import round_scores, tie_keys, top_indices
 from emcm_plugin.tables.stacking import stack_points, stack_rows
 
@@ -22,7 +22,10 @@ _REFERENCE_ROWS = 1024  # a round number, not tuned: these give the levels and m
 
 # Round numbers, which change how often the pool is scanned, but not the picks.
 MIN_LEADERS = 512
-LEADERS_PER_PICK = 4
+LEADERS_PER_PICK = 256  # as far as they fit in a block
+_CHALLENGERS = 512
+
+_NO_FLOOR = (0.0, np.inf)  # the rank of a row that is behind all others
 
 
 def farthest_first(query: Query) -> Picks:
@@ -80,18 +83,23 @@ def farthest_from(
     """
     positions = list(picked)
     distances: list[float] = []
-    n_leaders = max(MIN_LEADERS, LEADERS_PER_PICK * (query.n_instances - len(picked)))
-    while len(positions) < query.n_instances:
-        leaders = _FindLeaders(embed, centres, positions, n_leaders, query.tie_seed).run(query)
-        points = embed(query.pool.take(leaders.positions))
-        n_wanted = query.n_instances - len(positions)
-        is_whole_pool = len(leaders.positions) < n_leaders
-        chosen, squares = _pick_leaders(leaders, points, n_wanted, is_whole_pool, query.tie_seed)
-        positions += leaders.positions[chosen].tolist()
-        distances += np.sqrt(squares).tolist()
-        centres = [
-            stack_points([old, new[chosen]]) for old, new in zip(centres, points, strict=True)
-        ]
+    n_wanted = query.n_instances - len(picked)
+    n_held = BLOCK_CELLS // max(map(stored_width, centres))
+    n_leaders = max(MIN_LEADERS, n_wanted, min(LEADERS_PER_PICK * n_wanted, n_held))
+    with query.progress_bar("Picking", n_wanted, "row") as advance:
+        while n_wanted := query.n_instances - len(positions):
+            leaders = _FindLeaders(embed, centres, positions, n_leaders, query.tie_seed).run(query)
+            points = embed(query.pool.take(leaders.positions))
+            is_whole_pool = len(leaders.positions) < n_leaders
+            floor = _NO_FLOOR if is_whole_pool else _rank(leaders, -1, query.tie_seed)
+            chosen, squares = _pick_leaders(
+                leaders, points, n_wanted, floor, query.tie_seed, advance
+            )
+            positions += leaders.positions[chosen].tolist()
+            distances += np.sqrt(squares).tolist()
+            centres = [
+                stack_points([old, new[chosen]]) for old, new in zip(centres, points, strict=True)
+            ]
     return labelled_last(query, (np.array(positions, dtype=np.intp), np.array(distances)))
 
 
@@ -102,28 +110,46 @@ class _Leaders(NamedTuple):
     squares: Floats
 
 
+def _rank(leaders: _Leaders, index: int, seed: int) -> tuple[float, float]:
+    """Return what sorts rows as `top_indices` does: the farther first, and then the lower key."""
+    return -float(leaders.squares[index]), int(tie_keys(leaders.positions[[index]], seed)[0])
+
+
 def _pick_leaders(
-    leaders: _Leaders, points: list[Matrix], n: int, is_whole_pool: bool, seed: int
+    leaders: _Leaders,
+    points: list[Matrix],
+    n: int,
+    floor: tuple[float, float],
+    seed: int,
+    advance: Advance,
 ) -> tuple[list[int], list[float]]:
     """Return up to `n` next picks among the leaders, by index, and their squared distances.
 
     A pick only ever shortens distances. So the leaders hold the true next pick for as long as the
-    best of them stays ahead of where the last of them began. After that, the pool is scanned again.
+    best of them is not behind the `floor`, where the best of the other rows may be. Many leaders
+    are served in the same way by their own best few, and are updated for several picks at once.
     """
     positions, squares = leaders
-    keys = tie_keys(positions, seed)
-    # Ranks compare as `top_indices` sorts: the farther row first, and then the lower key.
-    last_rank = (0.0, np.inf) if is_whole_pool else (-float(squares[-1]), int(keys[-1]))
     chosen: list[int] = []
-    chosen_squares = []
+    chosen_squares: list[float] = []
+    has_many = len(positions) > _CHALLENGERS
     while len(chosen) < n:
-        best = top_indices(squares, positions, 1, seed)[0]
-        if (-squares[best], int(keys[best])) > last_rank:
+        best = top_indices(squares, positions, _CHALLENGERS if has_many else 1, seed)
+        few = _Leaders(positions[best], squares[best])
+        if _rank(few, 0, seed) > floor:
             break
-        chosen.append(best)
-        chosen_squares.append(squares[best])
-        _, squares_to_pick = nearest(points, [space[[best]] for space in points])
-        squares = np.minimum(squares, round_scores(squares_to_pick))
+        if has_many:
+            own_floor = min(floor, _rank(few, -1, seed))
+            own_points = [space[best] for space in points]
+            picks, found = _pick_leaders(few, own_points, n - len(chosen), own_floor, seed, advance)
+            best = best[picks]
+        else:
+            found = few.squares.tolist()
+            advance(1)
+        chosen += best.tolist()
+        chosen_squares += found
+        _, squares_to_picks = nearest(points, [space[best] for space in points])
+        squares = np.minimum(squares, round_scores(squares_to_picks))
         squares[best] = -1  # below any distance, so that it is not picked again
     return chosen, chosen_squares
 

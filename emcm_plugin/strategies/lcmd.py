@@ -6,11 +6,21 @@ from typing import Any
 import numpy as np
 
 from emcm_plugin._api import public
-from emcm_plugin._typing import Estimator, FitParams, Floats, Mask, Matrix, Picks, Seed, Table
+from emcm_plugin._typing import (
+    Advance,
+    Estimator,
+    FitParams,
+    Floats,
+    Mask,
+    Matrix,
+    Picks,
+    Seed,
+    Table,
+)
 from emcm_plugin.strategies.committee import build_committee
 from emcm_plugin.strategies.farthest import farthest_first
 from emcm_plugin.strategies.qbc import deviations
-from emcm_plugin.strategies.query import Query
+from emcm_plugin.strategies.query import Query, no_progress
 from emcm_plugin.strategies.repeats import labelled_last
 from emcm_plugin.strategies.selection import evaluate_pool, warn_if_uninformative
 from emcm_plugin.tables.distances import nearest
@@ -67,7 +77,8 @@ def lcmd_sampling(
     centres = points[:0]
     if query.X is not None:
         centres = round_scores(deviations(ensemble, query.X)[0])
-    picks, squares = LargestCluster(points, centres).pick(query.n_instances)
+    with query.progress_bar("Picking", query.n_instances, "row") as advance:
+        picks, squares = LargestCluster(points, centres).pick(query.n_instances, advance)
     return labelled_last(query, (sample[picks], non_increasing(np.sqrt(squares))))
 
 
@@ -88,7 +99,7 @@ class LargestCluster:
             centres = np.zeros((1, points.shape[1]))
         self.cluster, self.squares = nearest([points], [centres])
 
-    def pick(self, n: int) -> Picks:
+    def pick(self, n: int, advance: Advance = no_progress) -> Picks:
         """Return the next `n` centres, and their squared distances when they were picked."""
         is_open = np.ones(len(self.squares), dtype=bool)
         picks = []
@@ -100,6 +111,7 @@ class LargestCluster:
             squares.append(gains[pick])
             is_open[pick] = False
             self.add(pick)
+            advance(1)
         return np.array(picks), np.array(squares)
 
     def gains(self) -> Floats:

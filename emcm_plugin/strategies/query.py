@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from tqdm.auto import tqdm
 
-from emcm_plugin._typing import Estimator, Floats, Seed, Table
+from emcm_plugin._typing import Advance, Estimator, Floats, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator, check_count
 from emcm_plugin.models.learners import check_rows_are_stored, label_form, labelled_rows, models_of
 from emcm_plugin.models.libraries import has_stock_fit, is_booster
@@ -72,6 +73,8 @@ class Query:
         The caller's name for the pool, for errors.
     label_form : LabelForm
         The form in which the user holds the labels.
+    progress : bool
+        Whether long steps show a bar.
     """
 
     models: list[Model]
@@ -85,6 +88,7 @@ class Query:
     n_instances: int = 1
     pool_name: str = "X_pool"
     label_form: LabelForm = LabelForm()
+    progress: bool = False
 
     @classmethod
     def read(
@@ -132,7 +136,20 @@ class Query:
         knows_columns = is_fitted or X is not None
         _check_not_ranges(X_pool, pool_name, stored_width(probe) if knows_columns else None)
         form = label_form(regressor, y_training)
-        return cls(models, X, y, pool, schema, probe, is_fitted, rng, n_instances, pool_name, form)
+        return cls(
+            models,
+            X,
+            y,
+            pool,
+            schema,
+            probe,
+            is_fitted,
+            rng,
+            n_instances,
+            pool_name,
+            form,
+            progress,
+        )
 
     @cached_property
     def tie_seed(self) -> int:
@@ -146,6 +163,15 @@ class Query:
             return Loss()
         with self.naming_rows(), self.models[0].reading(_POOL):
             return loss_of(self.models, self.probe)
+
+    @contextmanager
+    def progress_bar(self, text: str, total: int, unit: str) -> Iterator[Advance]:
+        """Yield what advances the bar of one step of the query, if `progress` asks for bars."""
+        if not self.progress:  # even a disabled bar starts a thread
+            yield no_progress
+            return
+        with tqdm(total=total, desc=text, unit=unit) as bar:
+            yield bar.update
 
     def typical_rows(self) -> Table:
         """Return an even sample of the labelled rows or, if those are unknown, of the pool."""
@@ -304,6 +330,10 @@ class Query:
                     limit_threads_in_place([*model.steps, model.final])
         with self.naming_rows(members):
             return self.pool.scan(scan)
+
+
+def no_progress(n_done: int) -> None:
+    """Stand in for a progress bar that is not shown."""
 
 
 def first_rows(pool: Pool) -> Table:

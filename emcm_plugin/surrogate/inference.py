@@ -75,14 +75,12 @@ class JointNormal:
             values -= self.factor.T @ others.factor
         return values
 
-    def condition(self, row: int, covariance: Floats | None = None) -> Floats:
+    def condition(self, row: int) -> Floats:
         """Take a row as measured at its mean, and return what that takes off the deviations.
 
-        The covariance loses the outer product of the result with itself. A caller that has the
-        row's `covariance` with all the rows may pass it.
+        The covariance loses the outer product of the result with itself.
         """
-        if covariance is None:
-            covariance = self[np.array([row])].covariance(self)[0]
+        covariance = self[np.array([row])].covariance(self)[0]
         column = covariance - self.updates[:, row] @ self.updates
         # No row can lose more variance than it has, though rounding may say so.
         limit = np.sqrt(self.variance)

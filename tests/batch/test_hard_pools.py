@@ -203,3 +203,15 @@ def test_too_many_levels_to_encode_are_refused_before_the_fit(monkeypatch):
     monkeypatch.setattr(_validation, "MAX_VALUES", 1000)
     with pytest.raises(ValueError, match="55 .* rows by 20 levels.*takes categories"):
         emcm.plan_batch(Ridge(), sheet, "y", 2)
+
+
+@pytest.mark.parametrize("stage", [100, 10_000])
+def test_a_large_batch_goes_where_the_error_is_and_takes_no_near_copies(stage, monkeypatch):
+    monkeypatch.setattr(select, "_LOCAL_STAGE", stage)
+    rng = np.random.default_rng(0)
+    known, distinct = rng.random((200, 2)), rng.random((1500, 2))
+    labels = np.where(known[:, 0] > 0.75, np.sin(25 * known[:, 1]), 0)
+    pool = np.repeat(distinct, 2, axis=0) + rng.normal(0, 1e-5, (3000, 2))
+    chosen = np.array(picks(batch, clone(TREES).fit(known, labels), pool, known, labels, n=150))
+    assert len(set(chosen // 2)) >= 147
+    assert (pool[chosen, 0] > 0.7).mean() > 0.4

@@ -1,6 +1,7 @@
 """What every strategy promises."""
 
 import pickle
+import re
 from pathlib import Path
 
 import joblib
@@ -110,7 +111,13 @@ def test_changes_prints_and_writes_nothing(strategy, data, capfd):
 def test_progress_bar_on_request(strategy, data, capsys):
     X, y, pool = data
     picks(strategy, Ridge().fit(X, y), pool, X, y, progress=True)
-    assert "100%" in capsys.readouterr().err
+    shown = capsys.readouterr().err
+    assert "100%" in shown
+    name = strategy.__name__.partition("_sampling")[0]
+    assert bool(re.search("Fitting the .*: 100%", shown)) == name.startswith(
+        ("emcm", "qbc", "lcmd")
+    )
+    assert ("Picking: 100%" in shown) == (name in ("emcm_batch", "lcmd", "igs", "greedy"))
 
 
 @every_strategy

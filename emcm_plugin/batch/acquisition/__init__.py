@@ -72,7 +72,11 @@ def _for_error(problem: Problem, surrogates: Surrogates) -> Acquisition:
     curve_of = partial(loss_curve, problem.query.loss, problem.labels)
     has_several_kernels = len(problem.structure.kernels) > 1
     groups = group_outputs(problem.labels, weights, curve_of, apart=has_several_kernels)
-    parts = [_for_outputs(problem, surrogates, outputs) for outputs in groups]
+    parts = []
+    with problem.query.progress_bar("Fitting the surrogate", len(groups), "target") as advance:
+        for outputs in groups:
+            parts.append(_for_outputs(problem, surrogates, outputs))
+            advance(1)
     if len(parts) == 1:
         return parts[0]
     return Sum(parts, np.array([outputs.weights.sum() for outputs in groups]))
@@ -98,14 +102,19 @@ def _for_outputs(problem: Problem, surrogates: Surrogates, outputs: Outputs) -> 
     if design is not None and not problem.context:
         if exact := LeastSquares.of(design, errors, labelled, labels, weights, population):
             return exact
-    return ErrorReduction(surrogates.for_error(outputs, curve), errors)
+    return ErrorReduction(surrogates.for_error(outputs, curve), errors, problem.is_large)
 
 
 def _for_goal(problem: Problem, surrogates: Surrogates, goal: Goal) -> Acquisition:
     """Return the acquisition function of a goal or a threshold."""
     goal = goal.for_outputs(problem.labels.shape[1])
     targets = np.flatnonzero(goal.counts).tolist()
-    processes = {at: found for at in targets if (found := surrogates.of_target(at))}
+    processes = {}
+    with problem.query.progress_bar("Fitting the surrogate", len(targets), "target") as advance:
+        for target in targets:
+            if process := surrogates.of_target(target):
+                processes[target] = process
+            advance(1)
     population = surrogates.population
     labels, censored, competes = problem.labels, problem.censored, problem.competes
     has_labels = any(len(process.observed) for process in processes.values())
@@ -131,7 +140,10 @@ def _for_goal(problem: Problem, surrogates: Surrogates, goal: Goal) -> Acquisiti
     is_good = goal.within(labels, censored) & np.isfinite(utilities).all(axis=1)
     goal = _within_reach(goal.for_limits(labels, censored), processes, expected)
     if goal.is_threshold:
-        parts = [Threshold(process, goal.threshold[at]) for at, process in processes.items()]
+        parts = [
+            Threshold(process, goal.threshold[at], problem.is_large)
+            for at, process in processes.items()
+        ]
         return parts[0] if len(parts) == 1 else Sum(parts, np.ones(len(parts)))
 
     has_competitor = competes is not None and bool((is_good & competes).any())

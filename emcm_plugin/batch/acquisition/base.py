@@ -40,6 +40,8 @@ class Acquisition(ABC):
     is_sampled : bool
         Whether a scan draws rows in proportion to their rough gains. Otherwise it keeps the best,
         which for an accurate model would be all alike.
+    is_local : bool
+        Whether a pick changes only the gains around it, and so is quick however many came before.
     is_balanced : bool
         Whether the batch is a first design, which is balanced in every factor.
     exploring : Acquisition or None
@@ -49,6 +51,7 @@ class Acquisition(ABC):
     needs: frozenset[str] = frozenset()
     width = 0
     is_sampled = True
+    is_local = False
     is_balanced = False
     exploring: "Acquisition | None" = None
 
@@ -83,6 +86,7 @@ class Sum(Acquisition):
         self.weights = weights
         self.needs = frozenset[str]().union(*(part.needs for part in parts))
         self.width = max(part.width for part in parts)
+        self.is_local = all(part.is_local for part in parts)
 
     def start(self, rows: Rows, pending: Rows, population: Rows) -> Gains:
         """Return the sum of the parts' gains."""

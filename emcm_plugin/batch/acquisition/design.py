@@ -58,7 +58,7 @@ class Design(Acquisition):
             latent = LatentProcess(self.prior, self.prior.noise).condition(self.labelled)
             before = latent.at(population)
             points = IntegrationPoints(population, before.variance if weights is None else weights)
-            return VarianceReduction(latent, before, points, rows, pending)
+            return VarianceReduction(latent, before, points, rows, pending, np.zeros(len(rows)))
 
         points = IntegrationPoints(
             population, np.ones(len(population)) if weights is None else weights

@@ -7,7 +7,9 @@ import numpy as np
 
 from emcm_plugin._typing import Floats
 from emcm_plugin.batch.acquisition.base import Acquisition, Gains
-from emcm_plugin.batch.acquisition.variance import IntegrationPoints, VarianceReduction
+from emcm_plugin.batch.acquisition.variance import (
+    variance_reduction,
+)
 from emcm_plugin.batch.error_model import ROUGH_MEMBERS, ErrorModel
 from emcm_plugin.surrogate.gaussian_process import GaussianProcess
 from emcm_plugin.surrogate.inference import JointNormal
@@ -43,8 +45,9 @@ class ErrorAcquisition(Acquisition):
 class ErrorReduction(ErrorAcquisition):
     """Integrated variance reduction, weighted by the model's learnable error."""
 
-    def __init__(self, process: GaussianProcess, errors: ErrorModel) -> None:
+    def __init__(self, process: GaussianProcess, errors: ErrorModel, is_local: bool) -> None:
         super().__init__(errors)
+        self.is_local = is_local
         self.process = process
 
     def start(self, rows: Rows, pending: Rows, population: Rows) -> Gains:
@@ -55,9 +58,10 @@ class ErrorReduction(ErrorAcquisition):
         typical = np.median(weights)
         weights *= self.errors.discount(population)
         weights[population.is_far] = typical
-        points = IntegrationPoints(population, weights)
         log_factors = self.log_factors(rows)
-        return VarianceReduction(latent, before, points, rows, pending, log_factors)
+        return variance_reduction(
+            latent, before, population, weights, rows, pending, self.is_local, log_factors
+        )
 
     def expected_errors(self, population: Rows, joint: JointNormal) -> Floats:
         """Return each row's squared error, as the members and the process expect it."""

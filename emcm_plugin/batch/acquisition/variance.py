@@ -1,8 +1,10 @@
 """Integrated variance reduction (Cohn, 1996): `sum_u w(u) C(u, x)^2 / (C(x, x) + noise)`."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
+from scipy import linalg
 
 from emcm_plugin._typing import Floats, Positions
 from emcm_plugin.batch.acquisition.base import NOTHING, Acquisition, Gains
@@ -10,14 +12,46 @@ from emcm_plugin.surrogate.gaussian_process import GaussianProcess
 from emcm_plugin.surrogate.inference import JointNormal, LatentProcess, appended
 from emcm_plugin.surrogate.posterior import Posterior
 from emcm_plugin.surrogate.rows import Rows
-from emcm_plugin.tables.ranking import drawn_by_weight
+from emcm_plugin.tables.ranking import drawn_by_weight, sample_of
 
 INTEGRATION_POINTS = 512  # 16 MB of float64 against a shortlist of 4,096
+_CELL_ROWS = 128  # the most; twice as many pick no better
+_LANDMARKS = 32  # rows by whose kernel values the cells are formed
 _PICKS_BETWEEN_SUMS = 32  # updating a sum of squares cancels digits, so it is redone this often
-_ROWS_AHEAD = 16  # candidates whose covariances are worked out together
 # In deviations of the labels: how far from the threshold a candidate still counts as beside it.
 # A sure surrogate would learn as much from remote rows, which holds only if its kernel is right.
 _BESIDE = 0.3
+
+
+def variance_reduction(
+    latent: LatentProcess,
+    before: JointNormal,
+    population: Rows,
+    errors: Floats,
+    rows: Rows,
+    pending: Rows,
+    is_local: bool,
+    log_factors: Floats,
+) -> Gains:
+    """Return the share of the population's error that each candidate's label removes.
+
+    A row's error is taken to fall in step with its variance.
+
+    Parameters
+    ----------
+    before, errors : JointNormal, and array of shape (n_population,)
+        The population's distribution given the labels alone, and its rows' errors.
+    rows, pending : Rows
+        The candidates, and rows that will be labelled in any case.
+    is_local : bool
+        Whether the batch is so large that a pick need only change the gains around it.
+    log_factors : array of shape (n_rows,)
+        What is added to the log of each candidate's gain.
+    """
+    if is_local:
+        return LocalReduction(latent, before, population, errors, rows, pending, log_factors)
+    points = IntegrationPoints(population, errors)
+    return VarianceReduction(latent, before, points, rows, pending, log_factors)
 
 
 class IntegrationPoints:
@@ -49,18 +83,7 @@ class IntegrationPoints:
 
 
 class VarianceReduction:
-    """The share of the population's error that each candidate's label removes.
-
-    A row's error is taken to fall in step with its variance. The sum runs over a sample of
-    integration points, drawn by their error.
-
-    Parameters
-    ----------
-    before : JointNormal
-        Of the population, given the labels alone.
-    log_factors : array of shape (n_rows,) or None
-        What is added to the log of each candidate's gain.
-    """
+    """The gains of a small batch. The sum runs over a sample of the population."""
 
     def __init__(
         self,
@@ -69,9 +92,9 @@ class VarianceReduction:
         integration: IntegrationPoints,
         rows: Rows,
         pending: Rows,
-        log_factors: Floats | None = None,
+        log_factors: Floats,
     ) -> None:
-        self.log_factors = np.zeros(len(rows)) if log_factors is None else log_factors
+        self.log_factors = log_factors
         population = integration.population
         points = integration.positions
         at = population.find(rows)
@@ -90,7 +113,6 @@ class VarianceReduction:
         # Each pick takes the outer product of a row of `left` and one of `right` off `cross`.
         self.left: Floats = np.empty((0, len(points)))
         self.products: Floats = np.empty((0, len(rows)))  # (left * weights) @ cross
-        self.ahead: dict[int, tuple[Floats, Floats]] = {}
         self._apply_updates()
 
     def logs(self) -> Floats:
@@ -101,16 +123,14 @@ class VarianceReduction:
 
     def add(self, candidate: int) -> None:
         """Condition on a candidate."""
-        if candidate not in self.ahead:
-            self._look_ahead(candidate)
-        covariance, product = self.ahead[candidate]
+        product = (self.cross[:, candidate] * self.weights) @ self.cross
         deviation = np.sqrt(self.candidates.variance[candidate] + self.noise)
         earlier = self._right[:, candidate]
         column = (self.cross[:, candidate] - earlier @ self.left) / deviation
         product = (product - earlier @ self.products) / deviation
         weighted = self.weights * column
         overlap = product - (self.left @ weighted) @ self._right
-        update = self.candidates.condition(candidate, covariance)
+        update = self.candidates.condition(candidate)
         self.squares += update * (update * (weighted @ column) - 2 * overlap)
         self.left = appended(self.left, column)
         self.products = appended(self.products, product)
@@ -127,29 +147,12 @@ class VarianceReduction:
         part.squares = self.squares[candidates]
         part.left = self.left.copy()
         part.products = self.products[:, candidates].copy()
-        part.ahead = {}
         return part
 
     @property
     def _right(self) -> Floats:
         updates = self.candidates.updates
         return updates[len(updates) - len(self.left) :]
-
-    def _look_ahead(self, candidate: int) -> None:
-        """Work out what `add` needs for a candidate, and for those with the next lower gains.
-
-        They are likely to be picked soon, and a few take little longer than one, since the time
-        goes into reading the same two matrices.
-        """
-        some = np.array([candidate])
-        if len(self.candidates.updates) >= _PICKS_BETWEEN_SUMS:  # a short batch would not use them
-            logs = self.logs()
-            shortfalls = np.where(logs <= logs[candidate], logs[candidate] - logs, np.inf)
-            shortfalls[list(self.ahead)] = np.inf
-            some = np.union1d(some, np.argsort(shortfalls)[:_ROWS_AHEAD])
-        covariances = self.candidates[some].covariance(self.candidates)
-        products = (self.cross[:, some].T * self.weights) @ self.cross
-        self.ahead.update(zip(some.tolist(), zip(covariances, products, strict=True), strict=True))
 
     def _apply_updates(self) -> None:
         self.squares = np.zeros(self.cross.shape[1])
@@ -160,13 +163,109 @@ class VarianceReduction:
             self.squares += self.weights[at] @ self.cross[at] ** 2
         self.left = self.left[:0].copy()
         self.products = self.products[:0].copy()
-        self.ahead = {}
+
+
+class LocalReduction:
+    """The gains of a large batch, as in a partially independent conditional (Snelson, 2007).
+
+    The rows are split into cells of similar ones, and the covariance between cells is left out. The
+    sum then runs over every row of a candidate's cell, and a pick changes no other cell.
+    """
+
+    def __init__(
+        self,
+        latent: LatentProcess,
+        before: JointNormal,
+        population: Rows,
+        errors: Floats,
+        rows: Rows,
+        pending: Rows,
+        log_factors: Floats,
+    ) -> None:
+        # The cells hold the population, and then any candidates that are not in it.
+        self.places = population.find(rows)
+        outside = np.flatnonzero(self.places < 0)
+        self.places[outside] = len(population) + np.arange(len(outside))
+        joint = before
+        if len(outside) or len(pending):
+            everyone = replace(population, is_far=None, mass=None, own_mass=None)
+            joint = latent.condition(pending).at(everyone.followed_by(rows[outside]))
+        errors = errors / (population.mass @ errors or 1)
+        errors /= before.variance + 1e-12 * before.prior + 1e-300
+        self.weights = np.pad(population.mass * errors, (0, len(outside)))
+        # A row stands for many others, but for itself only once.
+        self.own_weights = np.pad(population.own_mass * errors, (0, len(outside))) - self.weights
+        self.noise = latent.noise
+        self.log_factors = log_factors
+
+        self.cells = _cells(joint)
+        self.covariances = []
+        self.cell_of = np.empty(len(self.weights), dtype=np.intp)
+        self.all_logs = np.empty(len(self.weights))
+        for cell, members in enumerate(self.cells):
+            part = joint[members]
+            self.covariances.append(part.covariance(part))
+            self.cell_of[members] = cell
+            self._score(cell)
+
+    def logs(self) -> Floats:
+        """Return the log of each gain."""
+        return np.asarray(self.all_logs[self.places] + self.log_factors)
+
+    def add(self, candidate: int) -> None:
+        """Condition a candidate's cell on it."""
+        place = self.places[candidate]
+        cell = self.cell_of[place]
+        covariance = self.covariances[cell]
+        row = self.cells[cell].searchsorted(place)
+        update = covariance[row] / np.sqrt(max(covariance[row, row], 0) + self.noise)
+        # A new array, since copies of these gains share the old one.
+        self.covariances[cell] = linalg.blas.dger(-1, update, update, a=covariance.T).T
+        self._score(cell)
+
+    def among(self, candidates: Positions) -> "LocalReduction":
+        """Return an independent copy for some of the candidates."""
+        part = copy.copy(self)
+        part.places = self.places[candidates]
+        part.log_factors = self.log_factors[candidates]
+        part.covariances = self.covariances.copy()
+        part.all_logs = self.all_logs.copy()
+        return part
+
+    def _score(self, cell: int) -> None:
+        members = self.cells[cell]
+        covariance = self.covariances[cell]
+        variance = np.maximum(covariance.diagonal(), 0)
+        squares = self.weights[members] @ covariance**2 + self.own_weights[members] * variance**2
+        self.all_logs[members] = np.log(
+            np.maximum(squares / (variance + self.noise), np.exp(NOTHING))
+        )
+
+
+def _cells(joint: JointNormal) -> list[Positions]:
+    """Halve some rows again and again, along the first principal axis of their kernel values."""
+    n_rows = len(joint.prior)
+    landmarks = joint[sample_of(n_rows, _LANDMARKS)]
+    values = joint.kernel.between(landmarks.embedded, joint.embedded).T
+    cells: list[Positions] = []
+    waiting = [np.arange(n_rows)]
+    while waiting:
+        members = waiting.pop()
+        if len(members) <= _CELL_ROWS:
+            cells.append(np.sort(members))
+            continue
+        centred = values[members] - values[members].mean(axis=0)
+        axis = np.linalg.eigh(centred.T @ centred)[1][:, -1]
+        order = np.argsort(centred @ axis, kind="stable")
+        waiting += np.array_split(members[order], 2)
+    return cells
 
 
 class Threshold(Acquisition):
     """The fall in the share of the population that is on the wrong side of a value."""
 
-    def __init__(self, process: GaussianProcess, value: float) -> None:
+    def __init__(self, process: GaussianProcess, value: float, is_local: bool) -> None:
+        self.is_local = is_local
         self.process = process
         self.value = value
         self.needs = process.needs
@@ -177,12 +276,13 @@ class Threshold(Acquisition):
         posterior = self.process.posterior(population)
         logs = self._log_doubt(posterior)
         doubts = np.exp(np.minimum(logs - logs[~population.is_far].max(), 0))
-        points = IntegrationPoints(population, doubts)
         at = population.find(rows)
         own = posterior[at] if (at >= 0).all() else self.process.posterior(rows)
         log_factors = self._log_doubt(own, _BESIDE)
         latent = self.process.latent
-        return VarianceReduction(latent, posterior.joint, points, rows, pending, log_factors)
+        return variance_reduction(
+            latent, posterior.joint, population, doubts, rows, pending, self.is_local, log_factors
+        )
 
     def rough_gains(self, rows: Rows) -> Floats:
         """Return how far each row's own side is in doubt."""

@@ -38,7 +38,7 @@ def test_whichever_misses_left_out_labels_less_says_where_the_model_errs(is_proc
     miss = process_miss * (100 if is_process_better else 0.01)
     errors.trees.out_of_bag = errors.trees.out_of_bag._replace(fine=np.full(40, miss))
 
-    found = ErrorReduction(process, errors).expected_errors(
+    found = ErrorReduction(process, errors, False).expected_errors(
         population, process.latent.at(population)
     )
     squares = (np.sin(6 * pool[:, 0]) if is_process_better else pool[:, 0]) ** 2

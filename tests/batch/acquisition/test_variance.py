@@ -19,12 +19,12 @@ ERRORS, MASS = np.linspace(1, 3, 70), np.full(70, 1 / 70)
 POPULATION = replace(ROWS[10:], mass=MASS, own_mass=MASS, is_far=np.zeros(70, dtype=bool))
 
 
-def reduction(pending=()):
+def reduction(pending=(), is_local=False):
     process = LatentProcess(DefaultKernel(1.0, 0.1, 0.5, False), 0.1).condition(ROWS[:10])
     population, waiting = POPULATION, ROWS[10 + np.array(pending, int)]
     before = process.at(population)
-    points = variance.IntegrationPoints(population, ERRORS)
-    return variance.VarianceReduction(process, before, points, ROWS[10:], waiting)
+    others = population, ERRORS, ROWS[10:], waiting, is_local, np.zeros(70)
+    return variance.variance_reduction(process, before, *others)
 
 
 def error_left(known):
@@ -38,10 +38,10 @@ def error_left(known):
     return (ERRORS * now / start).sum() / ERRORS.sum()
 
 
-@pytest.mark.parametrize("picks_between_sums", [2, 32])
-def test_variance_reduction_against_actual_conditioning(picks_between_sums, monkeypatch):
+@pytest.mark.parametrize(("picks_between_sums", "is_local"), [(2, False), (32, False), (32, True)])
+def test_variance_reduction_against_actual_conditioning(picks_between_sums, is_local, monkeypatch):
     monkeypatch.setattr(variance, "_PICKS_BETWEEN_SUMS", picks_between_sums)
-    gains, known = reduction([5]), [5, 1, 30, 7]
+    gains, known = reduction([5], is_local), [5, 1, 30, 7]
     for pick in known[1:]:
         gains.add(pick)
     part = gains.among(np.array([0, 40, 69]))
@@ -67,3 +67,24 @@ def test_a_sample_of_integration_points_gives_the_whole_sum_on_average(monkeypat
     whole = np.exp(reduction().logs()).mean()
     monkeypatch.setattr(variance, "INTEGRATION_POINTS", 35)
     assert np.exp(reduction().logs()).mean() == pytest.approx(whole, rel=0.15)
+
+
+def test_cells_follow_clusters_and_lose_nothing_where_those_are_independent(monkeypatch):
+    monkeypatch.setattr(variance, "_CELL_ROWS", 20)
+    rng = np.random.default_rng(0)
+    cluster = rng.permutation(80) // 20
+    cells = rng.random((80, 2)) + 5 * cluster[:, None]
+    mass = np.full(80, 1 / 80)
+    rows = Rows(cells, keys=np.arange(80, dtype=np.uint64), mass=mass, own_mass=mass)
+    # Labels far away settle the constant that all rows share.
+    far = Rows(100 + 50 * np.arange(900.0)[:, None] * [1, 1])
+    latent = LatentProcess(DefaultKernel(1.0, 0.1, 1.0, False), 0.1).condition(far)
+    arguments = latent, latent.at(rows), rows, np.ones(80), rows, rows[:0]
+    whole, local = (
+        variance.variance_reduction(*arguments, flag, np.zeros(80)) for flag in (False, True)
+    )
+    assert [len(set(cluster[members])) for members in local.cells] == [1] * 4
+    for pick in (3, 40, 41, 7):
+        whole.add(pick)
+        local.add(pick)
+    np.testing.assert_allclose(local.logs(), whole.logs(), atol=0.02)
