@@ -27,6 +27,7 @@ from emcm_plugin.tables.values import distinct
 
 _BLOCK = 1024
 _SECONDS_BEFORE_BAR = 3
+_MOST_MOLECULES = 50_000  # that the process remembers, at about a kilobyte each
 LEAST_BITS, MOST_SET = 32, 0.5  # round numbers that admit MACCS keys and Morgan counts
 
 
@@ -49,6 +50,11 @@ class Descriptors(NamedTuple):
     def at(self, rows: Positions) -> "Descriptors":
         """Return those of some values."""
         return Descriptors(self.counts[rows], self.numbers[rows], self.names[rows])
+
+
+# By SMILES, the block that holds a molecule's descriptors and its place there. A campaign asks
+# about the same molecules in every round, and RDKit takes a millisecond for each.
+_molecules: dict[Any, tuple[Descriptors, int]] = {}
 
 
 class Undescribed(ValueError):
@@ -160,12 +166,30 @@ class Describer:
         known = self._known
         if len(known) > self.most:
             self._known = known = {}
-        self._describe([value for value in values if value not in known], known)
+        new = [value for value in values if value not in known]
+        if self.has_spellings and self.with_stereo:
+            self._describe_molecules(new, known)
+        else:
+            self._describe(new, known)
         found = [known[value] for value in values]
         is_missing = [block.names[place] is None for block, place in found]
         if any(is_missing):
             raise Undescribed(self, [v for v, bad in zip(values, is_missing, strict=True) if bad])
         return codes, found
+
+    def _describe_molecules(
+        self, values: list[Any], known: dict[Any, tuple[Descriptors, int]]
+    ) -> None:
+        """Describe only those molecules that no earlier call has, and remember them."""
+        known.update({value: found for value in values if (found := _molecules.get(value))})
+        new = [value for value in values if value not in known]
+        self._describe(new, known)
+        # Once it is full, it starts again, unless these are the rest of a pool that it holds.
+        if len(_molecules) + len(new) > _MOST_MOLECULES and len(values) <= _MOST_MOLECULES:
+            _molecules.clear()
+            new = values
+        room = _MOST_MOLECULES - len(_molecules)
+        _molecules.update({value: known[value] for value in new[: max(room, 0)]})
 
     def _describe(self, values: list[Any], known: dict[Any, tuple[Descriptors, int]]) -> None:
         if not values:

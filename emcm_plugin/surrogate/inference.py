@@ -30,6 +30,19 @@ class _Observed(NamedTuple):
     basis: "JointNormal"
     whitener: Floats
     alpha: Floats  # the mean moves by `C(rows, basis) @ alpha`
+    is_exact: bool = False  # the whitener is then the first rows of a lower triangular matrix
+
+    def whiten(self, values: Floats, transposed: bool = False) -> Floats:
+        """Return `whitener @ values`, or the same of its transpose."""
+        if not self.is_exact:
+            return (self.whitener.T if transposed else self.whitener) @ values
+        # A triangular product takes half the time.
+        rank = len(self.whitener)
+        triangle = self.whitener[:, :rank]
+        product = linalg.blas.dtrmm(
+            1, triangle, values[:rank].T, side=1, lower=True, trans_a=not transposed
+        )
+        return np.asarray(product.T)
 
 
 class JointNormal:
@@ -129,10 +142,10 @@ class LatentProcess:
     def at(self, rows: Rows) -> JointNormal:
         """Return the predictive distribution at any rows (Equations 2.25 and 2.26)."""
         found = JointNormal(self.kernel, self.noise, rows, self.n_outputs)
-        for basis, whitener, alpha in self.observed:
-            cross = basis.covariance(found)
-            factor = whitener @ cross
-            found.mean += cross.T @ alpha
+        for observed in self.observed:
+            cross = observed.basis.covariance(found)
+            factor = observed.whiten(cross)
+            found.mean += cross.T @ observed.alpha
             found.variance = np.maximum(found.variance - np.einsum("ij,ij->j", factor, factor), 0)
             if len(self.basis) and not len(found.factor):
                 found.given_labels = np.maximum(found.variance, 1e-14 * found.prior) + 1e-100
@@ -141,8 +154,8 @@ class LatentProcess:
 
     def weights(self, joint: JointNormal) -> Floats:
         """Return each basis label's weight in each row's mean, of shape (n_basis, n_rows)."""
-        whitener = self.observed[0].whitener
-        return whitener.T @ joint.factor[: len(whitener)]
+        labels = self.observed[0]
+        return labels.whiten(joint.factor[: len(labels.whitener)], transposed=True)
 
     def nearby_mean(self, joint: JointNormal, values: Floats) -> Floats:
         """Return, for each row, the mean of the basis labels' values, by their squared weights."""
@@ -244,7 +257,7 @@ class LatentProcess:
         whitener = _inverse_cholesky(basis.covariance(basis), noises)
         alpha = whitener.T @ (whitener @ labels)
         variances = 1 / np.einsum("ij,ij->j", whitener, whitener)
-        return _Observed(basis, whitener, alpha), alpha * variances[:, None], variances
+        return _Observed(basis, whitener, alpha, True), alpha * variances[:, None], variances
 
     def _observe_low_rank(
         self,

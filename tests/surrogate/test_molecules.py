@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import Ridge
 
 import emcm_plugin as emcm
+from emcm_plugin.surrogate import descriptors
 from emcm_plugin.surrogate.molecules import describe_molecules
 
 LEFT = "C[C@H](N)CO"
@@ -47,3 +49,29 @@ def test_another_spelling_has_the_same_name_and_counts(plain, spelt):
 @pytest.mark.parametrize("text", ["CC (=O)O", "CCN .Cl", "CCO ethanol", "CCO\tC", "CC\u2261N"])
 def test_text_of_which_only_a_part_is_a_molecule_is_refused(text):
     assert describe_molecules([text])[2] == [None]
+
+
+def test_a_process_describes_a_molecule_once_and_remembers_a_bounded_number(monkeypatch):
+    asked = []
+
+    def counting(texts, with_stereo):
+        asked.extend(texts)
+        return describe_molecules(texts, with_stereo)
+
+    def order(lengths):
+        sheet = pd.DataFrame({"smiles": ["C" * n + "O" for n in lengths], "y": np.nan})
+        sheet.loc[:3, "y"] = [1, 2, 4, 3]
+        return emcm.plan_batch(
+            Ridge(), sheet, "y", 2, descriptors={"smiles": "smiles"}, random_state=0
+        )
+
+    monkeypatch.setattr(descriptors, "describe_molecules", counting)
+    monkeypatch.setattr(descriptors, "_molecules", {})
+    monkeypatch.setattr(descriptors, "_MOST_MOLECULES", 15)
+    first = order(range(1, 11))
+    pd.testing.assert_frame_equal(order(range(1, 11)), first)
+    order(range(1, 13))
+    assert len(asked) == len(set(asked)) == 12
+    for lengths in (range(20, 30), range(1, 40)):
+        order(lengths)
+        assert len(descriptors._molecules) <= 15

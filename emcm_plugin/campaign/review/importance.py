@@ -20,10 +20,14 @@ COLUMNS = ["target", "feature", "importance", "low", "high"]
 
 # Pairs of rows: for all inputs together, and the least and the most for each.
 _PAIRS = 8192
-_LEAST_PAIRS = 32
+_LEAST_PAIRS = 16
 _MOST_PAIRS = 2048
 _LEADING = 16  # among very many inputs, these get a second and closer look
-_DRAWN_PAIRS = 48
+# Pairs that are drawn from the posterior, which is slow: the same three.
+_ALL_DRAWN_PAIRS = 4096
+_LEAST_DRAWN_PAIRS = 6
+_MOST_DRAWN_PAIRS = 48
+_JOINT_ROWS = 128  # the most in one draw, which serves several inputs if each has few pairs
 _DRAWS = 240
 _TRIES = 32  # at a new value that a mixture and a space's rule allow
 _SEARCHED = 3.0  # nats that tuning a kernel to pure noise gains, beyond the log of the inputs
@@ -84,6 +88,7 @@ def _estimate(
 ) -> dict[int, _Indices]:
     """Return some inputs' indices, by target."""
     n_pairs = int(np.clip(_PAIRS // len(inputs), _LEAST_PAIRS, _MOST_PAIRS))
+    n_drawn = int(np.clip(_ALL_DRAWN_PAIRS // len(inputs), _LEAST_DRAWN_PAIRS, _MOST_DRAWN_PAIRS))
     n_rows = len(varying.rows)
     originals = np.resize(rng.permutation(n_rows), n_pairs)
     donors = rng.permutation(np.resize(rng.permutation(n_rows), n_pairs))
@@ -93,7 +98,8 @@ def _estimate(
         tables += [_redrawn(varying, one, originals, donors, rng) for one in inputs[block]]
         encoded = varying.encode(pd.concat(tables, ignore_index=True))
         for target, surrogate in varying.processes.items():
-            parts[target].append(_indices(surrogate, encoded, n_pairs, varying.is_log(target), rng))
+            is_log = varying.is_log(target)
+            parts[target].append(_indices(surrogate, encoded, n_pairs, n_drawn, is_log, rng))
     return {
         target: _Indices(*map(np.concatenate, zip(*own, strict=True)))
         for target, own in parts.items()
@@ -108,7 +114,8 @@ def _redrawn(
     def swapped(own: Positions, others: Positions) -> pd.DataFrame:
         rows = varying.rows.iloc[own].reset_index(drop=True)
         rows[one.columns] = varying.rows[one.columns].iloc[others].reset_index(drop=True)
-        return varying.rebalanced(rows, one.columns)
+        # Copied into few blocks, since pandas joins frames whose blocks differ a column at a time.
+        return varying.rebalanced(rows, one.columns).copy()
 
     rows = swapped(originals, donors)
     refused = np.flatnonzero(~varying.allows(rows))
@@ -127,7 +134,12 @@ def _redrawn(
 
 
 def _indices(
-    surrogate: GaussianProcess, rows: Rows, n_pairs: int, is_log: bool, rng: np.random.Generator
+    surrogate: GaussianProcess,
+    rows: Rows,
+    n_pairs: int,
+    n_drawn: int,
+    is_log: bool,
+    rng: np.random.Generator,
 ) -> _Indices:
     """Return the indices from a block of original rows, and then a block for each input."""
 
@@ -140,18 +152,20 @@ def _indices(
     estimates = _jansen(before, after, centres.var())
 
     # Joint draws are slow, so sample a subset of the pairs, and subtract that subset's bias.
-    n_drawn = min(n_pairs, _DRAWN_PAIRS)
     subset = rows[np.flatnonzero(np.arange(len(rows)) % n_pairs < n_drawn)]
     kernels = surrogate.in_each_kernel
-    draws: list[list[Floats]] = [[] for _ in estimates]
-    for kernel in kernels:
+    draws = np.empty((len(estimates), len(kernels), _DRAWS // len(kernels)))
+    for index, kernel in enumerate(kernels):
         posterior = kernel.posterior(subset)
-        for block, own in enumerate(draws, start=1):
-            pairs = posterior[np.r_[:n_drawn, block * n_drawn : (block + 1) * n_drawn]]
-            values = shown(pairs.sample(_DRAWS // len(kernels), rng, with_noise=False))
-            own.append(_jansen(values[:, :n_drawn], values[:, n_drawn:]))
+        for some in gen_batches(len(estimates), _JOINT_ROWS // n_drawn - 1):
+            pairs = posterior[
+                np.r_[:n_drawn, (some.start + 1) * n_drawn : (some.stop + 1) * n_drawn]
+            ]
+            values = shown(pairs.sample(draws.shape[2], rng, with_noise=False))
+            values = values.reshape(len(values), -1, n_drawn)  # by draw, block and pair
+            draws[some, index] = _jansen(values[:, :1], values[:, 1:]).T
     of_subset = _jansen(before[:n_drawn], after[:, :n_drawn])
-    deviations = np.array([np.concatenate(own) for own in draws]) - of_subset[:, None]
+    deviations = draws.reshape(len(estimates), -1) - of_subset[:, None]
 
     # All the pairs are a sample too, whose scatter a Bayesian bootstrap gives.
     weights = rng.dirichlet(np.ones(n_pairs), deviations.shape[1]).T
