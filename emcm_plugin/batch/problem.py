@@ -17,13 +17,14 @@ from emcm_plugin.batch.outliers import HotSpot, find_hot_spot, is_past_fences
 from emcm_plugin.batch.trees import Propensity, chances_at
 from emcm_plugin.models.adapting import Adapter
 from emcm_plugin.models.cross_fitting import CrossFits, deal_folds
-from emcm_plugin.models.fit_params import member_fit_params, sample_weights
+from emcm_plugin.models.fit_params import argument_name, member_fit_params, sample_weights
+from emcm_plugin.models.label_leaks import with_searches_undone
 from emcm_plugin.models.model import Model, missing_codes, predict_mean
 from emcm_plugin.models.used_columns import input_columns
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.surrogate.descriptors import Describer
 from emcm_plugin.surrogate.encoder import Encoder
-from emcm_plugin.surrogate.observations import check_label_size
+from emcm_plugin.surrogate.observations import are_taught_again, check_label_size
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.candidate_pool import CandidatePool, with_rows
 from emcm_plugin.tables.containers import labels_like, stored_width, take_rows
@@ -34,7 +35,8 @@ from emcm_plugin.tables.stacking import stack_rows
 
 TARGET_ROWS = 2048  # of X_target; the integration points are drawn from these
 LARGE_BATCH = 128
-STACKING_FOLDS = 5  # enough to weigh the model against the process
+_ESTIMATE_FOLDS = 10
+_STACKING_FOLDS = 5  # enough to weigh the model against the process
 _LEAST_STAND_INS = 16  # a round number: pool rows that stand in for successes
 
 logger = logging.getLogger(__name__)
@@ -98,8 +100,8 @@ class Problem:
         By column position.
     members : sequence of Model
         A committee that the user gave.
-    n_folds : int
-        For cross-validating the model.
+    is_for_estimate : bool
+        Whether the model's error is wanted. It then gets more folds, and each repeats any search.
     used_columns, place : array of int and callable, or None
         The columns that the model reads if that is known, and a space's scales for them.
     censored : array like the labels, or None
@@ -131,7 +133,7 @@ class Problem:
     describers: Mapping[int, Describer] = field(default_factory=dict)
     members: Sequence[Model] = ()
     n_members: int = 40
-    n_folds: int = STACKING_FOLDS
+    is_for_estimate: bool = False
     fit_params: FitParams = None
     n_jobs: int | None = None
     used_columns: Positions | None = None
@@ -255,13 +257,14 @@ class Problem:
 
     @cached_property
     def labels(self) -> Floats:
-        """The labels, by row and output. One that is missing, or has no weight, is NaN."""
+        """The labels, by row and output. One that is missing, weightless or a copy is NaN."""
         predictions = self._rows.predictions
         if self.query.y is None or not self.has_model:
             n_outputs = predictions.shape[1] if self.has_model else 1
             return np.full((self.query.n_labelled, n_outputs), np.nan)
         labels = labels_like(self.query.y, predictions)
         labels[self.weights == 0] = np.nan
+        labels[are_taught_again(self.labelled.keys, labels)] = np.nan
         check_label_size(labels)
         return labels
 
@@ -276,7 +279,15 @@ class Problem:
         query = self.query
         seed = int(query.rng.integers(SEED_LIMIT))
         X, y = query.require_labels()
-        return CrossFits(query.models, X, y, query.label_form, self.fit_params, seed, self.n_jobs)
+        models = query.models
+        if self.is_for_estimate:
+            given = models[0].fit_arguments if self.fit_params is None else self.fit_params
+            has_groups = "groups" in map(argument_name, given)
+            models = [
+                Model(with_searches_undone(each.estimator, has_groups), each.fit_arguments)
+                for each in models
+            ]
+        return CrossFits(models, X, y, query.label_form, self.fit_params, seed, self.n_jobs)
 
     def held_out(self, groups: Positions | None = None) -> tuple[Positions, Floats]:
         """Cross-validate the model, once for each grouping.
@@ -293,7 +304,8 @@ class Problem:
         groups = self.experiments if groups is None else groups
         key = groups.tobytes()
         if key not in self._held_out:
-            folds = deal_folds(groups, self.n_folds, self.query.rng)
+            n_folds = _ESTIMATE_FOLDS if self.is_for_estimate else _STACKING_FOLDS
+            folds = deal_folds(groups, n_folds, self.query.rng)
             self._held_out[key] = folds, self.refits.held_out(folds)
         return self._held_out[key]
 

@@ -8,12 +8,11 @@ import pandas as pd
 
 from emcm_plugin._typing import Estimator, Floats, Seed, Table
 from emcm_plugin._validation import SEED_LIMIT, as_generator
-from emcm_plugin.batch.problem import STACKING_FOLDS, TARGET_ROWS, Problem
+from emcm_plugin.batch.problem import TARGET_ROWS, Problem
 from emcm_plugin.campaign.campaign import Campaign
 from emcm_plugin.campaign.orderable import across_space
 from emcm_plugin.campaign.sheet.cells import Column
 from emcm_plugin.campaign.sheet.sheet import Sheet
-from emcm_plugin.evaluation.cross_validation import FOLDS
 from emcm_plugin.models.adapting import Refused, fit_adapted
 from emcm_plugin.models.copying import unfitted_copy
 from emcm_plugin.models.model import Model
@@ -65,7 +64,7 @@ def state_problem(
         X_target=deployment,
         context=sheet.context,
         describers=sheet.describers,
-        n_folds=FOLDS if is_review else STACKING_FOLDS,
+        is_for_estimate=is_review,
         n_jobs=n_jobs,
         used_columns=sheet.features.used,
         place=campaign.place,

@@ -17,7 +17,6 @@ from emcm_plugin.surrogate.rows import Rows
 
 MIN_LABELS = 10  # one for each fold; nine residuals are also the fewest that bound 90% of labels
 MIN_GROUPS = 3  # a fold must leave at least two to learn from
-FOLDS = 10
 
 
 class Unlabelled(NamedTuple):

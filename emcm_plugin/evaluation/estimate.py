@@ -11,7 +11,7 @@ from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Seed, T
 from emcm_plugin._validation import check_columns
 from emcm_plugin.batch.problem import Problem
 from emcm_plugin.batch.surrogates import Surrogates
-from emcm_plugin.evaluation.cross_validation import FOLDS, MIN_GROUPS, MIN_LABELS, CrossValidation
+from emcm_plugin.evaluation.cross_validation import MIN_GROUPS, MIN_LABELS, CrossValidation
 from emcm_plugin.evaluation.interval import ESTIMATED_ROWS, error_interval
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.tables.by_row import read_labelled_groups
@@ -110,11 +110,13 @@ def estimate_error(
     query.predict(rows, "X")  # refuses bad rows by name, before the steps fail on them
     pool = CandidatePool(query.pool)
     problem = Problem(
-        query, pool, positions=positions, n_folds=FOLDS, fit_params=fit_params, n_jobs=n_jobs
+        query, pool, positions=positions, is_for_estimate=True, fit_params=fit_params, n_jobs=n_jobs
     )
-    if (~np.isnan(problem.labels)).sum(axis=0).min() < MIN_LABELS:
-        raise ValueError(_too_few("Fewer than that have a sample_weight above 0"))
     _check_enough(problem.experiments, codes)
+    if (~np.isnan(problem.labels)).sum(axis=0).min() < MIN_LABELS:
+        raise ValueError(
+            _too_few("Fewer than that are no copies, and have a sample_weight above 0")
+        )
     validation = CrossValidation(Surrogates(problem), codes)
     return as_estimate(*error_interval(validation, rows, problem.sample.rows, power, level, n_more))
 

@@ -190,6 +190,6 @@ def _blank(copier: Copier) -> Estimator:
     # Steps fitted to fewer rows could move the columns that a model picks out by position.
     if is_fitted and names_columns(copier.estimator, copier.fit_params):
         blank = copier.copy_with_steps(copier.estimator)
-        forget_labels(blank, keep_columns=True)
+        forget_labels(blank)
         return blank
     return copier.unfitted_copy()

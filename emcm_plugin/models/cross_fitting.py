@@ -5,12 +5,16 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, PredefinedSplit
+from sklearn.model_selection import GroupKFold
 
 from emcm_plugin._typing import Estimator, FitParams, Floats, Positions, Table
 from emcm_plugin.models.copying import is_prefit
 from emcm_plugin.models.fitting import can_be_cured, fit_any_targets
-from emcm_plugin.models.label_leaks import forget_labels, unfreeze_supervised_steps
+from emcm_plugin.models.label_leaks import (
+    forget_labels,
+    has_fixed_splits,
+    unfreeze_supervised_steps,
+)
 from emcm_plugin.models.model import Model, predict_mean
 from emcm_plugin.models.parts import parts_of
 from emcm_plugin.models.refitting import Copier, Lesson, Refits
@@ -100,7 +104,7 @@ def _blank_without_labels(copier: Copier, keep_steps: bool) -> Estimator:
     """Return a copy of which no part has seen a label."""
     if keep_steps:
         blank = copier.copy_with_steps(copier.fitted)
-        forget_labels(blank, keep_columns=copier.layout is not None)
+        forget_labels(blank)
     else:
         blank = copier.unfitted_copy()
     unfreeze_supervised_steps(blank)
@@ -110,7 +114,7 @@ def _blank_without_labels(copier: Copier, keep_steps: bool) -> Estimator:
 def fixed_splits_advice(estimator: Estimator) -> str:
     """Return a sentence on any `cv` that holds for only one set of rows, or else nothing."""
     for part in parts_of(estimator):
-        if is_prefit(part) or isinstance(getattr(part, "cv", None), PredefinedSplit | list | tuple):
+        if is_prefit(part) or has_fixed_splits(part):
             return (
                 f" The cv of its {type(part).__name__} is tied to one set of rows. Give a number "
                 "of folds, or a splitter such as KFold."

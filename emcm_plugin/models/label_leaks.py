@@ -5,9 +5,10 @@ import inspect
 from collections.abc import Callable
 
 from sklearn.base import BaseEstimator, clone
-from sklearn.compose import ColumnTransformer
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import PredefinedSplit
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
 
@@ -32,16 +33,16 @@ def unfreeze_supervised_steps(blank: Estimator) -> list[str]:
     return names
 
 
-def forget_labels(blank: Estimator, *, keep_columns: bool) -> None:
+def forget_labels(blank: Estimator) -> None:
     """Unfit, in place, the kept steps of a copy as far as they have seen labels.
 
-    They would leak a held-out row's label into its features. With `keep_columns`, selectors stay.
+    They would leak a held-out row's label into its features.
     """
 
     def reopen(step: Estimator) -> Estimator:
-        if not any(_is_supervised(part, keep_columns) for part in parts_of(step)):
+        if not any(_is_supervised(part) for part in parts_of(step)):
             return _KeptStep(step) if hasattr(step, "transform") else step
-        return _reopened(step, reopen, keep_columns)
+        return _reopened(step, reopen)
 
     for pipeline in [part for part in holders(blank) if isinstance(part, Pipeline)]:
         has_moved = False
@@ -49,17 +50,15 @@ def forget_labels(blank: Estimator, *, keep_columns: bool) -> None:
             if isinstance(step, _KeptStep):
                 step = step.estimator
                 pipeline.steps[at] = name, clone(step, safe=False) if has_moved else reopen(step)
-                has_moved |= _selects(step) and not keep_columns
+                has_moved |= _selects(step)
 
 
 def has_seen_labels(steps: list[Estimator]) -> bool:
     """Tell whether some of a pipeline's steps learn from the labels."""
-    return any(_is_supervised(part, keep_columns=False) for part in parts_of(steps))
+    return any(_is_supervised(part) for part in parts_of(steps))
 
 
-def _reopened(
-    step: Estimator, reopen: Callable[[Estimator], Estimator], keep_columns: bool
-) -> Estimator:
+def _reopened(step: Estimator, reopen: Callable[[Estimator], Estimator]) -> Estimator:
     blank = clone(step, safe=False)
     if isinstance(step, ColumnTransformer):
         fitted = step.named_transformers_
@@ -71,18 +70,48 @@ def _reopened(
             blank.remainder = copy.copy(reopen(fitted["remainder"]))
     elif isinstance(step, FeatureUnion):
         blank.transformer_list = [(name, reopen(part)) for name, part in step.transformer_list]
-    elif isinstance(step, Pipeline) and (keep_columns or not _selects(step)):
+    elif isinstance(step, Pipeline) and not _selects(step):
         blank.steps = [(name, reopen(part)) for name, part in step.steps]
     return blank
 
 
 def _selects(step: Estimator) -> bool:
-    return any(isinstance(p, SelectorMixin) and _is_supervised(p, False) for p in parts_of(step))
+    return any(isinstance(p, SelectorMixin) and _is_supervised(p) for p in parts_of(step))
 
 
-def _is_supervised(part: Estimator, keep_columns: bool) -> bool:
-    if not hasattr(part, "fit") or keep_columns and isinstance(part, SelectorMixin):
+def _is_supervised(part: Estimator) -> bool:
+    if not hasattr(part, "fit"):
         return False
+    if hasattr(part, "score_func"):  # SelectKBest and its kin declare labels to be optional
+        return True
     y = inspect.signature(part.fit).parameters.get("y")
     needs_labels = y is not None and y.default is y.empty
     return needs_labels or isinstance(part, BaseEstimator) and get_tags(part).target_tags.required
+
+
+def with_searches_undone(estimator: Estimator, has_groups: bool) -> Estimator:
+    """Return the estimator, with an unfitted copy in place of a fitted search at its end.
+
+    The search's best settings were chosen by every label, so a fold has to search again. It
+    takes plain folds if its own are tied to all the rows, or need groups that are not given.
+    """
+    if isinstance(estimator, Pipeline):
+        *steps, (name, last) = estimator.steps
+        undone = with_searches_undone(last, has_groups)
+        return estimator if undone is last else Pipeline([*steps, (name, undone)])
+    if isinstance(estimator, TransformedTargetRegressor):
+        inner = getattr(estimator, "regressor_", None)
+        undone = with_searches_undone(inner, has_groups)
+        return estimator if undone is inner else clone(estimator).set_params(regressor=undone)
+    if isinstance(estimator, FrozenEstimator) or not hasattr(estimator, "best_estimator_"):
+        return estimator
+    search = clone(estimator)
+    needs_groups = "Group" in type(getattr(search, "cv", None)).__name__
+    if has_fixed_splits(search) or (needs_groups and not has_groups):
+        search.cv = None
+    return search
+
+
+def has_fixed_splits(part: Estimator) -> bool:
+    """Tell whether an estimator's `cv` holds for only one set of rows."""
+    return isinstance(getattr(part, "cv", None), PredefinedSplit | list | tuple)

@@ -9,12 +9,13 @@ import pandas as pd
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.feature_selection import SelectorMixin
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from emcm_plugin._typing import Estimator, Mask, Positions, Table
+from emcm_plugin._validation import is_number
 from emcm_plugin._warnings import quietly
-from emcm_plugin.models.model import Model
+from emcm_plugin.models.model import Model, is_search
 from emcm_plugin.models.parts import seed_in_place
 from emcm_plugin.tables.containers import as_table, copy_of, is_polars, take_rows, to_pandas
 from emcm_plugin.tables.row_keys import Hashes, row_hashes
@@ -32,6 +33,11 @@ def input_columns(model: Model | None, rows: Table) -> Positions | None:
     Only what the pipeline is told to drop is left out. What it learnt to ignore, as a feature
     selector does, may matter once there are more labels. None also stands for "cannot be told".
     """
+    if model is not None and (variants := _searched_pipelines(model)):
+        found = [input_columns(variant, rows) for variant in variants]
+        used = [columns for columns in found if columns is not None]
+        union = np.unique(np.concatenate(used)) if len(used) == len(found) else None
+        return union if union is not None and len(union) < rows.shape[1] else None
     steps = [] if model is None else model.all_steps
     if not steps or sparse.issparse(rows) or len(rows.shape) != 2:
         return None
@@ -51,6 +57,28 @@ def input_columns(model: Model | None, rows: Table) -> Positions | None:
         for column in np.flatnonzero(~is_read).tolist():
             is_read[column] = not _is_never_looked_at(steps, some, column)
     return np.flatnonzero(is_read) if 0 < is_read.sum() < len(is_read) else None
+
+
+def _searched_pipelines(model: Model) -> list[Model]:
+    """Return a pipeline for each choice of steps that an unfitted search may make."""
+    search = model.final
+    if not is_search(search):
+        return []
+    grids = getattr(search, "param_grid", None) or getattr(search, "param_distributions", {})
+    own_prefix = Model(search.estimator).fit_prefix
+    variants = []
+    for grid in grids if isinstance(grids, list) else [grids]:
+        for key, values in grid.items():
+            if key.startswith(own_prefix) or not isinstance(values, list | tuple):
+                continue
+            for value in values:
+                with suppress(ValueError):  # the key may belong to another choice's step
+                    if not is_number(value):
+                        inner = clone(search.estimator).set_params(
+                            **{key: clone(value, safe=False)}
+                        )
+                        variants.append(Model(make_pipeline(*model.steps, inner)))
+    return variants
 
 
 def _is_never_looked_at(steps: list[Estimator], rows: Table, column: int) -> bool:

@@ -3,14 +3,16 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import stats
+import pandas as pd
+from scipy import sparse, stats
 
-from emcm_plugin._typing import Floats, Positions, Sides
+from emcm_plugin._typing import Floats, Mask, Positions, Sides
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.transforms import OutputTransform
+from emcm_plugin.tables.encoder import cells_at, column_extremes, is_two_valued
 from emcm_plugin.tables.labels import Curve
 from emcm_plugin.tables.ranking import sample_of
-from emcm_plugin.tables.row_keys import are_among
+from emcm_plugin.tables.row_keys import Hashes, are_among, row_hashes
 
 LARGEST_LABEL = 1e75  # variances of variances are its fourth power, and float64 ends at 1e308
 
@@ -77,6 +79,10 @@ class Observations:
             return cls(positions, rows, labels, weights, np.zeros_like(sides))
         own = labels[:, 0]
         low, high = limits_of(own[sides == 0], *declared)
+        if low not in (declared[0], *_NATURAL_LOWS) and _is_end_of_trend(rows, own == low):
+            low = declared[0]
+        if high not in (declared[1], *_NATURAL_HIGHS) and _is_end_of_trend(rows, own == high):
+            high = declared[1]
         # A typed limit that lies farther out shows that a pile is no end.
         low = declared[0] if (own < low).any() or (own[sides < 0] == low).any() else low
         high = declared[1] if (own > high).any() or (own[sides > 0] == high).any() else high
@@ -173,3 +179,31 @@ def _is_pile(values: Floats, counts: Positions) -> bool:
     neighbours = slice(1, 1 + _NEIGHBOURS)
     rate = counts[neighbours].sum() * step / (values[neighbours][-1] - values[0])
     return bool(stats.poisson.sf(counts[0] - 2, rate) < _PILE_CHANCE)
+
+
+def _is_end_of_trend(rows: Rows, is_tied: Mask) -> bool:
+    """Tell whether some labels tie because their rows alone share an input's farthest setting.
+
+    The trend then only stops where the labelled rows do.
+    """
+    if sparse.issparse(rows.smooth):
+        return False
+    cells = rows.smooth[:, ~is_two_valued(rows.smooth)]
+    setting = cells[is_tied][0]
+    has_setting = cells_at(cells, setting) > 0
+    is_shared = has_setting[is_tied].all(axis=0)
+    is_farthest = (np.array(column_extremes(cells, 0)) == setting).any(axis=0)
+    is_theirs_alone = not has_setting[np.ix_(~is_tied, is_shared)].all(axis=1).any()
+    return bool((is_shared & is_farthest).any() and is_theirs_alone)
+
+
+def are_taught_again(keys: Hashes, labels: Floats) -> Mask:
+    """Mark the later copies of each experiment whose labels are all the same.
+
+    They are one measurement, and would pass for proof that there is no noise.
+    """
+    if len(np.unique(keys)) == len(keys):
+        return np.zeros(len(keys), dtype=bool)
+    copies = pd.DataFrame({"key": keys, "labels": row_hashes(labels)})
+    is_unanimous = copies.groupby("key")["labels"].transform("nunique") == 1
+    return np.asarray(is_unanimous & copies["key"].duplicated())

@@ -7,13 +7,15 @@ from catboost import CatBoostRegressor
 from lightgbm import LGBMRegressor
 from sklearn import config_context
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut
 from sklearn.multioutput import RegressorChain
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, TargetEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler, TargetEncoder
 from sklearn.svm import SVR
 from support import lab_sheet, make_rows
 from xgboost import XGBRegressor
@@ -83,8 +85,35 @@ def test_weights_under_an_alias():
 
 def test_a_searchs_groups_stay_with_the_search():
     told = {"groups": np.arange(60) % 3}
-    search = GridSearchCV(Ridge(), {"alpha": [1, 2]}, cv=LeaveOneGroupOut()).fit(X, Y, **told)
+    search = GridSearchCV(Ridge(), {"alpha": [1, 1e6]}, cv=LeaveOneGroupOut()).fit(X, Y, **told)
     assert estimate(search, fit_params=told) == pytest.approx(estimate(search.best_estimator_))
+    assert estimate(search) == pytest.approx(estimate(search.best_estimator_))
+
+
+def pure_noise():
+    """Return labelled rows, their labels and a pool, on which no model's RMSE can be under 1."""
+    rng = np.random.default_rng(2)
+    labels = rng.normal(size=40)
+    return rng.normal(size=(40, 200)), labels / labels.std(), rng.normal(size=(300, 200))
+
+
+def test_a_selector_is_refitted_even_if_columns_are_picked_by_position():
+    rows, y, pool = pure_noise()
+    final = HistGradientBoostingRegressor(max_iter=20, min_samples_leaf=3, monotonic_cst=[0] * 10)
+    model = make_pipeline(SelectKBest(f_regression), final).fit(rows, y)
+    assert estimate(model, rows, y, pool).error > 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_in_pipeline", [False, True])
+def test_each_fold_searches_again(is_in_pipeline):
+    rows, y, pool = pure_noise()
+    one_column = make_pipeline(FunctionTransformer(np.take), Ridge())
+    choices = [{"indices": [column], "axis": 1} for column in range(200)]
+    search = GridSearchCV(one_column, {"functiontransformer__kw_args": choices}, cv=2)
+    model = (make_pipeline(StandardScaler(), search) if is_in_pipeline else search).fit(rows, y)
+    winner = estimate(search.best_estimator_.fit(rows, y), rows, y, pool).error
+    assert winner < 1 < estimate(model, rows, y, pool).error
 
 
 def test_a_gblinear_model_is_not_cut():

@@ -9,6 +9,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer, FunctionTransformer, OneHotEncoder, StandardScaler
 
@@ -45,3 +46,11 @@ def test_the_inputs_are_what_the_pipeline_is_told_to_read(name, is_fitted):
         model.fit(rows[:20], rows["a"][:20])
     found = input_columns(Model(model), rows if is_fitted else pl.DataFrame(rows.to_dict("list")))
     assert (found if found is None else found.tolist()) == expected
+
+
+@pytest.mark.parametrize(("choices", "used"), [(["drop"], [0]), (["drop", "passthrough"], None)])
+def test_a_column_that_a_search_may_keep_is_used(choices, used):
+    rows = pd.DataFrame(np.random.default_rng(0).random((20, 2)), columns=["a", "b"])
+    pipeline = make_pipeline(choosing(("passthrough", ["a"])), Ridge())
+    search = GridSearchCV(pipeline, {"columntransformer__remainder": choices})
+    np.testing.assert_equal(input_columns(Model(search), rows), used)

@@ -165,3 +165,16 @@ def test_a_copy_keeps_the_descriptors_that_it_was_fitted_with():
 def test_labels_that_would_overflow_are_refused():
     with pytest.raises(ValueError, match="too large.*logarithm"):
         fitted(y=1e200 * LABELS)
+
+
+def test_rows_that_are_taught_twice_count_once():
+    rng = np.random.default_rng(0)
+    rows = rng.random((60, 2))
+    labels = rows.sum(axis=1) + rng.normal(0, 0.3, 60)
+    once, twice = (
+        SurrogateRegressor(random_state=0).fit(rows[taught], labels[taught])
+        for taught in (np.arange(40), np.tile(np.arange(40), 2))
+    )
+    np.testing.assert_allclose(
+        twice.predict(rows[40:], return_std=True), once.predict(rows[40:], return_std=True)
+    )
