@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -179,3 +180,15 @@ class Predictor:
             name = " and ".join(f"{headings[column]} = {value}" for column, value in row.items())
             likeness[name] = float(np.mean(values)) if values else np.nan
         return likeness
+
+    def inferred_limits(self) -> dict[Any, tuple[float, float]]:
+        """Return, by target's name, the ends that tied results imply. Any other end is NaN."""
+        limits = {}
+        for target, process in self.processes.items():
+            ends = np.array([process.observed.low, process.observed.high])
+            ends[np.isinf(ends) | (ends == self.campaign.ranges[target])] = np.nan
+            if self.surrogates.structure.ranges:
+                ends[ends == self.surrogates.structure.ranges[target]] = np.nan
+            if not np.isnan(ends).all():
+                limits[self.campaign.sheet.targets[target]] = float(ends[0]), float(ends[1])
+        return limits

@@ -144,6 +144,7 @@ def review_campaign(
     findings.importance = importance(varying, level, predictor.query.rng)
     findings.columns = {one.name: one.columns for one in varying.inputs}
     findings.likeness = predictor.likeness()
+    findings.limits = predictor.inferred_limits()
     later = partial(effects, varying, findings.importance, level)
     return _as_review(campaign, figures, findings, level, later)
 

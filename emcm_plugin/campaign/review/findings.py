@@ -32,6 +32,8 @@ class Findings:
         The columns of each input in `importance`.
     likeness : dict
         By the name of each other level of a context.
+    limits : dict
+        By target, the ends of its range that were not given, but inferred from tied results.
     """
 
     best: Positions
@@ -45,6 +47,7 @@ class Findings:
     population: str = ""
     columns: dict[Any, list[Any]] = field(default_factory=dict)
     likeness: dict[str, float] = field(default_factory=dict)
+    limits: dict[Any, tuple[float, float]] = field(default_factory=dict)
 
 
 def summarised(expected: float, draws: Floats, level: float) -> Figure:

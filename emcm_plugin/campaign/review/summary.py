@@ -114,6 +114,11 @@ class _Summary:
         if self.campaign.is_search and competes is not None and not competes.all():
             outside = "context" if self.in_context else "space"
             yield f"Measured outside the {outside}, so not counted as best", _rows(sum(~competes))
+        for name, ends in self.findings.limits.items():
+            sides = zip(("below", "above"), ends, strict=True)
+            limits = " or ".join(f"{side} {end:g}" for side, end in sides if not np.isnan(end))
+            advice = "since results pile up there. If it can, give target_range an end beyond"
+            yield f"Inferred limit of {name}", f"it cannot be {limits}, {advice}"
         yield "Features", _listed(sheet.features.inputs)
         by_reason: dict[str, list[Any]] = {}
         for name, reason in sheet.features.ignored.items():

@@ -181,3 +181,25 @@ def test_too_many_columns_are_refused_by_every_function(monkeypatch):
     ):
         with pytest.raises(ValueError, match="too large.*3 columns"):
             call()
+
+
+def doses(truth_at):
+    """Return a sheet in which three runs share the highest dose so far, and the true results."""
+    sheet = pd.DataFrame({"dose": [*np.linspace(0, 5.5, 20), 6, 6, 6, *np.linspace(0.1, 10, 80)]})
+    sheet["stirring"] = np.random.default_rng(0).random(103)
+    truth = truth_at(sheet["dose"])
+    return sheet.assign(y=truth[:23]), truth
+
+
+@pytest.mark.filterwarnings("ignore:.*extrapolation")
+def test_a_tie_at_the_end_of_a_trend_is_no_limit():
+    sheet, truth = doses(lambda dose: 3 * dose)
+    review = emcm.review_campaign(Ridge(), sheet, "y", goal="max", random_state=0)
+    assert review.regret[2] > (truth.max() - 18) / 2 and "Inferred limit" not in str(review)
+
+
+@pytest.mark.filterwarnings("ignore:.*extrapolation")
+def test_a_plateau_is_a_limit_that_the_review_names():
+    sheet, _ = doses(lambda dose: np.minimum(3 * dose, 13))
+    review = emcm.review_campaign(Ridge(), sheet, "y", goal="max", random_state=0)
+    assert review.regret[2] == 0 and "cannot be above 13" in " ".join(str(review).split())
