@@ -27,8 +27,8 @@ _REMEDIES = {
 
 
 def is_number(value: Any) -> bool:
-    """Tell whether `value` is a real number, and not a boolean."""
-    return isinstance(value, Real | Decimal) and not isinstance(value, bool)
+    """Tell whether `value` is a real number, and not a boolean or a duration."""
+    return isinstance(value, Real | Decimal) and not isinstance(value, bool | np.timedelta64)
 
 
 def check_count(value: Any, name: str) -> int:

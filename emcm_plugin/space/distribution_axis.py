@@ -47,6 +47,13 @@ def inverse_cdf(distribution: Any, shares: Any) -> Floats:
     return np.asarray(inverse(shares), dtype=float)
 
 
+def _as_typed(end: float) -> Fraction:
+    """Return an end of a support as it was meant. SciPy widens a float32 one, and so blurs it."""
+    with np.errstate(over="ignore"):
+        narrow = np.float32(end)
+    return as_meant(narrow if float(narrow) == end and end % 1 else end)
+
+
 class Distributed(Axis):
     """A distribution's support or, with a step, the multiples of it that lie there."""
 
@@ -57,8 +64,8 @@ class Distributed(Axis):
         self.low, self.high = map(float, distribution.support())
         self.is_open = np.isinf([self.low, self.high])
         if step is not None:
-            self.first = -math.inf if self.is_open[0] else math.ceil(as_meant(self.low) / step)
-            self.last = math.inf if self.is_open[1] else math.floor(as_meant(self.high) / step)
+            self.first = -math.inf if self.is_open[0] else math.ceil(_as_typed(self.low) / step)
+            self.last = math.inf if self.is_open[1] else math.floor(_as_typed(self.high) / step)
             self.size = self.last - self.first + 1
         tails = inverse_cdf(distribution, np.array([_LAST_DRAWN, 1 - _LAST_DRAWN]))
         self.ends = np.where(self.is_open, tails, [self.low, self.high])

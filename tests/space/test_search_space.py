@@ -110,3 +110,13 @@ def test_a_discrete_distribution_moves_down_as_often_as_up():
     moved = axis.moved(np.ones(4000), rng.normal(0, 0.1, 4000), rng)
     # A shift leaves a step of a third with the chance E[max(shift, 0)] / (1 / 3).
     np.testing.assert_allclose([np.mean(moved == 0), np.mean(moved == 2)], 0.12, atol=0.02)
+
+
+def test_float32_ends_of_a_distribution_are_steps():
+    space = SearchSpace({"x": stats.loguniform(np.float32(0.3), np.float32(0.9))}, steps={"x": 0.3})
+    assert sorted(space.sample(50, random_state=0)["x"]) == [0.3, 0.6, 0.9]
+
+
+def test_durations_are_levels():
+    waits = np.array([10, 30], "m8[m]")
+    assert sorted(SearchSpace({"wait": waits}).sample(5, random_state=0)["wait"]) == list(waits)
