@@ -37,6 +37,7 @@ def read(name: str) -> tuple[pd.DataFrame, np.ndarray]:
     table = table[table[target] > 0]
     y = table.pop(target).to_numpy(float)
     texts = table.columns.difference(table.select_dtypes("number").columns)
+    table[texts] = table[texts].fillna("unknown")  # CatBoost takes no blank level
     return table.astype(dict.fromkeys(texts, "category")), y
 
 
