@@ -174,6 +174,7 @@ def plan_batch(
         n_jobs=n_jobs,
     )
     _check_labelled_enough(campaign)
+    _check_index_names_rows(campaign)
     n_groups = read_n_groups(n_groups, bool(campaign.roles.group), "group")
     pool = open_candidates(campaign, n, as_generator(random_state), n_groups, budget)
     problem = state_problem(
@@ -258,4 +259,17 @@ def _check_labelled_enough(campaign: Campaign) -> None:
         raise ValueError(
             f"Target {campaign.sheet.targets[target]!r} is measured in {counts[target]} rows, and "
             "a model needs 2. Leave it out of target until it has them."
+        )
+
+
+def _check_index_names_rows(campaign: Campaign) -> None:
+    """Refuse a sheet to which an order's results could not be written back by its index."""
+    index = campaign.sheet.columns.frame.index
+    open_rows = campaign.sheet.rows["open"]
+    shared = open_rows[index.duplicated(keep=False)[open_rows]]
+    if len(shared):
+        raise ValueError(
+            f"The table's index repeats {index[shared[:1]].tolist()[0]!r}, so an order would not "
+            "say which row is meant, and results that are written back by it would fill other "
+            "rows too. Give each row its own label, as table.reset_index(drop=True) does."
         )

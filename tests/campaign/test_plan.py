@@ -131,6 +131,7 @@ def test_several_targets(model, n_second):
 )
 def test_text_and_missing_features(model):
     frame, y = make_messy()
+    frame = frame.reset_index(drop=True)
     sheet = frame.assign(y=np.where(np.arange(200) < 60, y, np.nan), state=None, price=1)
     sheet.iloc[60:63, -2] = ["pending", "failed", "pending"]
     expected = plan(sheet, model=model, X_target=frame[100:])
@@ -200,13 +201,15 @@ def test_features_or_a_fitted_model_fix_the_column_order():
     )
 
 
-@pytest.mark.slow
-def test_a_repeated_index():
-    sheet = make_sheet().set_axis(np.arange(150) % 3)
+def test_a_repeated_index_is_refused_only_where_results_would_go_astray():
+    index = np.where(np.arange(150) < 40, np.arange(150) % 3, np.arange(150))
+    sheet = make_sheet().set_axis(index)
     numbers = [*FEATURES, *ADDED[:4]]
     np.testing.assert_array_equal(plan(sheet)[numbers], plan(make_sheet())[numbers])
-    sheet.iloc[61, 4] = "lost"
-    with pytest.raises(ValueError, match=r"row 1 \(position 61\)"):
+    with pytest.raises(ValueError, match="index repeats 0"):
+        plan(sheet.rename({149: 0}))
+    sheet.iloc[31, 4] = "lost"
+    with pytest.raises(ValueError, match=r"row 1 \(position 31\)"):
         plan(sheet)
 
 
@@ -246,8 +249,7 @@ COMMAS = pd.read_csv(io.StringIO(make_sheet().to_csv(sep=";", decimal=",")), sep
         (with_cell("price", None), {}, "Column 'price' is blank in row 'm60'"),
         (with_cell("price", -1), {}, "Column 'price' holds '-1' in row 'm60'"),
         (with_empty_rows(make_sheet()).fillna({"y": 1}), {}, "'top'.*features are blank"),
-        (with_cell("y", Y[:40].sum(), "m149"), {}, "'m149'.*row of totals"),
-        (make_sheet().rename({"m23": "Average"}), {}, "'Average'.*row of totals"),
+        (make_sheet().rename({"m61": "m60"}), {}, "index repeats 'm60'.*reset_index"),
         (make_sheet(), {"target": "z"}, "target names 'z', which is not a column"),
         (make_sheet(), {"features": ["a", "y"]}, "'y' is named twice"),
         (make_sheet(), {"n": 101}, "but 100 rows"),

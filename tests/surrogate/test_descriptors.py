@@ -128,7 +128,8 @@ def test_each_distinct_value_is_described_once(is_review, monkeypatch):
         sizes.append(len(values))
         return [[len(text), text.count("c")] for text in values]
 
-    counts, sizes, sheet = Counter(), [], pd.concat([LIBRARY.assign(t=1), LIBRARY.assign(t=2)])
+    counts, sizes = Counter(), []
+    sheet = pd.concat([LIBRARY.assign(t=1), LIBRARY.assign(t=2)], ignore_index=True)
     monkeypatch.setattr("emcm_plugin.surrogate.descriptors._BLOCK", 50)
     call = emcm.review_campaign if is_review else emcm.plan_batch
     call(Ridge(), sheet, "y", goal="max", descriptors={"smiles": describe})

@@ -193,5 +193,7 @@ def _as_number(cell: Any) -> float:
         return np.nan
     try:
         return float(cell)
+    except OverflowError:  # a whole number of hundreds of digits
+        return np.inf
     except (TypeError, ValueError):
         return np.nan

@@ -147,6 +147,9 @@ class Columns:
         own = self.own[name].iloc[rows]
         if isinstance(axis, Categories):
             return as_space_levels(column, self.unblanked[name].iloc[rows], axis)
+        if own.dtype == object and "integer" in pd.api.types.infer_dtype(own):
+            is_endless = np.isinf(column.loose_numbers()) & ~column.says(bool)
+            column.refuse(is_endless, "That is too large to model. Give the column another unit.")
         if not holds_levels(self.own[name]):
             is_boxed = own.dtype == object and "float" in pd.api.types.infer_dtype(own)
             return as_native(own) if is_boxed else own

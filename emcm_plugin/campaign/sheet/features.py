@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from emcm_plugin._typing import Positions
+from emcm_plugin._typing import Mask, Positions
 from emcm_plugin._warnings import warn
 from emcm_plugin.campaign.sheet import non_inputs
 from emcm_plugin.campaign.sheet.columns import Columns
@@ -81,18 +81,17 @@ def choose_features(
     ignored |= {name: "dropped by the pipeline" for name in listed if name not in listing.inputs}
     known = [*roles.context, *roles.describers]
     if not roles.status:
-        _check_no_statuses(columns, [n for n in spare if n not in (*known, *roles.features)])
+        unnamed = [name for name in spare if name not in (*known, *roles.features)]
+        _check_no_statuses(columns, unnamed, states == "measured")
     doubtful = [name for name in listing.inputs if name in spare and name not in known]
     left_out = {} if given else listing.unfit(doubtful)
     listing.check_known_in_advance([name for name in doubtful if name not in left_out])
     for name, why in left_out.items():
-        if why != _STATUSES:
-            warn(
-                f"Column {name!r} is left out of the model's inputs ({why}). Name the inputs in "
-                "features= to settle this. If it is a result, add it to target, and if it holds "
-                "molecules or the like, to descriptors."
-            )
-
+        warn(
+            f"Column {name!r} is left out of the model's inputs ({why}). Name the inputs in "
+            "features= to settle this. If it is a result, add it to target, and if it holds "
+            "molecules or the like, to descriptors."
+        )
     names = [name for name in listed if name not in left_out]
     hidden = [name for name in known if name not in names]
     ignored = {name: why for name, why in (ignored | left_out).items() if name not in known}
@@ -115,10 +114,10 @@ def _fitted_names(columns: Columns, model: Model, allowed: list[Any]) -> list[An
     return found
 
 
-def _check_no_statuses(columns: Columns, names: list[Any]) -> None:
+def _check_no_statuses(columns: Columns, names: list[Any], is_measured: Mask) -> None:
     for name in names:
         column = columns.read(name)
-        if non_inputs.holds_statuses(column, non_inputs.CLOSING_WORDS):
+        if non_inputs.holds_statuses(column, non_inputs.CLOSING_WORDS, is_measured):
             column.refuse(
                 column.says(lambda text: plain(text) in non_inputs.CLOSING_WORDS),
                 f"If that is the row's status, pass status={name!r}, so that it is not ordered "
@@ -138,7 +137,8 @@ class _Listing:
         filled = columns.filled(names)
         self.live = filled[states[filled] != "skipped"]
         self.open = filled[states[filled] == "open"]
-        self.measured = np.flatnonzero(states == "measured")
+        self.is_measured = states == "measured"
+        self.measured = np.flatnonzero(self.is_measured)
 
     @cached_property
     def sample(self) -> pd.DataFrame:
@@ -176,7 +176,9 @@ class _Listing:
                 )
 
     def _why_unfit(self, name: Any) -> str:
-        if non_inputs.holds_statuses(self.columns.read(name), non_inputs.STATUS_WORDS):
+        if non_inputs.holds_statuses(
+            self.columns.read(name), non_inputs.STATUS_WORDS, self.is_measured
+        ):
             return _STATUSES
         if non_inputs.follows_results(self.columns.read(name), self.measured, self.open):
             return _RESULTS
@@ -187,10 +189,12 @@ class _Listing:
     def _only_names_rows(self, name: Any, others: list[Any]) -> bool:
         """Tell whether a column that hardly repeats can go. Refuse it if that is in doubt."""
         column = self.columns.read(name, self.live)
+        if non_inputs.has_row_heading(column) and not non_inputs.holds_text(column):
+            return True
         is_redundant = non_inputs.is_redundant(
             column, [self.columns.read(other, self.live) for other in others]
         )
-        if is_redundant and (non_inputs.holds_text(column) or non_inputs.has_row_heading(column)):
+        if is_redundant and non_inputs.holds_text(column):
             return True
         if is_redundant or non_inputs.is_unique(column):
             raise ValueError(

@@ -19,6 +19,9 @@ def check_not_shifted(columns: Columns, target: Any) -> None:
     has_unnamed_index = index.names == [None] and not index.equals(pd.RangeIndex(len(index)))
     if not has_unnamed_index or columns.cells[names[-1]].notna().any():
         return
+    # Filtering or sorting leaves distinct positions in uneven steps. Run numbers have even ones.
+    if index.dtype.kind in "iu" and index.is_unique and len(np.unique(np.diff(index))) > 1:
+        return
     position = names.index(target)
     looks_moved = index.dtype.kind == "f"
     where = ""

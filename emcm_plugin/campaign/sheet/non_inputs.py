@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from emcm_plugin._typing import Positions
+from emcm_plugin._typing import Mask, Positions
 from emcm_plugin.campaign.sheet.cells import Column
 from emcm_plugin.tables.names import plain
 from emcm_plugin.tables.values import LEAST_NAMES, NAME_SHARE, distinct
@@ -17,7 +17,7 @@ STATUS_WORDS = CLOSING_WORDS | {"done", "complete", "completed", "planned", "que
 _PLACEHOLDER = re.compile(r"[-–—?.]+|#.+[!?]|tb[ad]|pending", re.IGNORECASE)
 _ROW = r"(run|row|sample|exp|expt|experiment|entry|trial|test)"
 _ROW_HEADING = re.compile(
-    rf"{_ROW}|({_ROW}[ _.]*)?(#|no\.?|nr\.?|num|number|index|idx|id|name|order)|.*[ _]id|barcode"
+    rf"{_ROW}|({_ROW}[ _.]*)?(#|no\.?|nr\.?|num|number|index|idx|id|names?|order)|.*[ _]id|barcode"
 )
 
 # Round numbers, not tuned.
@@ -45,12 +45,19 @@ def why_empty(column: Column) -> str:
     )
 
 
-def holds_statuses(column: Column, telling: set[str]) -> bool:
-    """Tell whether a column is mostly status words, and has one of the `telling` ones."""
+def holds_statuses(column: Column, telling: set[str], is_measured: Mask) -> bool:
+    """Tell whether a column has one of the `telling` words, and says how far its rows have come.
+
+    It does if no level is in both measured and other rows, or else if most levels are such words.
+    """
     if not column.says(lambda text: plain(text) in telling).any():
         return False
-    n_statuses = column.says(lambda text: plain(text) in STATUS_WORDS | {"open"}).sum()
-    return bool(n_statuses >= column.cells.count() / 2)
+    words = column.cells.map(plain, na_action="ignore").dropna()
+    measured, others = (set(words[marks[words.index]]) for marks in (is_measured, ~is_measured))
+    levels = measured | others
+    if measured and others and not measured & others and len(levels) <= len(STATUS_WORDS):
+        return True
+    return len(levels & (STATUS_WORDS | {"open"})) > len(levels) / 2
 
 
 def follows_results(column: Column, measured: Positions, unmeasured: Positions) -> bool:

@@ -90,7 +90,7 @@ def read_sheet(
     context = {position_of(name): value for name, value in roles.context.items()}
     describers = {position_of(name): describer for name, describer in roles.describers.items()}
     inputs = X[[name for name in features.inputs if name not in roles.describers]]
-    _check_numbers(columns, targets, inputs, results, ranges, has_status=words != "")
+    _check_numbers(columns, targets, X[features.inputs], results, ranges, has_status=words != "")
     check_missing_codes(columns, inputs, model)
     if not roles.features and (states == "open").all():
         check_not_ranges(columns, X)

@@ -17,37 +17,39 @@ _REMEDY = "Drop the row or, if it is an experiment, give it a status such as don
 # Round numbers, not tuned.
 _LEAST_SUMMED = 5  # a few small counts can add up to the next by chance
 _MOST_DECIMALS = 4
+_BEYOND = 2  # times the largest of the other cells
 _ROUNDING = 0.01  # relative, for a total that was typed or displayed
 
 
 def labelled_summaries(columns: Columns, rows: Positions, exempt: Positions) -> Positions:
     """Return the rows that are called Total, Average or the like, and hold such figures.
 
-    Refuse those that are called so and hold other figures, unless they are `exempt`.
+    A row with figures of its own is an experiment whatever it is called, as is an `exempt` one.
     """
     cells = [columns.read(name, rows) for name in columns.cells]
     names = pd.Series(columns.frame.index.to_flat_index(), name="(the index)")
     index = Column(names.iloc[rows], columns.name_row)
     marks = [_are_labels(column, _TOTALS) for column in cells] + [_are_labels(index, _FOOTERS)]
-    marks = [is_label & ~np.isin(rows, exempt) for is_label in marks]
-    is_summary = np.any(marks, axis=0)
-    if not is_summary.any():
+    is_called = np.any(marks, axis=0) & ~np.isin(rows, exempt)
+    if not is_called.any():
         return rows[:0]
-
     numbers = pd.DataFrame([column.without_unit().loose_numbers() for column in cells]).T
-    is_confirmed = np.zeros(len(rows), dtype=bool)
+    shares = np.zeros(len(rows))
     start = 0
-    for position in np.flatnonzero(is_summary).tolist():
+    for position in np.flatnonzero(is_called).tolist():
         # A subtotal sums the rows since the last one, and a total sums all.
-        blocks = numbers[start:position], numbers[~is_summary]
-        is_confirmed[position] = _summarises(numbers.iloc[position], blocks)
+        blocks = numbers[start:position], numbers[~is_called]
+        shares[position] = _share_of_statistics(numbers.iloc[position], blocks)
         start = position + 1
+    # A total that was not brought up to date still lies far outside the rows that it sums.
+    others = numbers[~is_called]
+    is_beyond = (abs(numbers) > _BEYOND * abs(others).max()).any(axis=1).to_numpy()
     for column, is_label in zip([*cells, index], marks, strict=True):
         column.refuse(
-            is_label & ~is_confirmed,
-            f"That names a row of totals or averages, but its figures are not those. {_REMEDY}",
+            is_label & is_called & (shares < 1) & (is_beyond | (shares > 0.5)),
+            f"That names a row of totals or averages, but not all its figures are those. {_REMEDY}",
         )
-    return rows[is_summary]
+    return rows[shares == 1]
 
 
 def _are_labels(column: Column, anywhere: set[str]) -> Mask:
@@ -70,11 +72,12 @@ def _as_label(text: str) -> str:
     return plain(text).rstrip(":. ")
 
 
-def _summarises(row: pd.Series, blocks: tuple[pd.DataFrame, ...]) -> bool:
-    """Tell whether each number in a row is some statistic of its column in one of the blocks."""
+def _share_of_statistics(row: pd.Series, blocks: tuple[pd.DataFrame, ...]) -> float:
+    """Return the share of a row's numbers that are a statistic of their column in some block."""
     statistics = pd.concat([block.agg(_STATISTICS) for block in blocks]).to_numpy(float)
-    is_statistic = _are_rounded(row.to_numpy(float), statistics).any(axis=0)
-    return bool((is_statistic | row.isna()).all())
+    is_filled = row.notna().to_numpy()
+    matches = _are_rounded(row.to_numpy(float), statistics)[:, is_filled]
+    return float(matches.any(axis=0).mean()) if is_filled.any() else 1.0
 
 
 def _are_rounded(cells: Floats, figures: Floats) -> Mask:
@@ -84,32 +87,34 @@ def _are_rounded(cells: Floats, figures: Floats) -> Mask:
 
 
 def check_unlabelled_totals(target: Column, labels: Floats, X: pd.DataFrame, exempt: Mask) -> None:
-    """Refuse a row whose result and inputs are the sums, or the mean, of other rows'."""
+    """Refuse a row that has no inputs of its own, and whose result is the others' sum or mean."""
     is_known = ~np.isnan(labels)
     if len(np.unique(labels[is_known])) <= _LEAST_SUMMED:
         return
     numbers = X.select_dtypes("number")
-    has_no_level = X.drop(columns=numbers.columns).isna().all(axis=1).to_numpy()
+    positions = np.arange(len(labels))
+
+    def has_no_inputs(position: int, is_summed: Mask, statistic: str) -> bool:
+        own = numbers.iloc[position].to_numpy(float, na_value=np.nan)
+        matches = _are_rounded(own, numbers[is_summed].agg(statistic).to_numpy(float))
+        has_level = X.drop(columns=numbers.columns).iloc[position].notna().any()
+        # A level may be what the row is called, if some number shows that it is no experiment.
+        return bool((matches | np.isnan(own)).all() and (matches.any() or not has_level))
+
     is_total = np.zeros(len(labels), dtype=bool)
     # A total outweighs what it sums, so only the largest result can be one.
     largest = int(np.nanargmax(abs(labels)))
-    own = numbers.iloc[largest].to_numpy(float, na_value=np.nan)
-    positions = np.arange(len(labels))
     for is_summed in (positions < largest, positions != largest):
         summed = labels[is_summed & is_known]
         if np.count_nonzero(summed) < _LEAST_SUMMED or abs(labels[largest]) == abs(summed).max():
             continue
-        sums = numbers[is_summed].sum().to_numpy(float)
-        has_sums = (_are_rounded(own, sums) | np.isnan(own)).all()
-        is_rounded = np.isclose(labels[largest], summed.sum(), rtol=_ROUNDING, atol=0)
-        is_exact = np.isclose(labels[largest], summed.sum(), rtol=1e-6, atol=0)
-        is_total[largest] |= is_rounded and has_sums and has_no_level[largest]
-        is_total[largest] |= is_exact and largest == positions[-1]
-
-    for position in positions[-2:]:
+        if np.isclose(labels[largest], summed.sum(), rtol=_ROUNDING, atol=0):
+            is_total[largest] |= has_no_inputs(largest, is_summed, "sum")
+    for position in positions[-2:].tolist():
         above = labels[:position][is_known[:position]]
         value = labels[position]
         # The centre of a design may have the mean result too, but that is a round number.
         if len(above) and value not in above and value != round(value, 2):
-            is_total[position] |= np.isclose(value, above.mean(), rtol=1e-9, atol=0)
+            if np.isclose(value, above.mean(), rtol=1e-9, atol=0):
+                is_total[position] |= has_no_inputs(position, positions < position, "mean")
     target.refuse(is_total & ~exempt, f"That looks like a row of totals or averages. {_REMEDY}")

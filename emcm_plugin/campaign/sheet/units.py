@@ -38,14 +38,19 @@ def are_amounts(counts: pd.Series) -> bool:
     texts = list(counts.index)
     units = [split_unit(text)[1] for text in texts]
     is_amount = [bool(_NUMBER_LIKE.fullmatch(text)) for text in texts]
-    if not _are_names(texts, set(units) - {""}):
+    if not _are_names(texts, [unit for unit in units if unit]):
         is_amount = [
             is_number or bool(unit) for is_number, unit in zip(is_amount, units, strict=True)
         ]
     return bool(counts[is_amount].sum() >= counts.sum() / 2)
 
 
-def _are_names(texts: list[str], endings: set[str]) -> bool:
-    """Tell whether what follows the numbers is no unit, as in the compounds 1a, 1b and 2a."""
-    is_lettered = bool(endings & {"a", "b", "B"}) and any(map(_CODE.fullmatch, texts))
-    return is_lettered or len(endings) > _MOST_UNITS
+def _are_names(texts: list[str], endings: list[str]) -> bool:
+    """Tell whether what follows the numbers of some distinct texts is no unit.
+
+    A unit follows several numbers. Of `1st, 2nd, 3rd`, each ending has its own.
+    """
+    kinds = set(endings)
+    is_lettered = bool(kinds & {"a", "b", "B"}) and any(map(_CODE.fullmatch, texts))
+    is_ordinal = bool(kinds) and kinds <= {"st", "nd", "rd", "th"}
+    return is_lettered or is_ordinal or len(kinds) > _MOST_UNITS or len(kinds) == len(endings) > 1

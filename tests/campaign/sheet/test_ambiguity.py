@@ -127,12 +127,50 @@ def test_labelled_totals_are_left_out():
     assert_same_order(pd.concat([SHEET[:10], subtotal, SHEET[10:]]))
 
 
-def test_a_row_that_is_only_called_total():
-    sheet = typed("y", 59, 5.0).assign(k=["free"] * 59 + ["total"])
-    with pytest.raises(ValueError, match="'k' holds 'total' in row 59.*status"):
+@pytest.mark.parametrize(
+    "sheet",
+    [
+        typed("y", 59, 5.0).assign(k=["free"] * 59 + ["total"]),
+        typed("y", 59, 5.0).rename({59: "Average"}),
+        typed("y", 59, SHEET["y"].sum()),
+    ],
+    ids=["level", "index", "sum"],
+)
+def test_a_row_with_inputs_of_its_own_is_an_experiment(sheet):
+    assert "21 measured" in str(emcm.review_campaign(Ridge(), sheet, "y"))
+
+
+def test_a_total_that_is_out_of_date_is_refused():
+    sheet = pd.concat([SHEET, pd.DataFrame([SHEET[:-9].sum()], ["Total"])])
+    with pytest.raises(ValueError, match="'Total'.*not all its figures.*status"):
         plan(sheet)
-    sheet["state"] = pd.Series({59: "done"})
+    sheet["state"] = pd.Series({"Total": "done"})
     assert "21 measured" in str(emcm.review_campaign(Ridge(), sheet, "y", status="state"))
+
+
+def test_an_input_whose_levels_are_status_words_in_part_is_kept():
+    assert_same_order(with_levels("complete", "minimal"), with_levels("p", "q"))
+
+
+def test_a_column_of_statuses_leaves_with_a_warning():
+    states = np.where(SHEET["y"].notna(), "complete", "to make")
+    with pytest.warns(emcm.EmcmWarning, match="'k' is left out.*status"):
+        assert_same_order(SHEET.assign(k=states))
+
+
+@pytest.mark.parametrize("levels", [("1st", "2nd", "3rd"), ("1. Fast", "2. Medium", "3. Slow")])
+def test_numbered_words_are_levels(levels):
+    assert_same_order(with_levels(*levels), with_levels("p", "q", "r"))
+
+
+def test_a_filtered_sheet_with_no_results_is_not_shifted():
+    sheet = SHEET.assign(y=np.nan, c=SHEET["c"].where(SHEET.index % 5 > 0))[SHEET["a"] > 0.2]
+    assert_same_order(sheet, sheet.reset_index(drop=True))
+
+
+def test_a_whole_number_beyond_any_float_is_refused():
+    with pytest.raises(ValueError, match="'k'.*row 0.*too large"):
+        plan(SHEET.assign(k=pd.Series([10**400, *range(59)], dtype=object)))
 
 
 @pytest.mark.parametrize("place", ["top", "middle", "foot"])
@@ -143,7 +181,7 @@ def test_an_unlabelled_total_is_refused(place):
         plan(pd.concat([SHEET[:end], total, SHEET[end:]], ignore_index=True))
 
 
-@pytest.mark.parametrize("heading", ["run", "Sample ID", "Exp. no."])
+@pytest.mark.parametrize("heading", ["run", "Sample ID", "Exp. no.", "rownames"])
 def test_a_column_that_numbers_the_rows_is_left_out(heading):
     with pytest.warns(emcm.EmcmWarning, match="left out"):
         assert_same_order(SHEET.assign(**{heading: 1001 + 7 * np.arange(60)}))
