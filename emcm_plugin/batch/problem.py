@@ -279,15 +279,21 @@ class Problem:
         query = self.query
         seed = int(query.rng.integers(SEED_LIMIT))
         X, y = query.require_labels()
-        models = query.models
-        if self.is_for_estimate:
-            given = models[0].fit_arguments if self.fit_params is None else self.fit_params
-            has_groups = "groups" in map(argument_name, given)
-            models = [
-                Model(with_searches_undone(each.estimator, has_groups), each.fit_arguments)
-                for each in models
-            ]
-        return CrossFits(models, X, y, query.label_form, self.fit_params, seed, self.n_jobs)
+        return CrossFits(
+            self._models_to_refit, X, y, query.label_form, self.fit_params, seed, self.n_jobs
+        )
+
+    @cached_property
+    def _models_to_refit(self) -> list[Model]:
+        models = self.query.models
+        if not self.is_for_estimate or not models:
+            return models
+        given = models[0].fit_arguments if self.fit_params is None else self.fit_params
+        has_groups = "groups" in map(argument_name, given)
+        return [
+            Model(with_searches_undone(each.estimator, has_groups), each.fit_arguments)
+            for each in models
+        ]
 
     def held_out(self, groups: Positions | None = None) -> tuple[Positions, Floats]:
         """Cross-validate the model, once for each grouping.
@@ -410,7 +416,9 @@ class Problem:
         check_size(n_rows, query.feature_width, "columns")
         check_size(n_rows, query.n_targets * max(len(self.members), 1), "targets")
         model = query.models[0] if query.models else None
-        used = input_columns(model, table) if self.used_columns is None else self.used_columns
+        used = self.used_columns
+        if used is None and model:
+            used = input_columns(self._models_to_refit[0], table)
         if used is not None and len(used) == table.shape[1]:
             used = None
         if model and all(isinstance(step, Adapter) for step in model.steps):

@@ -67,8 +67,8 @@ class ExtraTrees:
         self.centre = np.average(labels, axis=0, weights=weights)
         spread = labels.std(axis=0)
         self.scale = np.where(spread > 0, spread, 1)
-        targets = _snapped((labels - self.centre) / self.scale)
-        self.columns = _telling_columns(points, targets)
+        targets = snapped((labels - self.centre) / self.scale)
+        self.columns = telling_columns(points, targets)
 
         narrow = self._narrow(points)
         self.origin = np.average(narrow, axis=0, weights=weights)
@@ -111,7 +111,7 @@ class ExtraTrees:
     def with_trend(self, points: Matrix) -> tuple[Floats, Floats]:
         """Return what the trees split on, which ends with the trend, and the trend itself."""
         narrow = self._narrow(points)
-        trend = _snapped(narrow @ self.slopes - self.origin @ self.slopes)
+        trend = snapped(narrow @ self.slopes - self.origin @ self.slopes)
         return np.concatenate([narrow, trend], axis=1, dtype=np.float32), trend
 
     def _narrow(self, points: Matrix) -> Floats:
@@ -148,15 +148,15 @@ def _coarse_ancestors(tree: Any) -> Positions:
     return ancestors
 
 
-def _telling_columns(points: Matrix, targets: Floats) -> Positions:
+def telling_columns(points: Matrix, targets: Floats) -> Positions:
     """Return all columns or, of a wide table, those that vary most with the labels."""
     if points.shape[1] <= _MOST_COLUMNS:
         return np.arange(points.shape[1])
-    strength = _snapped(abs(points.T @ (targets - targets.mean(axis=0))).sum(axis=1))
+    strength = snapped(abs(points.T @ (targets - targets.mean(axis=0))).sum(axis=1))
     return np.sort(np.argsort(-strength, kind="stable")[:_MOST_COLUMNS])
 
 
-def _snapped(values: Floats) -> Floats:
+def snapped(values: Floats) -> Floats:
     """Round, so that the last bits cannot decide between equally good splits."""
     return np.round(values * 2**16) / 2**16
 

@@ -1,30 +1,25 @@
 """Cross-validate the model beside the surrogate, for every output."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
+from sklearn.utils import gen_batches
 
-from emcm_plugin._typing import Positions, Table
+from emcm_plugin._typing import Floats, Positions
 from emcm_plugin._warnings import warn
-from emcm_plugin.batch.surrogates import Outputs, Surrogates, sharing_rows
-from emcm_plugin.evaluation.kriging import Kriging, krige
-from emcm_plugin.evaluation.residuals import TargetErrors
+from emcm_plugin.batch.problem import Problem
+from emcm_plugin.batch.surrogates import Outputs, Surrogates, sharing_rows, varies
+from emcm_plugin.evaluation.residuals import Predicted, weighted_error
 from emcm_plugin.models.copying import unfitted_copy
 from emcm_plugin.models.label_leaks import unfreeze_supervised_steps
 from emcm_plugin.surrogate.calibration import Marginals
 from emcm_plugin.surrogate.gaussian_process import GaussianProcess
+from emcm_plugin.surrogate.inference import RANK
 from emcm_plugin.surrogate.rows import Rows
 
 MIN_LABELS = 10  # one for each fold; nine residuals are also the fewest that bound 90% of labels
 MIN_GROUPS = 3  # a fold must leave at least two to learn from
-
-
-class Unlabelled(NamedTuple):
-    """Some rows, as given and encoded, and how each output's labels bear on them."""
-
-    table: Table
-    rows: Rows
-    krigings: dict[int, Kriging]
 
 
 class CrossValidation:
@@ -32,62 +27,90 @@ class CrossValidation:
 
     Attributes
     ----------
-    held_out : array of shape (n_labelled, n_outputs)
-        The model's predictions of rows that it did not see.
-    outputs : dict
-        The errors of each output that has labels enough.
-    shared : list
-        Each process, and the outputs that share its kernel.
+    folds, held_out : array of shape (n_labelled,) and (n_labelled, n_outputs)
+        Each row's fold, and the model's predictions of it from the other folds.
+    processes : dict
+        The exact surrogate of each output that has labels enough, in order.
     """
 
     def __init__(self, surrogates: Surrogates, groups: Positions | None = None) -> None:
-        problem = surrogates.problem
-        self.problem = problem
-        self.encoder = problem.encoder
-        self.groups = problem.experiments if groups is None else groups
-        labels = surrogates.labels
-        folds, self.held_out = problem.held_out(groups)
-        if frozen := [
-            name
-            for m in problem.query.models
-            for name in unfreeze_supervised_steps(unfitted_copy(m.estimator))
-        ]:
+        self.surrogates = surrogates
+        self.problem = surrogates.problem
+        self.groups = self.problem.experiments if groups is None else groups
+        self.folds, self.held_out = self.problem.held_out(groups)
+        _warn_of_frozen_steps(self.problem)
+        self.processes = dict(sorted(_exact_processes(surrogates)))
+
+    def measured(self, output: int) -> tuple[Positions, Floats]:
+        """Return the labelled rows that have a label for an output, and those labels."""
+        labels = self.surrogates.labels[:, output]
+        measured = np.flatnonzero(~np.isnan(labels))
+        return measured, labels[measured]
+
+    def error(self, output: int, rows: Rows, power: int) -> tuple[float, float]:
+        """Return an output's MAE (power 1) or RMSE (power 2) on rows, and its log's variance."""
+        measured, labels = self.measured(output)
+        held_out = self.held_out[measured, output]
+        if not varies(labels):
+            return float(np.mean(abs(labels - held_out) ** power) ** (1 / power)), 0.0
+        process = self.processes[output]
+        labelled = self.problem.labelled[measured]
+        left_out = _marginals(process, labelled)
+        # The process has seen only the labels in its basis.
+        seen = process.observed.positions
+        for values, without_fold in zip(left_out, process.leave_out(self.folds[seen]), strict=True):
+            values[measured.searchsorted(seen)] = without_fold[:, 0]
+        marginals = _marginals(process, rows)
+        marginals.variance[rows.is_unseen] += self.problem.encoder.unseen_variance(self.groups)
+        known = _predicted(process, labelled, left_out, held_out)
+        asked = _predicted(process, rows, marginals, rows.predictions[:, output])
+        return weighted_error(known, labels - held_out, self.groups[measured], asked, power)
+
+
+def _exact_processes(surrogates: Surrogates) -> Iterator[tuple[int, GaussianProcess]]:
+    """Yield each output that has labels enough, and its process. Many outputs share a kernel."""
+    for outputs in sharing_rows(surrogates.labels):
+        if len(outputs.measured) < MIN_LABELS:
+            continue
+        shared = surrogates.most_predictive(outputs)
+        for output in outputs.columns.tolist():
+            if len(outputs.columns) == 1:
+                yield output, shared.exact
+            else:
+                observed = surrogates.observations(Outputs.single(surrogates.labels, output))
+                yield output, shared.relabelled(observed)
+
+
+def _marginals(process: GaussianProcess, rows: Rows) -> Marginals:
+    """Return the uncalibrated mean and variance of each row's label, on the latent scale."""
+    means = np.empty(len(rows))
+    variances = np.empty(len(rows))
+    for block in gen_batches(len(rows), RANK):
+        joint = process.latent.at(rows[block])
+        means[block] = joint.mean[:, 0]
+        variances[block] = process.kernel_scale * (joint.variance + joint.noise)
+    return Marginals(means, variances)
+
+
+def _predicted(
+    process: GaussianProcess, rows: Rows, marginals: Marginals, predictions: Floats
+) -> Predicted:
+    """Put the surrogate's marginals beside the model's predictions, in the labels' unit."""
+    transform = process.transform
+    mean, deviations = marginals.mean, np.sqrt(marginals.variance)
+    # Past an end of the range both would be that end, and any miss there would seem vast.
+    endless = replace(transform, low=-np.inf, high=np.inf)
+    widths = endless.inverse(mean + deviations) - endless.inverse(mean - deviations)
+    gaps = abs(transform.inverse(mean) - predictions)
+    return Predicted(rows.coordinates, predictions, gaps, widths / 2)
+
+
+def _warn_of_frozen_steps(problem: Problem) -> None:
+    for model in problem.query.models:
+        if frozen := unfreeze_supervised_steps(unfitted_copy(model.estimator)):
             warn(
                 f"The model's frozen {frozen[0]} may have seen the labelled rows, so it is "
                 "refitted to each fold. If it learnt from other rows, the true error may be lower "
                 "than the estimate: give its output to the model as a column instead."
             )
-        self.outputs: dict[int, TargetErrors] = {}
-        self.shared: list[tuple[GaussianProcess, list[int]]] = []
-        for outputs in sharing_rows(labels):
-            if len(outputs.measured) < MIN_LABELS:
-                continue
-            whole = surrogates.most_predictive(outputs)
-            shared = whole.exact
-            self.shared.append((shared, outputs.columns.tolist()))
-            own_folds = folds[shared.observed.positions]
-            to_residuals = shared.latent.leaving_out(own_folds)[0]
-            variances = shared.leave_out(own_folds).variance[:, 0]
-            for at in outputs.columns.tolist():
-                own = shared
-                if len(outputs.columns) > 1:
-                    own = whole.relabelled(surrogates.observations(Outputs.single(labels, at)))
-                values = own.sites.values[:, 0]
-                left_out = Marginals(values - to_residuals @ values, variances)
-                self.outputs[at] = TargetErrors(
-                    own, left_out, labels[:, at], self.held_out[:, at], self.groups
-                )
-
-    def at(self, table: Table, rows: Rows) -> Unlabelled:
-        """Return how the labels bear on any rows, which come as given and encoded."""
-        unseen = rows.is_unseen * self.encoder.unseen_variance(self.groups)
-        krigings: dict[int, Kriging] = {}
-        for process, columns in self.shared:
-            krigings |= dict.fromkeys(columns, krige(process, rows, unseen))
-        return Unlabelled(table, rows, krigings)
-
-    @property
-    def constant(self) -> list[int]:
-        """The outputs whose labels are all equal, and so say nothing of the error."""
-        spans = {at: np.ptp(errors.labels) for at, errors in self.outputs.items()}
-        return [at for at, span in spans.items() if span <= 1e-12 * abs(self.outputs[at].labels[0])]
+            return

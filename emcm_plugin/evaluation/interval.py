@@ -5,6 +5,7 @@ from scipy import sparse, stats
 
 from emcm_plugin._typing import Floats, Mask, Positions, Table
 from emcm_plugin._warnings import warn
+from emcm_plugin.batch.surrogates import varies
 from emcm_plugin.evaluation.cross_validation import CrossValidation
 from emcm_plugin.evaluation.forecast import doublings, fall_at_double
 from emcm_plugin.surrogate.inference import RANK
@@ -14,13 +15,12 @@ from emcm_plugin.tables.encoder import cells_beyond, column_extremes
 from emcm_plugin.tables.ranking import sample_of
 
 ESTIMATED_ROWS = 3000  # a sample of this size adds about 2% to the estimate's scatter
-# By power, the variance of the estimate's logarithm is these multiples of: the sampling variance,
-# 1 / labels, the squared step from plain cross-validation, and stacking weight / labels.
-# They were fitted on the design tables, which docs/method/estimate.md lists.
-_SPREAD = {1: (0.7, 0.32, 0.04, 4), 2: (1.2, 0.5, 0.08, 4)}
-_TAILS = 6  # degrees of freedom, which match the tails of the misses on the design tables
-_DOUBLING_SPREAD = 0.08  # of a forecast, for each doubling of the labels; the same tables
-_FALL_SPREAD = 0.4  # and for each unit of the fall that it foretells
+# The variance of the estimate's logarithm. docs/method/estimate.md says where these were fitted.
+_INFLATION = 2  # of the sampling variance, which leaves out that the trees were fitted too
+_LEAST_SPREAD = 0.02  # from that sample
+_TAILS = 6  # degrees of freedom
+_DOUBLING_SPREAD = 0.07  # of a forecast, for each doubling of the labels
+_FALL_SPREAD = 0.35  # and for each unit of the fall that it foretells
 _FAR_SPREAD = 0.5  # when all rows are far; from labelling one end of those tables only
 _UNSEEN_SHARE = 0.02  # of the rows, beyond what cross-validation allows for
 
@@ -34,47 +34,39 @@ def error_interval(
     validation: CrossValidation, table: Table, rows: Rows, power: int, level: float, n_more: int = 0
 ) -> tuple[Floats, Floats, Floats]:
     """Return each output's MAE (power 1) or RMSE (power 2) on these rows, and its limits."""
-    unlabelled = validation.at(table, rows)
-    outputs = dict(sorted(validation.outputs.items()))
-    means = [
-        errors.mean(unlabelled.krigings[output], rows.predictions[:, output], power)
-        for output, errors in outputs.items()
-    ]
-    estimates, sampling_variances, plain = np.array(means).T
+    outputs = list(validation.processes)
+    errors = [validation.error(output, rows, power) for output in outputs]
+    estimates, sampling_variances = np.array(errors).T
+    measured, labels = zip(*map(validation.measured, outputs), strict=True)
 
-    # The interval is symmetric in the logarithm, whose variance has four parts.
-    n_groups = np.array([errors.n_groups for errors in outputs.values()])
-    ratios = np.divide(estimates, plain, out=np.ones_like(plain), where=estimates * plain > 0)
-    # Where the model and the surrogate agree, it matters little which of them is right.
-    weights = np.array([each.stacking_weight * min(each.gap_size, 1) for each in outputs.values()])
-    parts = [sampling_variances, 1 / n_groups, np.log(ratios) ** 2, weights / n_groups]
+    # The interval is symmetric in the logarithm.
     unseen_share = _unseen_share(validation, rows)
-    variances = np.dot(_SPREAD[power], parts) + _extrapolation(validation, rows, unseen_share)
+    variances = _INFLATION * sampling_variances + _LEAST_SPREAD**2
+    variances += _extrapolation(validation, rows, unseen_share)
     if n_more:
         n_doublings = doublings(len(validation.groups), n_more)
-        falls = fall_at_double(validation, unlabelled, power)
+        falls = fall_at_double(validation, table, rows, power)
         estimates = estimates * np.exp(-n_doublings * falls)
         variances += (n_doublings * np.hypot(_DOUBLING_SPREAD, _FALL_SPREAD * falls)) ** 2
-    # The spreads were fitted at 90% as if normal; the t distribution gives the other levels.
-    t = stats.t.ppf((1 + level) / 2, np.clip(n_groups - 1, 1, _TAILS))
-    deviations = t * stats.norm.ppf(0.95) / stats.t.ppf(0.95, _TAILS)
+    n_groups = np.array([len(np.unique(validation.groups[each])) for each in measured])
+    deviations = stats.t.ppf((1 + level) / 2, np.clip(n_groups - 1, 1, _TAILS))
     factors = np.exp(deviations * np.sqrt(variances))
     low = estimates / factors
     high = estimates * factors
 
     # No residual shows what an input does that no label varies. Take its effect to be normal, with
     # the labels' own spread, however small the residuals are.
-    spreads = np.array([errors.labels.std() for errors in outputs.values()])
+    spreads = np.array([each.std() for each in labels])
     unseen_effects = stats.norm.ppf((1 + level) / 2) * spreads * unseen_share ** (1 / power)
     high = np.maximum(high, np.hypot(estimates, unseen_effects))
 
-    is_constant = np.isin(list(outputs), validation.constant)
+    is_constant = np.array([not varies(each) for each in labels])
     if is_constant.any():
         warn(
-            f"All labels of target {validation.constant[0]} are equal, so they say nothing of the "
-            "error on other rows, and its interval has no upper end. Label rows of other kinds."
+            f"All labels of target {outputs[is_constant.argmax()]} are equal, so they say nothing "
+            "of the error on other rows, and its interval has no upper end. Label rows of other "
+            "kinds."
         )
-        estimates[is_constant] = plain[is_constant]
         low[is_constant] = 0
         high[is_constant] = np.inf
     return estimates, low, high
@@ -83,7 +75,7 @@ def error_interval(
 def _unseen_share(validation: CrossValidation, rows: Rows) -> float:
     """Return the share of rows that have what no label has, or 0 if the folds had as many."""
     share = float(rows.is_unseen.mean())
-    allowed = 3 * validation.encoder.novelty(validation.groups) + _UNSEEN_SHARE
+    allowed = 3 * validation.problem.encoder.novelty(validation.groups) + _UNSEEN_SHARE
     return share if share >= allowed else 0.0
 
 

@@ -1,116 +1,95 @@
-"""Carry cross-validated residuals over to unlabelled rows. docs/method/estimate.md explains how."""
+"""Weigh cross-validated residuals, so that they stand for other rows.
 
-from dataclasses import replace
+A row's difficulty says how large its residual is likely to be. Trees find which labelled rows are
+like each other row, and the ratio of losses to difficulties among those scales its own difficulty.
+This is the ratio estimator of survey sampling (Cochran, 1977, chapter 6), made local.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.preprocessing import normalize
 
-from emcm_plugin._typing import Floats, Positions
-from emcm_plugin.evaluation.kriging import Kriging, correlated_normals
-from emcm_plugin.surrogate.calibration import Marginals, stacking_weight
-from emcm_plugin.surrogate.gaussian_process import GaussianProcess
-from emcm_plugin.surrogate.inference import expected_values
+from emcm_plugin._typing import Floats, Matrix, Positions
+from emcm_plugin.batch.trees import snapped, telling_columns
+from emcm_plugin.tables.containers import to_dense
+from emcm_plugin.tables.ranking import sample_of
+
+_TREES = 32
+_LEAF = 3  # labels; larger leaves spread a wild label's loss over ordinary rows
+_MOST_FITTED = 4096  # labels that choose the splits, which bounds the time
+_LEAST_DIFFICULTY = 0.01  # of the mean
 
 
-class Mean(NamedTuple):
-    """An error over many rows."""
-
-    value: float
-    variance: float  # of its logarithm, from the labels' and the rows' own scatter
-    plain: float  # what cross-validation alone says
-
-
-class TargetErrors:
-    """One output's held-out residuals, by the model and by the surrogate.
-
-    Parameters
-    ----------
-    surrogate : GaussianProcess
-        The exact process of this output.
-    left_out : Marginals
-        Its predictions of its labels, each with its fold left out.
-    labels, held_out, groups : array of shape (n_labelled,)
-        The labels, NaN where there is none; the model's predictions of them; and the groups that
-        were left out whole.
+class Predicted(NamedTuple):
+    """Some rows, as the model and the surrogate see them without their labels.
 
     Attributes
     ----------
-    labels, residuals : array
-        For the rows that the process has observed.
-    stacking_weight : float
-        The model's in the best blend of the two. The rest of a gap between them is its error.
-    gap_size : float
-        That of a typical gap, in the surrogate's deviations.
+    coordinates : matrix of shape (n_rows, n_coordinates)
+    predictions, gaps, deviations : array of shape (n_rows,)
+        In the labels' unit: the model's predictions, how far the surrogate's are from them, and
+        the surrogate's standard deviations.
     """
 
-    def __init__(
-        self,
-        surrogate: GaussianProcess,
-        left_out: Marginals,
-        labels: Floats,
-        held_out: Floats,
-        groups: Positions,
-    ) -> None:
-        self.transform = surrogate.transform
-        self.known = surrogate.observed.positions
-        self.all_residuals = (labels - held_out)[~np.isnan(labels)]
-        self.labels = labels[self.known]
-        held_out = held_out[self.known]
-        self.groups = groups[self.known]
-        self.n_groups = len(np.unique(groups[self.known]))
-        self.residuals = self.labels - held_out
-        self.values = surrogate.sites.values[:, 0]
-        likely = expected_values(*left_out, self.transform(self.labels), surrogate.observed.sides)
-        deviations: Floats = np.sqrt(left_out.variance)
-        self.own_misses = (likely - left_out.mean) / deviations
-        weight = stacking_weight(left_out, likely, self.transform.of_guesses(held_out))[0]
-        self.stacking_weight = float(np.clip(weight, 0, 1))
-        gaps, deviations = self._in_label_units(left_out.mean, deviations, held_out)
-        self.gap_size = float(np.sqrt(np.mean(gaps**2) / np.mean(deviations**2)))
-        self.unforeseen = abs(self.residuals - (1 - self.stacking_weight) * gaps) / deviations
-        self.ratios = abs(self.residuals) / np.hypot(gaps, deviations)
+    coordinates: Matrix
+    predictions: Floats
+    gaps: Floats
+    deviations: Floats
 
-    def mean(self, kriging: Kriging, predictions: Floats, power: int) -> Mean:
-        """Return the MAE (power 1) or RMSE (power 2) over some rows."""
-        deviations = np.sqrt(kriging.variance + kriging.unseen)
-        gaps, deviations = self._in_label_units(
-            kriging.weights @ self.values, deviations, predictions
-        )
-        # By unlabelled and labelled row, two readings of the error if both fare alike.
-        foreseen = abs((1 - self.stacking_weight) * gaps)[:, None]
-        rest = np.outer(deviations, self.unforeseen)
-        # These are the means of |foreseen + rest| and |foreseen - rest|, or of their squares.
-        summed = np.maximum(foreseen, rest) if power == 1 else foreseen**2 + rest**2
-        losses = (summed + np.outer(np.hypot(gaps, deviations), self.ratios) ** power) / 2
-        parts = kriging.shares * losses
-        mean = parts.sum(axis=1).mean()
-        plain, sampled = (np.mean(abs(r) ** power) for r in (self.all_residuals, self.residuals))
-        if not mean:
-            return Mean(0.0, 0.0, float(plain ** (1 / power)))
-        influence = (parts - kriging.shares * mean).mean(axis=0) / mean
-        variance = (np.bincount(self.groups, influence) ** 2).sum()
-        variance += (kriging.shares * (losses / mean - 1) ** 2).sum() / len(parts) ** 2
-        # With tails heavier than an exponential's, how many outliers were drawn is itself luck.
-        sizes = abs(self.all_residuals) / (abs(self.all_residuals).mean() or 1)
-        variance += power**2 * max(sizes.var() - 1, 0) / len(sizes)
-        # If the residuals were sampled, this takes out the luck of that sample.
-        mean *= plain / sampled if sampled else 1
-        return Mean(mean ** (1 / power), variance / power**2, float(plain ** (1 / power)))
+    @property
+    def difficulties(self) -> Floats:
+        """The model's root mean squared error at each row, if the surrogate is right."""
+        return np.hypot(self.gaps, self.deviations)
 
-    def fantasise(
-        self, kriging: Kriging, rows: Positions, n: int, rng: np.random.Generator
-    ) -> Floats:
-        """Draw `n` sets of labels that some of the rows might have."""
-        deviations = np.sqrt(kriging.shares[rows] @ self.own_misses**2 * kriging.variance[rows])
-        surprises = deviations * correlated_normals(kriging, rows, n, rng)
-        return self.transform.inverse(kriging.weights[rows] @ self.values + surprises)
+    def cells(self, columns: Positions, centre: float, unit: float) -> Floats:
+        """Return what the trees split on, within the range of their float32."""
+        opinions = np.column_stack([self.predictions - centre, self.gaps, self.deviations]) / unit
+        return np.hstack([to_dense(self.coordinates[:, columns]), opinions]).clip(-1e30, 1e30)
 
-    def _in_label_units(
-        self, mean: Floats, deviations: Floats, predictions: Floats
-    ) -> tuple[Floats, Floats]:
-        """Return the gaps from the model's predictions to the process's, and its deviations."""
-        # Past an end of the range both would be that end, and any miss there would seem vast.
-        endless = replace(self.transform, low=-np.inf, high=np.inf)
-        low, high = (endless.inverse(mean + sign * deviations) for sign in (-1, 1))
-        least = 1e-3 * deviations / self.transform.slope(self.labels).max()
-        return self.transform.inverse(mean) - predictions, np.maximum((high - low) / 2, least)
+
+def weighted_error(
+    labelled: Predicted, residuals: Floats, groups: Positions, asked: Predicted, power: int
+) -> tuple[float, float]:
+    """Return the MAE (power 1) or RMSE (power 2) on the asked rows, and its log's variance.
+
+    The variance is the sampling variance, with each group of labelled rows as one draw.
+    """
+    unit = float(labelled.difficulties.mean())
+    losses = abs(residuals / unit) ** power
+    expected, asked_expected = (
+        (rows.difficulties / unit + _LEAST_DIFFICULTY) ** power for rows in (labelled, asked)
+    )
+    columns = telling_columns(labelled.coordinates, np.sqrt(losses)[:, None])
+    # By the labelled rows alone, so that the same labels always grow the same trees.
+    spreads = to_dense(labelled.coordinates[:, columns]).std(axis=0)
+    columns = columns[np.argsort(snapped(spreads), kind="stable")]
+    centre = float(labelled.predictions.mean())
+    cells, asked_cells = (rows.cells(columns, centre, unit) for rows in (labelled, asked))
+
+    some = sample_of(len(losses), _MOST_FITTED)
+    forest = ExtraTreesRegressor(_TREES, min_samples_leaf=_LEAF, random_state=0)
+    forest.fit(cells[some], snapped(losses / expected)[some], snapped(expected)[some] + 1e-9)
+    leaves = _leaves(forest, cells)
+    asked_leaves = _leaves(forest, asked_cells)
+    leaf_means = normalize(leaves.T, norm="l1")
+
+    # Each asked row shares out its difficulty among the labelled rows in its leaves.
+    scales = asked_expected / (asked_leaves @ (leaf_means @ expected))
+    weights = leaf_means.T @ (asked_leaves.T @ scales) / len(scales)
+    mean_loss = weights @ losses
+    if not mean_loss:
+        return 0.0, 0.0
+    influences = weights * (losses / mean_loss - expected / (weights @ expected))
+    variance = (np.bincount(groups, influences) ** 2).sum() / power**2
+    return unit * float(mean_loss) ** (1 / power), float(variance)
+
+
+def _leaves(forest: ExtraTreesRegressor, cells: Floats) -> sparse.csr_matrix:
+    """Return, by row and node of any tree, 1 where the row ends there."""
+    starts = np.cumsum([0, *(tree.tree_.node_count for tree in forest.estimators_)])
+    nodes = (forest.apply(cells) + starts[:-1]).ravel()
+    rows = np.repeat(np.arange(len(cells)), _TREES)
+    return sparse.csr_matrix((np.ones(len(nodes)), (rows, nodes)), (len(cells), starts[-1]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from emcm_plugin.tables.values import distinct
 # Round numbers, not tuned.
 _MOST_COLUMNS = 256  # the trial table grows with the square of the width
 _MOST_ROWS = 1000  # from the start of the table, and as many from the rest
+_MOST_CHOICES = 16  # of a search's steps, each of which is tried out
 _N_DONORS = 8  # rows in which each column is changed
 
 
@@ -34,6 +36,8 @@ def input_columns(model: Model | None, rows: Table) -> Positions | None:
     selector does, may matter once there are more labels. None also stands for "cannot be told".
     """
     if model is not None and (variants := _searched_pipelines(model)):
+        if len(variants) > _MOST_CHOICES:
+            return None
         found = [input_columns(variant, rows) for variant in variants]
         used = [columns for columns in found if columns is not None]
         union = np.unique(np.concatenate(used)) if len(used) == len(found) else None
@@ -71,13 +75,10 @@ def _searched_pipelines(model: Model) -> list[Model]:
         for key, values in grid.items():
             if key.startswith(own_prefix) or not isinstance(values, list | tuple):
                 continue
-            for value in values:
+            for value in filterfalse(is_number, values):
                 with suppress(ValueError):  # the key may belong to another choice's step
-                    if not is_number(value):
-                        inner = clone(search.estimator).set_params(
-                            **{key: clone(value, safe=False)}
-                        )
-                        variants.append(Model(make_pipeline(*model.steps, inner)))
+                    inner = clone(search.estimator).set_params(**{key: clone(value, safe=False)})
+                    variants.append(Model(make_pipeline(*model.steps, inner)))
     return variants
 
 

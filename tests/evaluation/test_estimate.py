@@ -289,3 +289,18 @@ def test_the_interval_allows_for_an_input_that_no_label_varies():
     with pytest.warns(emcm.EmcmWarning, match="extrapolation"):
         found = emcm.estimate_error(model, rows[40:], X_training=rows[:40], y_training=labels[:40])
     assert found.high > np.sqrt(np.mean((model.predict(rows[40:]) - labels[40:]) ** 2)) > 0.5
+
+
+@pytest.mark.slow
+def test_wild_labels_that_were_picked_do_not_spread_to_ordinary_rows():
+    """As with visibility in weather: most labels sit at one end, and the picked ones do not."""
+    rng = np.random.default_rng(0)
+    rows = rng.random((6000, 4))
+    is_wild = rows[:, 0] > 0.93
+    y = 10 - is_wild * rng.uniform(0, 9, 6000) - 0.1 * rng.exponential(size=6000)
+    picked = np.union1d(np.flatnonzero(is_wild[:4000]), np.arange(250))
+    model = LGBMRegressor(min_child_samples=5, verbose=-1, n_jobs=1)
+    found = estimate(model, rows[picked], y[picked], rows[4000:])
+    truth = rmse(model, rows[4000:], y[4000:])
+    assert found.error == pytest.approx(truth, rel=0.12)
+    assert found.low < truth < found.high < 1.4 * found.low

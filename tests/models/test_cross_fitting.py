@@ -14,6 +14,7 @@ from sklearn.gaussian_process.kernels import RBF
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut
 from sklearn.multioutput import RegressorChain
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler, TargetEncoder
 from sklearn.svm import SVR
@@ -108,9 +109,9 @@ def test_a_selector_is_refitted_even_if_columns_are_picked_by_position():
 @pytest.mark.parametrize("is_in_pipeline", [False, True])
 def test_each_fold_searches_again(is_in_pipeline):
     rows, y, pool = pure_noise()
-    one_column = make_pipeline(FunctionTransformer(np.take), Ridge())
+    one_column = make_pipeline(FunctionTransformer(np.take), KNeighborsRegressor())
     choices = [{"indices": [column], "axis": 1} for column in range(200)]
-    search = GridSearchCV(one_column, {"functiontransformer__kw_args": choices}, cv=2)
+    search = GridSearchCV(one_column, {"functiontransformer__kw_args": choices}, cv=3)
     model = (make_pipeline(StandardScaler(), search) if is_in_pipeline else search).fit(rows, y)
     winner = estimate(search.best_estimator_.fit(rows, y), rows, y, pool).error
     assert winner < 1 < estimate(model, rows, y, pool).error

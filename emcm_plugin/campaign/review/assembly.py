@@ -183,7 +183,7 @@ def _error(predictor: Predictor, population: ReviewedRows) -> Estimate | None:
         predictor.problem.encode(rows) if population.name == "X_target" else predictor.encode(rows)
     )
     figures = np.full((3, surrogates.labels.shape[1]), np.nan)
-    figures[:, sorted(validation.outputs)] = error_interval(
+    figures[:, list(validation.processes)] = error_interval(
         validation, rows, encoded, power=2, level=predictor.level
     )
     return as_estimate(*figures)
