@@ -55,6 +55,7 @@ _BOUNDS = [(-2.5, 2.8), (-6.5, 2), (-4, 4), (-5, 4)]
 _NUMBER_SPREAD = 0.7
 _LEVEL_SPREAD = 0.4  # a factor's many levels would soon be overfitted
 _OWN_BOUNDS = (-3.5, 3.5)
+_SHARPEST = 500  # inverse length scale; past it, rounding in distances makes a kernel indefinite
 _LEVEL_STRETCH = 1 / 3  # two levels are a whole range apart, and two typical numbers this much
 _TREND = 0.1  # the share of the labels' variance that the slopes are first taken to have
 
@@ -281,6 +282,7 @@ class HyperparameterPosterior:
         signal = prior.signal * factors[0]
         shared = factors[3]
         own = self.own_prior * factors[4:]
+        own = np.minimum(own, _SHARPEST / (prior.inverse_length_scale * shared))
         inverse_length_scale = np.full(len(self.varies), prior.inverse_length_scale * shared)
         inverse_length_scale[self.columns] *= own
         # A smooth fit has a huge signal, which says nothing of a column that no label varies.

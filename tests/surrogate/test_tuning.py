@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize, sparse, stats
 
 from emcm_plugin.surrogate import tuning
-from emcm_plugin.surrogate.inference import Sites
+from emcm_plugin.surrogate.inference import LatentProcess, Sites
 from emcm_plugin.surrogate.kernels import prior_kernel
 from emcm_plugin.surrogate.rows import Described, Rows
 from emcm_plugin.surrogate.tuning import HyperparameterPosterior
@@ -79,3 +79,13 @@ def test_the_parts_gradients_and_their_kernel_agree_with_the_likelihood():
         + np.linalg.slogdet(covariance)[1]
     )
     assert loss == pytest.approx((misfit.item() + steps @ steps) / 2)
+
+
+def test_no_length_scale_is_so_short_that_the_kernel_is_indefinite():
+    rng = np.random.default_rng(0)
+    rows = Rows(np.column_stack([rng.integers(9, size=80) / 7, rng.random((80, 1))]))
+    sites = Sites(rng.normal(size=(80, 1)), np.zeros(80))
+    posterior = HyperparameterPosterior(prior_kernel(rows, 0), rows, sites, np.ones(80))
+    kernel = posterior.kernel(np.array([2.8, -6.5, 0, 3, 3.5, -1]))
+    fitted = LatentProcess(kernel, kernel.noise).fit(rows, sites.values, np.zeros(80))
+    assert np.isfinite(fitted.residuals).all()
