@@ -15,7 +15,7 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from emcm_plugin._typing import Estimator, Floats, Table
+from emcm_plugin._typing import Estimator, Floats, Mask, Table
 from emcm_plugin._validation import check_size
 from emcm_plugin._warnings import quietly
 from emcm_plugin.models.copying import unfitted_copy
@@ -28,7 +28,7 @@ from emcm_plugin.tables.containers import is_numeric
 from emcm_plugin.tables.encoder import one_hot
 from emcm_plugin.tables.names import Names
 from emcm_plugin.tables.polars_frames import to_polars
-from emcm_plugin.tables.values import as_native, holds_levels
+from emcm_plugin.tables.values import as_native, distinct, holds_levels
 
 Describe: TypeAlias = Callable[[pd.Series], Any]  # gives cells their `numbers` and `counts`
 Change: TypeAlias = Callable[[pd.DataFrame], Table]
@@ -81,6 +81,7 @@ def fit_adapted(
     names = [name for name in X if name not in hidden]
     describers = {name: found for name, found in (describers or {}).items() if name in names}
     failures = []
+    with_words = others[_have_words_among_numbers(X[names], others)][:1]
     fit_params = _recorded_fit_params(model, names, len(X))
     for changes, keeps_columns in _ways(model, X[names], others[names], is_polars, describers):
         blank = unfitted_copy(model.estimator)
@@ -96,13 +97,34 @@ def fit_adapted(
             params = {route + name: value for name, value in params.items()}
         try:
             with leaving_unchanged(model.estimator, Adapter(changes).transform(X[:1])):
-                return fit_any_targets(blank, X, y, seed, params)
+                fitted = fit_any_targets(blank, X, y, seed, params)
+            if len(with_words):
+                fitted.predict(with_words)
+            return fitted
         except (MemoryError, Unrefittable):
             raise
         except Exception as error:  # each library has error classes of its own
             failures.append(error)
     said = " With its columns encoded: ".join(dict.fromkeys([str(failures[0]), str(failures[-1])]))
     raise Refused(f"{fixed_splits_advice(model.estimator)} It said: {said}") from failures[-1]
+
+
+def _have_words_among_numbers(X: pd.DataFrame, others: pd.DataFrame) -> Mask:
+    """Mark the other rows with a level such as `3+`, in a column whose levels in `X` are numbers.
+
+    A model may take those for numbers, and then fail on it.
+    """
+    found = np.zeros(len(others), dtype=bool)
+    for name in X:
+        if holds_levels(X[name]) and not _are_words(X[name]).any():
+            found |= _are_words(others[name])
+    return found
+
+
+def _are_words(column: pd.Series) -> Mask:
+    texts = [cell for cell in distinct(column)[1] if isinstance(cell, str)]
+    words = pd.Index(texts)[pd.to_numeric(pd.Index(texts), errors="coerce").isna()]
+    return np.asarray(column.isin(words)) if len(words) else np.zeros(len(column), dtype=bool)
 
 
 def _ways(

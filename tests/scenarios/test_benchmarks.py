@@ -202,3 +202,20 @@ def test_the_regressor_benchmark():
     options = ["--sizes", 40, "--repeats", 1, "--jobs", 1]
     output = run_here(BENCHMARKS / "regressor.py", ".", *options)
     assert figures(output, "40")[1] < 0.5 < figures(output, "40")[0]
+
+
+def test_the_stopping_benchmark():
+    options = ["--tables", "diamonds", "--size", 32, "--batches", 3, "--repeats", 1, "--jobs", 1]
+    output = run_here(BENCHMARKS / "stopping.py", *options)
+    assert all(0 < miss < 60 for miss in figures(output, "mean miss, %"))
+    assert output.count("| hindsight |") == 3
+
+
+def test_the_sheet_benchmark():
+    output = run_here(BENCHMARKS / "sheets.py", "--tables", 12, "--jobs", 1)
+    assert figures(output, "tables") == [12] and figures(output, "remedy failed") == [0]
+
+
+def test_the_tree_benchmark():
+    output = run_here(BENCHMARKS / "tree_speed.py", "--rows", 500, "--only", "CatBoost")
+    assert len(figures(output, "CatBoost, categories")) == 2

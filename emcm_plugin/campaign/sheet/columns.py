@@ -29,12 +29,15 @@ class Hints:
         A space's axes, and a context's values, by column.
     described, group : collection
         The columns that have descriptors, and those that name groups.
+    texts : collection
+        The columns that another table holds as levels, though these cells may all be numbers.
     """
 
     axes: Mapping[Any, Axis] = field(default_factory=dict)
     context: Mapping[Any, Any] = field(default_factory=dict)
     described: Collection[Any] = ()
     group: Collection[Any] = ()
+    texts: Collection[Any] = ()
 
 
 class Columns:
@@ -176,7 +179,7 @@ class Columns:
         if len(words) and words.isin(["true", "false"]).all():
             flags = (words == "true").reindex(column.cells.index)
             return flags.astype(float if flags.hasnans else bool)
-        if column.holds_amounts or column.cells.isna().all():
+        if (column.holds_amounts and name not in self.hints.texts) or column.cells.isna().all():
             numbers = column.as_numbers(_IF_LEVELS)
             # Plates "1.1" and "1.10" are two groups.
             if name not in self.hints.group or numbers.nunique() == words.nunique():

@@ -187,22 +187,10 @@ class _Listing:
         return ""
 
     def _only_names_rows(self, name: Any, others: list[Any]) -> bool:
-        """Tell whether a column that hardly repeats can go. Refuse it if that is in doubt."""
+        """Tell whether a column that hardly repeats is headed as names, or is redundant."""
         column = self.columns.read(name, self.live)
-        if non_inputs.has_row_heading(column) and not non_inputs.holds_text(column):
-            return True
-        is_redundant = non_inputs.is_redundant(
-            column, [self.columns.read(other, self.live) for other in others]
-        )
-        if is_redundant and non_inputs.holds_text(column):
-            return True
-        if is_redundant or non_inputs.is_unique(column):
-            raise ValueError(
-                f"Column {name!r} hardly repeats, so it may only number or name the rows. Name the "
-                f"inputs in features=, with {name!r} only if it affects the result. If it holds "
-                "molecules or the like, add it to descriptors."
-            )
-        return False  # each level is tried under several conditions
+        rest = [self.columns.read(other, self.live) for other in others]
+        return non_inputs.has_row_heading(column) or non_inputs.is_redundant(column, rest)
 
     def _needed(self, doubtful: list[Any]) -> list[Any]:
         """Return the doubtful columns that the model names, or takes and cannot do without."""

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from emcm_plugin.campaign.sheet.cells import Column, tidy
+from emcm_plugin.campaign.sheet.units import FEW_LEVELS
 from emcm_plugin.space.axis import Categories
 from emcm_plugin.tables.names import loose_spelling
 from emcm_plugin.tables.values import distinct
 
-_FEW_LEVELS = 20  # a round number
 # Case tells molecules apart: C1CCCCC1 is cyclohexane, and c1ccccc1 is benzene.
 _SMILES_LETTERS = set("bcfhilnoprs")
 _WORD = re.compile(r"[^\W\d_]{3,}")
@@ -31,7 +31,7 @@ def tidied_categories(column: Column, own: pd.Series) -> pd.Series:
 def spelt_alike(column: Column, preferred: Collection[str]) -> pd.Series:
     """Return the cells, with `Water` and `water` as the preferred or else the commoner of them."""
     counts = column.cells[column.says(bool)].value_counts()
-    if len(counts) > max(_FEW_LEVELS, counts.sum() / 2):  # names, which case may tell apart
+    if len(counts) > max(FEW_LEVELS, counts.sum() / 2):  # names, which case may tell apart
         return column.cells
     spellings: dict[str, list[str]] = {}
     for text in sorted(counts.index, key=lambda text: text not in preferred):
@@ -64,7 +64,7 @@ def _are_one_level(spellings: list[str]) -> bool:
     mixed = [
         form for form in forms if form not in (key, key.upper(), key.title(), key.capitalize())
     ]
-    return is_word and len(mixed) <= 1
+    return is_word and (len(mixed) <= 1 or " " in key)
 
 
 def as_space_levels(column: Column, own: pd.Series, axis: Categories) -> pd.Series:

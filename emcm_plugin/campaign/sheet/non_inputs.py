@@ -7,6 +7,7 @@ import pandas as pd
 
 from emcm_plugin._typing import Mask, Positions
 from emcm_plugin.campaign.sheet.cells import Column
+from emcm_plugin.campaign.sheet.units import PLACEHOLDER
 from emcm_plugin.tables.names import plain
 from emcm_plugin.tables.values import LEAST_NAMES, NAME_SHARE, distinct
 
@@ -14,11 +15,12 @@ from emcm_plugin.tables.values import LEAST_NAMES, NAME_SHARE, distinct
 CLOSING_WORDS = {"pending", "failed", "skip", "skipped", "ordered", "running", "in progress"}
 STATUS_WORDS = CLOSING_WORDS | {"done", "complete", "completed", "planned", "queued", "todo"}
 
-_PLACEHOLDER = re.compile(r"[-–—?.]+|#.+[!?]|tb[ad]|pending", re.IGNORECASE)
 _ROW = r"(run|row|sample|exp|expt|experiment|entry|trial|test)"
 _ROW_HEADING = re.compile(
-    rf"{_ROW}|({_ROW}[ _.]*)?(#|no\.?|nr\.?|num|number|index|idx|id|names?|order)|.*[ _]id|barcode"
+    rf"({_ROW}[ _.]*)?(#|no\.?|nr\.?|num|number|index|idx|id|order)"
+    rf"|{_ROW}|{_ROW}[ _.]*names?|.*[ _]id|barcode"
 )
+_TIME_HEADING = re.compile(r"t|.*(time|trend|age|period|day|week|month|year|hour|cycle|step)s?")
 
 # Round numbers, not tuned.
 _STRAY_SHARE = 0.05  # of the open rows, which may have a date or an operator already
@@ -68,7 +70,7 @@ def follows_results(column: Column, measured: Positions, unmeasured: Positions) 
     if column.cells.dtype.kind == "O":
         # Beside numbers, a dash or "n/a" is no level.
         is_number = np.isfinite(column.loose_numbers())
-        is_filler = column.says(_PLACEHOLDER.fullmatch) | column.is_blank()
+        is_filler = column.says(PLACEHOLDER.fullmatch) | column.is_blank()
         if is_number.any() and (is_number | is_filler).all():
             is_known = is_number
     if not is_known[unmeasured].any():
@@ -93,11 +95,9 @@ def may_name_rows(column: Column) -> bool:
     numbers = column.loose_numbers()[~column.is_blank()]
     if not (np.isfinite(numbers).all() and (numbers % 1 == 0).all()):
         return False
-    # Serial numbers rise down the sheet, though some may be gone, or else are shuffled whole.
-    firsts = pd.unique(numbers)
-    span = np.ptp(numbers) + 1
-    is_rising = (np.diff(firsts) > 0).all() and span < 1.5 * n_values
-    return bool(has_heading or is_rising or span == n_values)
+    # Row numbers and the steps of a time series look alike, so only a heading tells them apart.
+    counts_rows = numbers.min() in (0, 1) and numbers.max() < 1.5 * n_values  # some may be gone
+    return bool(has_heading or counts_rows and not _TIME_HEADING.fullmatch(plain(cells.name)))
 
 
 def has_row_heading(column: Column) -> bool:
@@ -108,12 +108,6 @@ def has_row_heading(column: Column) -> bool:
 def holds_text(column: Column) -> bool:
     """Tell whether a column holds words, and not amounts. The category dtype holds levels."""
     return pd.api.types.infer_dtype(column.cells) == "string" and not column.holds_amounts
-
-
-def is_unique(column: Column) -> bool:
-    """Tell whether nearly every filled cell differs from the others."""
-    cells = column.filled
-    return len(distinct(cells)[1]) >= NAME_SHARE * len(cells)
 
 
 def is_redundant(column: Column, others: list[Column]) -> bool:

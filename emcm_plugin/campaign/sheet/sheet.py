@@ -1,6 +1,6 @@
 """A sheet once it is read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from emcm_plugin.surrogate.context import in_context
 from emcm_plugin.surrogate.descriptors import Describer
 from emcm_plugin.tables.containers import is_frame, to_pandas
 from emcm_plugin.tables.names import Names
+from emcm_plugin.tables.values import holds_levels
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,8 @@ class Sheet:
                 rows[features.names[position]] = value
 
         given = Columns(rows, name, self.columns.levels).with_headings(features.inputs)
-        given.hints = self.columns.hints
+        texts = [heading for heading in features.inputs if holds_levels(self.X[heading])]
+        given.hints = replace(self.columns.hints, texts=texts)
         for heading in features.inputs:
             _check_same_unit(given.read(heading), self.columns.read(heading))
         X = given.features(features.inputs, given.filled(features.inputs))

@@ -16,7 +16,14 @@ _NUMBER_LIKE = re.compile(
     re.IGNORECASE,
 )
 _CODE = re.compile(r"\d+[A-Za-z]")
-_MOST_UNITS = 3  # a round number: text with more endings holds names
+# A class of amounts, such as <20, 3+, 13-15 years or overnight.
+_CLASS = re.compile(r"[<>≤≥].*\d.*|\d+\s*[+-]|\d[\d.]*\s*[-–]\s*\d.*|[^\W\d_]{2}\D*")
+PLACEHOLDER = re.compile(r"[-–—?.]+|#.+[!?]|tb[ad]|pending|unknown|missing", re.IGNORECASE)
+
+# Round numbers, not tuned.
+FEW_LEVELS = 20
+_MOST_UNITS = 3  # text with more endings holds names
+_LEAST_MEANT = 3  # rows with the same text, which is then no slip
 
 
 def split_unit(text: str) -> tuple[str, str]:
@@ -28,12 +35,14 @@ def split_unit(text: str) -> tuple[str, str]:
         return text, ""
     # The micro sign and mu are one letter, and 80 °C is 80 C.
     unit = unicodedata.normalize("NFKC", match[2]).replace(" ", "")
+    if len(unit) > 2 and unit.isalpha() and unit.islower():  # 1 day, 2 days
+        unit = unit.removesuffix("s")
     return match[1], unit.removeprefix("°") or unit
 
 
 def are_amounts(counts: pd.Series) -> bool:
     """Tell whether most cells are meant as numbers, given how often each text occurs."""
-    if counts.empty:
+    if counts.empty or _are_classes(counts):
         return False
     texts = list(counts.index)
     units = [split_unit(text)[1] for text in texts]
@@ -43,6 +52,14 @@ def are_amounts(counts: pd.Series) -> bool:
             is_number or bool(unit) for is_number, unit in zip(is_amount, units, strict=True)
         ]
     return bool(counts[is_amount].sum() >= counts.sum() / 2)
+
+
+def _are_classes(counts: pd.Series) -> bool:
+    """Tell whether a column has few levels, of which one that recurs stands for many amounts."""
+    recurring = counts.index[counts >= _LEAST_MEANT]
+    return len(counts) <= FEW_LEVELS and any(
+        _CLASS.fullmatch(text) and not PLACEHOLDER.fullmatch(text) for text in recurring
+    )
 
 
 def _are_names(texts: list[str], endings: list[str]) -> bool:

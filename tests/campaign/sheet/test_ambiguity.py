@@ -47,6 +47,10 @@ def test_results_limits_and_prices_may_have_a_unit():
     )
 
 
+def test_a_unit_may_be_singular_or_plural():
+    assert_same_order(with_levels("1 day", "2 days", "7 days"), with_levels(1, 2, 7))
+
+
 def test_a_zero_needs_no_unit():
     assert_same_order(typed("a", 7, "0", with_unit("a", "{} mM")), typed("a", 7, 0.0))
 
@@ -80,7 +84,13 @@ def test_numbered_compounds_are_levels():
 
 
 @pytest.mark.parametrize(
-    ("usual", "other"), [("KCl aq", "KCl  aq."), ("Water", "water"), ("s\u00e9l", "se\u0301l")]
+    ("usual", "other"),
+    [
+        ("KCl aq", "KCl  aq."),
+        ("Water", "water"),
+        ("By Post or fax", "By post or Fax"),
+        ("s\u00e9l", "se\u0301l"),
+    ],
 )
 def test_a_level_has_one_spelling(usual, other):
     clean = with_levels("A", usual)
@@ -187,11 +197,44 @@ def test_a_column_that_numbers_the_rows_is_left_out(heading):
         assert_same_order(SHEET.assign(**{heading: 1001 + 7 * np.arange(60)}))
 
 
-def test_serial_numbers_under_another_heading_are_refused():
-    sheet = SHEET.assign(n=np.arange(60))
-    with pytest.raises(ValueError, match="'n' hardly repeats.*features="):
-        plan(sheet)
-    assert len(plan(sheet, features=[*INPUTS, "n"])) == 4
+def test_numbers_that_count_the_rows_are_left_out_under_any_heading():
+    sheet = SHEET.assign(Versuch=1 + np.arange(60))
+    with pytest.warns(emcm.EmcmWarning, match="'Versuch' is left out.*features="):
+        assert_same_order(sheet)
+    assert len(plan(sheet, features=[*INPUTS, "Versuch"])) == 4
+
+
+@pytest.mark.filterwarnings("ignore:.*extrapolation")
+@pytest.mark.parametrize(
+    "sheet",
+    [
+        SHEET.assign(k=1950 + np.arange(60)),
+        SHEET.assign(day=1 + np.arange(60)),
+        SHEET[["y"]].assign(k=1 + np.arange(60), hot=np.arange(60) % 2),
+    ],
+    ids=["years", "days", "sweep"],
+)
+def test_whole_numbers_that_never_repeat_may_be_an_input(sheet):
+    inputs = ", ".join(sheet.columns.drop("y"))
+    assert f"Features: {inputs}" in str(emcm.review_campaign(Ridge(), sheet, "y"))
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [("1", "2", "3+"), ("12 yrs", "13-15 yrs", "16 yrs"), ("1", "2", "some"), ("<40", ">=40")],
+)
+def test_classes_of_amounts_are_levels(levels):
+    sheet = with_levels(*levels)
+    clean = with_levels(*"pqr"[: len(levels)])
+    assert_same_order(sheet, clean)
+    ours, theirs = (plan(each, X_target=each[::3].drop(columns="y")) for each in (sheet, clean))
+    pd.testing.assert_frame_equal(ours[FIGURES], theirs[FIGURES])
+
+
+@pytest.mark.parametrize("odd", ["2,5", "tbd", "?", "3 h"])
+def test_other_text_that_recurs_among_amounts_is_refused(odd):
+    with pytest.raises(ValueError, match="'k' holds.*category dtype"):
+        plan(with_levels("1", "2", odd))
 
 
 def test_a_name_that_is_listed_for_each_method_is_left_out():
@@ -205,10 +248,27 @@ def test_many_levels_stay_an_input():
     assert "Features: a, b, c, solvent" in str(emcm.review_campaign(Ridge(), sheet, "y"))
 
 
-def test_names_that_alone_tell_rows_apart_are_refused():
+def test_names_that_alone_tell_rows_apart_stay_with_a_warning():
     sheet = SHEET[["y"]].assign(compound=[f"C{i}" for i in range(60)], hot=np.arange(60) % 2)
-    with pytest.raises(ValueError, match="'compound' hardly repeats.*descriptors"):
-        plan(sheet)
+    with pytest.warns(emcm.EmcmWarning, match="'compound' holds different text.*descriptors"):
+        order, told = plan(sheet), plan(sheet, features=["compound", "hot"])
+    pd.testing.assert_frame_equal(order, told)
+
+
+def test_the_names_of_replicates_are_left_out():
+    clean = SHEET.assign(**dict.fromkeys(INPUTS, np.arange(60) // 2 / 7))
+    with pytest.warns(emcm.EmcmWarning, match="'Sample name' is left out"):
+        assert_same_order(clean.assign(**{"Sample name": [f"S{i}" for i in range(60)]}), clean)
+
+
+@pytest.mark.parametrize("dtype", [object, "category"])
+def test_a_level_that_is_no_number_may_be_in_the_open_rows_alone(dtype):
+    levels = np.where(SHEET.index < 50, SHEET.index % 2, 2)
+    sheet, clean = (
+        SHEET.assign(k=np.array(names)[levels]).astype({"k": dtype})
+        for names in (["1", "2", "3+"], ["p", "q", "r"])
+    )
+    assert_same_order(sheet, clean)
 
 
 def test_an_input_that_the_open_rows_lack_is_refused():
