@@ -17,8 +17,8 @@ STATUS_WORDS = CLOSING_WORDS | {"done", "complete", "completed", "planned", "que
 
 _ROW = r"(run|row|sample|exp|expt|experiment|entry|trial|test)"
 _ROW_HEADING = re.compile(
-    rf"({_ROW}[ _.]*)?(#|no\.?|nr\.?|num|number|index|idx|id|order)"
-    rf"|{_ROW}|{_ROW}[ _.]*names?|.*[ _]id|barcode"
+    rf"{_ROW}([ _.]*(#|no\.?|nr\.?|num|number|index|idx|id|names?|order))?"
+    r"|#|no\.?|nr\.?|idx|(.*[ _.]|u)?id(num)?|barcode"
 )
 _TIME_HEADING = re.compile(r"t|.*(time|trend|age|period|day|week|month|year|hour|cycle|step)s?")
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 
 import pandas as pd
 
@@ -15,15 +16,17 @@ _NUMBER_LIKE = re.compile(
     r"[<>=~≤≥≈$€£¥(+\-−'\s]*([.,]?\d[\d.,'’\s]*([eE][+-]?\d+)?|inf|infinity)[%$€£)*\-\s]*",
     re.IGNORECASE,
 )
-_CODE = re.compile(r"\d+[A-Za-z]")
-# A class of amounts, such as <20, 3+, 13-15 years or overnight.
-_CLASS = re.compile(r"[<>≤≥].*\d.*|\d+\s*[+-]|\d[\d.]*\s*[-–]\s*\d.*|[^\W\d_]{2}\D*")
+_RANGE = re.compile(r"[<>≤≥].*\d.*|\d+\s*[+-]|\d[\d.]*\s*[-–]\s*\d.*")  # <20, 3+ or 13-15 years
+_COMMON_UNIT = re.compile(
+    r"[kcmμunp]?([gLlmsMVWJN]|mol|Pa|bar|Hz)([/%].*)?|[%$€£¥°CFKhd]|.+%"
+    r"|sec|second|min|minute|hr|hour|day|week|month|yr|year"
+    r"|rpm|ppm|ppb|psi|atm|eq|equiv|lb|oz|in|ft"
+)
 PLACEHOLDER = re.compile(r"[-–—?.]+|#.+[!?]|tb[ad]|pending|unknown|missing", re.IGNORECASE)
 
 # Round numbers, not tuned.
 FEW_LEVELS = 20
-_MOST_UNITS = 3  # text with more endings holds names
-_LEAST_MEANT = 3  # rows with the same text, which is then no slip
+_LEAST_MEANT = 3  # times that a text or an ending recurs, which is then no slip
 
 
 def split_unit(text: str) -> tuple[str, str]:
@@ -41,33 +44,31 @@ def split_unit(text: str) -> tuple[str, str]:
 
 
 def are_amounts(counts: pd.Series) -> bool:
-    """Tell whether most cells are meant as numbers, given how often each text occurs."""
-    if counts.empty or _are_classes(counts):
-        return False
-    texts = list(counts.index)
-    units = [split_unit(text)[1] for text in texts]
-    is_amount = [bool(_NUMBER_LIKE.fullmatch(text)) for text in texts]
-    if not _are_names(texts, [unit for unit in units if unit]):
-        is_amount = [
-            is_number or bool(unit) for is_number, unit in zip(is_amount, units, strict=True)
-        ]
-    return bool(counts[is_amount].sum() >= counts.sum() / 2)
+    """Tell whether most cells are meant as numbers, given how often each text occurs.
 
-
-def _are_classes(counts: pd.Series) -> bool:
-    """Tell whether a column has few levels, of which one that recurs stands for many amounts."""
-    recurring = counts.index[counts >= _LEAST_MEANT]
-    return len(counts) <= FEW_LEVELS and any(
-        _CLASS.fullmatch(text) and not PLACEHOLDER.fullmatch(text) for text in recurring
-    )
-
-
-def _are_names(texts: list[str], endings: list[str]) -> bool:
-    """Tell whether what follows the numbers of some distinct texts is no unit.
-
-    A unit follows several numbers. Of `1st, 2nd, 3rd`, each ending has its own.
+    The cells are levels or names instead if other text is too frequent or too varied to be a slip.
     """
-    kinds = set(endings)
-    is_lettered = bool(kinds & {"a", "b", "B"}) and any(map(_CODE.fullmatch, texts))
-    is_ordinal = bool(kinds) and kinds <= {"st", "nd", "rd", "th"}
-    return is_lettered or is_ordinal or len(kinds) > _MOST_UNITS or len(kinds) == len(endings) > 1
+    if counts.empty:
+        return False
+    units = {text: split_unit(text)[1] for text in counts.index}
+    meant = _meant_as_units(Counter(units.values()))
+    amounts = [
+        text for text, unit in units.items() if unit in meant or _NUMBER_LIKE.fullmatch(text)
+    ]
+    others = [text for text in counts.index.difference(amounts) if not PLACEHOLDER.fullmatch(text)]
+    classes = [*others, *filter(_RANGE.fullmatch, amounts)]
+    has_classes = len(counts) <= FEW_LEVELS and (counts[classes] >= _LEAST_MEANT).any()
+    if has_classes or len(others) > FEW_LEVELS:
+        return False
+    return bool(counts[amounts].sum() >= counts.sum() / 2)
+
+
+def _meant_as_units(endings: Counter[str]) -> set[str]:
+    """Return the endings that are units, given how many different numbers each one follows."""
+    if endings.keys() & {"a", "b", "B"}:  # compounds and wells, so 1d and 1g are too
+        return set()
+    several = min(_LEAST_MEANT, endings.total())
+    units = {
+        end for end, count in endings.items() if count >= several or _COMMON_UNIT.fullmatch(end)
+    }
+    return units - {"", "st", "nd", "rd", "th"}

@@ -35,7 +35,9 @@ def with_unit(column, form, sheet=SHEET):
     return sheet.assign(**{column: sheet[column].map(form.format, na_action="ignore")})
 
 
-@pytest.mark.parametrize("form", ["{} C", "{}°C", "{} mol%", "{}%", "${}", "{} mg/mL", "{} m2"])
+@pytest.mark.parametrize(
+    "form", ["{} C", "{}°C", "{} mol%", "{}%", "${}", "{} mg/mL", "{} m2", "{} T"]
+)
 def test_an_input_with_one_unit_is_a_number(form):
     assert_same_order(with_unit("a", form))
 
@@ -49,6 +51,17 @@ def test_results_limits_and_prices_may_have_a_unit():
 
 def test_a_unit_may_be_singular_or_plural():
     assert_same_order(with_levels("1 day", "2 days", "7 days"), with_levels(1, 2, 7))
+
+
+def test_codes_of_many_forms_are_names():
+    codes = [f"{number}{'AB'[number % 2] * (number > 50)}" for number in range(15, 75)]
+    with pytest.warns(emcm.EmcmWarning, match="'k' is left out"):
+        assert_same_order(SHEET.assign(k=codes))
+
+
+def test_two_units_that_are_not_common_are_refused():
+    with pytest.raises(ValueError, match="Column 'a' holds.*category dtype"):
+        plan(pd.concat([with_unit("a", "{} eV")[:30], with_unit("a", "{} keV")[30:]]))
 
 
 def test_a_zero_needs_no_unit():
@@ -209,10 +222,11 @@ def test_numbers_that_count_the_rows_are_left_out_under_any_heading():
     "sheet",
     [
         SHEET.assign(k=1950 + np.arange(60)),
+        SHEET.assign(number=900 - 7 * np.arange(60)),
         SHEET.assign(day=1 + np.arange(60)),
         SHEET[["y"]].assign(k=1 + np.arange(60), hot=np.arange(60) % 2),
     ],
-    ids=["years", "days", "sweep"],
+    ids=["years", "amounts", "days", "sweep"],
 )
 def test_whole_numbers_that_never_repeat_may_be_an_input(sheet):
     inputs = ", ".join(sheet.columns.drop("y"))
@@ -221,7 +235,14 @@ def test_whole_numbers_that_never_repeat_may_be_an_input(sheet):
 
 @pytest.mark.parametrize(
     "levels",
-    [("1", "2", "3+"), ("12 yrs", "13-15 yrs", "16 yrs"), ("1", "2", "some"), ("<40", ">=40")],
+    [
+        ("1", "2", "3+"),
+        ("12 yrs", "13-15 yrs", "16 yrs"),
+        ("1", "2", "some"),
+        ("<40", ">=40"),
+        ("1 female", "8 female", "1 male"),
+        ("23", "46", "7p"),
+    ],
 )
 def test_classes_of_amounts_are_levels(levels):
     sheet = with_levels(*levels)
