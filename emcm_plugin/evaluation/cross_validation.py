@@ -101,8 +101,11 @@ def _predicted(
     # Past an end of the range both would be that end, and any miss there would seem vast.
     endless = replace(transform, low=-np.inf, high=np.inf)
     widths = endless.inverse(mean + deviations) - endless.inverse(mean - deviations)
-    gaps = abs(transform.inverse(mean) - predictions)
-    return Predicted(rows.coordinates, predictions, gaps, widths / 2)
+    # A trend can carry the surrogate anywhere, and a few far rows would then decide an RMSE.
+    labels = process.observed.labels
+    ends = np.minimum(labels.min(), predictions), np.maximum(labels.max(), predictions)
+    gaps = abs(transform.inverse(mean).clip(*ends) - predictions)
+    return Predicted(rows.coordinates, predictions, gaps, np.minimum(widths / 2, ends[1] - ends[0]))
 
 
 def _warn_of_frozen_steps(problem: Problem) -> None:

@@ -129,7 +129,7 @@ def quiet(run: Callable[[int], pd.DataFrame], repeat: int) -> pd.DataFrame:
 def main() -> None:
     """Run the chosen parts, and print their tables."""
     parser = study_parser(__doc__, "results/stopping", with_data=False)
-    parser.set_defaults(seed=3801, repeats=2)
+    parser.set_defaults(seed=3901, repeats=2)
     parts = ["estimate", "stop"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument(

@@ -304,3 +304,13 @@ def test_wild_labels_that_were_picked_do_not_spread_to_ordinary_rows():
     truth = rmse(model, rows[4000:], y[4000:])
     assert found.error == pytest.approx(truth, rel=0.12)
     assert found.low < truth < found.high < 1.4 * found.low
+
+
+def test_a_few_rows_at_which_the_surrogate_runs_away_do_not_decide_the_error():
+    rng = np.random.default_rng(0)
+    rows = rng.random((1100, 2))
+    rows[-10:, 0] = 3
+    y = np.exp(6 * np.minimum(rows[:, 0], 1) + rng.normal(0, 0.2, 1100))
+    model = RandomForestRegressor(20, random_state=0)
+    found = estimate(model, rows[:100], y[:100], rows[100:])
+    assert found.error < 2 * rmse(model, rows[100:], y[100:])
