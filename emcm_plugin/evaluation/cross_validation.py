@@ -105,7 +105,8 @@ def _predicted(
     labels = process.observed.labels
     ends = np.minimum(labels.min(), predictions), np.maximum(labels.max(), predictions)
     gaps = abs(transform.inverse(mean).clip(*ends) - predictions)
-    return Predicted(rows.coordinates, predictions, gaps, np.minimum(widths / 2, ends[1] - ends[0]))
+    deviations = np.minimum(widths, ends[1] - ends[0]) / 2
+    return Predicted(rows.coordinates, predictions, gaps, deviations)
 
 
 def _warn_of_frozen_steps(problem: Problem) -> None:
