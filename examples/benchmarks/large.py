@@ -103,6 +103,17 @@ def summarise(means: pd.DataFrame) -> pd.DataFrame:
     return table.assign(seconds=means["seconds"].groupby("strategy").mean())
 
 
+def labels_needed(curves: pd.DataFrame) -> pd.Series:
+    """Return the share of random sampling's labels with which each strategy reaches its last RMSE.
+
+    `curves` has log RMSEs by strategy and round, as means over tables. NaN stands for never.
+    """
+    shares = np.arange(2, curves.shape[1] + 2) / (curves.shape[1] + 1)
+    goal = curves.loc["random"].iloc[-1]
+    best_so_far = curves.cummin(axis=1)
+    return best_so_far.apply(lambda curve: np.interp(-goal, -curve, shares, right=np.nan), axis=1)
+
+
 def main() -> None:
     """Run the chosen part of the benchmark, and print its tables."""
     parser = study_parser(__doc__, "results/large", with_data=False)
@@ -123,6 +134,7 @@ def main() -> None:
     args = parser.parse_args()
     for variant in args.variants:
         runs = {}
+        curves = {}
         for name in dict.fromkeys(["random", *args.strategies]):
             for table in args.tables:
                 one = partial(replay, args.learner, variant, table, name, args.size, args.seed)
@@ -130,9 +142,13 @@ def main() -> None:
                 run = partial(run_each, one, args.repeats, args.jobs)
                 title = f"{args.learner}-{variant}-{table}-{name}"
                 inputs = args.size, args.rounds, args.pool, args.seed, args.repeats
-                runs[name, table] = resumable(args.out, title, inputs, run).mean()
+                found = resumable(args.out, title, inputs, run)
+                runs[name, table] = found.mean()
+                curves[name, table] = found["RMSE"].groupby(found.index % args.rounds).mean()
         means = pd.DataFrame(runs).T.rename_axis(["strategy", "table"])
-        print(f"\n{variant}, {args.learner}\n{markdown(summarise(means))}\n", flush=True)
+        labels = labels_needed(pd.DataFrame(curves).T.groupby(level=0).mean())
+        summary = summarise(means).assign(labels=labels)
+        print(f"\n{variant}, {args.learner}\n{markdown(summary)}\n", flush=True)
 
 
 if __name__ == "__main__":

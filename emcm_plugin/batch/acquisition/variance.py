@@ -15,7 +15,7 @@ from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.ranking import drawn_by_weight, sample_of
 
 INTEGRATION_POINTS = 512  # 16 MB of float64 against a shortlist of 4,096
-_CELL_ROWS = 128  # the most; twice as many pick no better
+_CELL_ROWS = 256  # the most; half as many err 0.4% more, in the same time
 _LANDMARKS = 32  # rows by whose kernel values the cells are formed
 _PICKS_BETWEEN_SUMS = 32  # updating a sum of squares cancels digits, so it is redone this often
 # In deviations of the labels: how far from the threshold a candidate still counts as beside it.
