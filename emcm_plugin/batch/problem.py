@@ -17,19 +17,19 @@ from emcm_plugin.batch.outliers import HotSpot, find_hot_spot, is_past_fences
 from emcm_plugin.batch.trees import Propensity, chances_at
 from emcm_plugin.models.adapting import Adapter
 from emcm_plugin.models.cross_fitting import CrossFits, deal_folds
-from emcm_plugin.models.fit_params import argument_name, member_fit_params, sample_weights
-from emcm_plugin.models.label_leaks import with_searches_undone
-from emcm_plugin.models.model import Model, missing_codes, predict_mean
+from emcm_plugin.models.fit_params import member_fit_params, sample_weights
+from emcm_plugin.models.label_leaks import searching_again
+from emcm_plugin.models.model import Model, missing_codes
 from emcm_plugin.models.used_columns import input_columns
 from emcm_plugin.strategies.query import Query
 from emcm_plugin.surrogate.descriptors import Describer
 from emcm_plugin.surrogate.encoder import Encoder
-from emcm_plugin.surrogate.observations import are_taught_again, check_label_size
-from emcm_plugin.surrogate.rows import Rows
+from emcm_plugin.surrogate.observations import check_label_size
+from emcm_plugin.surrogate.rows import Rows, with_answers
 from emcm_plugin.tables.candidate_pool import CandidatePool, with_rows
 from emcm_plugin.tables.containers import labels_like, stored_width, take_rows
 from emcm_plugin.tables.pools import BLOCK_CELLS
-from emcm_plugin.tables.row_keys import Hashes
+from emcm_plugin.tables.row_keys import Hashes, are_taught_again
 from emcm_plugin.tables.sentinels import Sentinel, find_sentinels, sentinel_rows
 from emcm_plugin.tables.stacking import stack_rows
 
@@ -286,14 +286,7 @@ class Problem:
     @cached_property
     def _models_to_refit(self) -> list[Model]:
         models = self.query.models
-        if not self.is_for_estimate or not models:
-            return models
-        given = models[0].fit_arguments if self.fit_params is None else self.fit_params
-        has_groups = "groups" in map(argument_name, given)
-        return [
-            Model(with_searches_undone(each.estimator, has_groups), each.fit_arguments)
-            for each in models
-        ]
+        return searching_again(models, self.fit_params) if self.is_for_estimate else models
 
     def held_out(self, groups: Positions | None = None) -> tuple[Positions, Floats]:
         """Cross-validate the model, once for each grouping.
@@ -376,7 +369,7 @@ class Problem:
         return models, self.members if "guesses" in needs else []
 
     def _asking(self, needs: frozenset[str]) -> Callable[..., Rows]:
-        return partial(_with_answers, needs, *self.models_for(needs), self._rows_at_once)
+        return partial(with_answers, needs, *self.models_for(needs), self._rows_at_once)
 
     @cached_property
     def _rows_at_once(self) -> int:
@@ -504,30 +497,3 @@ def _encode(
     if "keys" in needs:
         rows = replace(rows, keys=encoder.keys(table))
     return ask(rows, table)
-
-
-def _with_answers(
-    needs: frozenset[str],
-    models: Sequence[Model],
-    members: Sequence[Model],
-    rows_at_once: int,
-    rows: Rows,
-    table: Table,
-    n_skipped: int = 0,
-) -> Rows:
-    """Add what the models say of some rows. The predictions of the first `n_skipped` are NaN."""
-
-    def predict(some: Sequence[Model]) -> Floats:
-        starts = range(n_skipped, len(rows), rows_at_once)
-        blocks = (take_rows(table, slice(start, start + rows_at_once)) for start in starts)
-        predictions = np.concatenate([predict_mean(some, block) for block in blocks])
-        return np.pad(predictions, [(n_skipped, 0), (0, 0)], constant_values=np.nan)
-
-    if "features" in needs:
-        with models[0].reading("the pool"):
-            rows = replace(rows, features=models[0].features(table))
-    if "predictions" in needs:
-        rows = replace(rows, predictions=predict(models))
-    if "guesses" in needs:
-        rows = replace(rows, guesses=np.stack([predict([member]) for member in members], axis=1))
-    return rows

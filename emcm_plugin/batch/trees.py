@@ -18,7 +18,7 @@ from emcm_plugin._typing import Floats, Mask, Matrix, Positions
 from emcm_plugin._validation import SEED_LIMIT
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.tables.containers import to_dense
-from emcm_plugin.tables.ranking import sample_of
+from emcm_plugin.tables.ranking import sample_of, snapped, telling_columns
 from emcm_plugin.tables.stacking import stack_points
 
 _PENALTY = 0.01  # it only keeps the trend finite with more columns than labels
@@ -27,7 +27,6 @@ _LEAF = 2
 _COARSE_NODES = 8  # a coarse guess is the mean of an eighth of the labels or more
 # Round bounds on the time.
 _MOST_ROWS = 4096
-_MOST_COLUMNS = 256
 _MAX_DEPTH = 48
 _FOLDS = 4
 _PROPENSITY_TREES = 16
@@ -146,19 +145,6 @@ def _coarse_ancestors(tree: Any) -> Positions:
     for _ in range(_MAX_DEPTH.bit_length()):  # each pass doubles the distance covered
         ancestors = ancestors[ancestors]
     return ancestors
-
-
-def telling_columns(points: Matrix, targets: Floats) -> Positions:
-    """Return all columns or, of a wide table, those that vary most with the labels."""
-    if points.shape[1] <= _MOST_COLUMNS:
-        return np.arange(points.shape[1])
-    strength = snapped(abs(points.T @ (targets - targets.mean(axis=0))).sum(axis=1))
-    return np.sort(np.argsort(-strength, kind="stable")[:_MOST_COLUMNS])
-
-
-def snapped(values: Floats) -> Floats:
-    """Round, so that the last bits cannot decide between equally good splits."""
-    return np.round(values * 2**16) / 2**16
 
 
 class Propensity:

@@ -51,9 +51,9 @@ def estimate_error(
 ) -> Estimate:
     """Estimate the model's error on unlabelled rows, from the labelled rows alone.
 
-    Cross-validation overstates the error when a strategy has picked the hard rows. This carries
-    its residuals over to `X`, allowing for how hard each row is. It fits ten copies of the model,
-    and up to ten more for a forecast.
+    Cross-validation overstates the error when a strategy has picked the hard rows. This weighs
+    its residuals so that they stand for `X`. It fits ten copies of the model, and up to ten more
+    for a forecast. Each copy of a search searches again.
 
     Parameters
     ----------

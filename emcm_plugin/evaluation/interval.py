@@ -21,7 +21,7 @@ _LEAST_SPREAD = 0.02  # from that sample
 _TAILS = 6  # degrees of freedom
 _DOUBLING_SPREAD = 0.07  # of a forecast, for each doubling of the labels
 _FALL_SPREAD = 0.35  # and for each unit of the fall that it foretells
-_FAR_SPREAD = 0.5  # when all rows are far; from labelling one end of those tables only
+_FAR_SPREAD = 0.5  # when all rows are far; from labelling only one end of each benchmark table
 _UNSEEN_SHARE = 0.02  # of the rows, beyond what cross-validation allows for
 
 # Round numbers, with which rows drawn like the labels are not called far.

@@ -2,7 +2,7 @@
 
 A row's difficulty says how large its residual is likely to be. Trees find which labelled rows are
 like each other row, and the ratio of losses to difficulties among those scales its own difficulty.
-This is the ratio estimator of survey sampling (Cochran, 1977, chapter 6), made local.
+This is the ratio estimator of survey sampling, made local.
 """
 
 from typing import NamedTuple
@@ -13,9 +13,8 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.preprocessing import normalize
 
 from emcm_plugin._typing import Floats, Matrix, Positions
-from emcm_plugin.batch.trees import snapped, telling_columns
 from emcm_plugin.tables.containers import to_dense
-from emcm_plugin.tables.ranking import sample_of
+from emcm_plugin.tables.ranking import sample_of, snapped, telling_columns
 
 _TREES = 32
 _LEAF = 3  # labels; larger leaves spread a wild label's loss over ordinary rows

@@ -12,8 +12,10 @@ from sklearn.model_selection import PredefinedSplit
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
 
-from emcm_plugin._typing import Estimator
+from emcm_plugin._typing import Estimator, FitParams
 from emcm_plugin.models.copying import _KeptStep, is_prefit, unfitted_copy
+from emcm_plugin.models.fit_params import argument_name
+from emcm_plugin.models.model import Model
 from emcm_plugin.models.parts import holders, parts_of
 
 
@@ -89,7 +91,17 @@ def _is_supervised(part: Estimator) -> bool:
     return needs_labels or isinstance(part, BaseEstimator) and get_tags(part).target_tags.required
 
 
-def with_searches_undone(estimator: Estimator, has_groups: bool) -> Estimator:
+def searching_again(models: list[Model], fit_params: FitParams) -> list[Model]:
+    """Return the models, with each fitted search as it was before it had seen the labels."""
+    undone = []
+    for model in models:
+        arguments = model.fit_arguments if fit_params is None else fit_params
+        has_groups = "groups" in map(argument_name, arguments)
+        undone.append(Model(_with_search_undone(model.estimator, has_groups), model.fit_arguments))
+    return undone
+
+
+def _with_search_undone(estimator: Estimator, has_groups: bool) -> Estimator:
     """Return the estimator, with an unfitted copy in place of a fitted search at its end.
 
     The search's best settings were chosen by every label, so a fold has to search again. It
@@ -97,11 +109,11 @@ def with_searches_undone(estimator: Estimator, has_groups: bool) -> Estimator:
     """
     if isinstance(estimator, Pipeline):
         *steps, (name, last) = estimator.steps
-        undone = with_searches_undone(last, has_groups)
+        undone = _with_search_undone(last, has_groups)
         return estimator if undone is last else Pipeline([*steps, (name, undone)])
     if isinstance(estimator, TransformedTargetRegressor):
         inner = getattr(estimator, "regressor_", None)
-        undone = with_searches_undone(inner, has_groups)
+        undone = _with_search_undone(inner, has_groups)
         return estimator if undone is inner else clone(estimator).set_params(regressor=undone)
     if isinstance(estimator, FrozenEstimator) or not hasattr(estimator, "best_estimator_"):
         return estimator

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 from scipy import sparse, stats
 
 from emcm_plugin._typing import Floats, Mask, Positions, Sides
@@ -12,7 +11,7 @@ from emcm_plugin.surrogate.transforms import OutputTransform
 from emcm_plugin.tables.encoder import cells_at, column_extremes, is_two_valued
 from emcm_plugin.tables.labels import Curve
 from emcm_plugin.tables.ranking import sample_of
-from emcm_plugin.tables.row_keys import Hashes, are_among, row_hashes
+from emcm_plugin.tables.row_keys import are_among
 
 LARGEST_LABEL = 1e75  # variances of variances are its fourth power, and float64 ends at 1e308
 
@@ -195,15 +194,3 @@ def _is_end_of_trend(rows: Rows, is_tied: Mask) -> bool:
     is_farthest = (np.array(column_extremes(cells, 0)) == setting).any(axis=0)
     is_theirs_alone = not has_setting[np.ix_(~is_tied, is_shared)].all(axis=1).any()
     return bool((is_shared & is_farthest).any() and is_theirs_alone)
-
-
-def are_taught_again(keys: Hashes, labels: Floats) -> Mask:
-    """Mark the later copies of each experiment whose labels are all the same.
-
-    They are one measurement, and would pass for proof that there is no noise.
-    """
-    if len(np.unique(keys)) == len(keys):
-        return np.zeros(len(keys), dtype=bool)
-    copies = pd.DataFrame({"key": keys, "labels": row_hashes(labels)})
-    is_unanimous = copies.groupby("key")["labels"].transform("nunique") == 1
-    return np.asarray(is_unanimous & copies["key"].duplicated())

@@ -18,14 +18,14 @@ from emcm_plugin.surrogate.descriptors import Describer, read_descriptors
 from emcm_plugin.surrogate.encoder import Encoder
 from emcm_plugin.surrogate.gaussian_process import GaussianProcess
 from emcm_plugin.surrogate.kernels import DefaultKernel, DescribedPart, prior_kernel
-from emcm_plugin.surrogate.observations import Observations, are_taught_again
+from emcm_plugin.surrogate.observations import Observations
 from emcm_plugin.surrogate.rows import Rows
 from emcm_plugin.surrogate.transforms import LogScales
 from emcm_plugin.surrogate.tuning import likely_kernels, tune
 from emcm_plugin.tables.containers import column_at, is_frame, take_rows, to_pandas
 from emcm_plugin.tables.labels import Curve
 from emcm_plugin.tables.names import column_finder
-from emcm_plugin.tables.row_keys import Experiments
+from emcm_plugin.tables.row_keys import Experiments, are_taught_again
 from emcm_plugin.tables.schema import match_columns
 from emcm_plugin.tables.targets import read_ranges
 

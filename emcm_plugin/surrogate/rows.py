@@ -1,13 +1,14 @@
 """Encoded rows: the coordinates that a kernel compares, and all else that is known of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from emcm_plugin._typing import Floats, Mask, Matrix, Positions, Table
+from emcm_plugin.models.model import Model, predict_mean
 from emcm_plugin.tables.containers import take_rows
 from emcm_plugin.tables.row_keys import Hashes
 from emcm_plugin.tables.stacking import side_by_side, stack_rows
@@ -124,3 +125,30 @@ def _combined(sets: list[Rows], combine: Callable[[Sequence[Any]], Any]) -> Rows
 
 def _stacked(parts: Sequence[Any]) -> Any:
     return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else stack_rows(parts)
+
+
+def with_answers(
+    needs: frozenset[str],
+    models: Sequence[Model],
+    members: Sequence[Model],
+    rows_at_once: int,
+    rows: Rows,
+    table: Table,
+    n_skipped: int = 0,
+) -> Rows:
+    """Add what the models say of some rows. The predictions of the first `n_skipped` are NaN."""
+
+    def predict(some: Sequence[Model]) -> Floats:
+        starts = range(n_skipped, len(rows), rows_at_once)
+        blocks = (take_rows(table, slice(start, start + rows_at_once)) for start in starts)
+        predictions = np.concatenate([predict_mean(some, block) for block in blocks])
+        return np.pad(predictions, [(n_skipped, 0), (0, 0)], constant_values=np.nan)
+
+    if "features" in needs:
+        with models[0].reading("the pool"):
+            rows = replace(rows, features=models[0].features(table))
+    if "predictions" in needs:
+        rows = replace(rows, predictions=predict(models))
+    if "guesses" in needs:
+        rows = replace(rows, guesses=np.stack([predict([member]) for member in members], axis=1))
+    return rows

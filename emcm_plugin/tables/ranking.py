@@ -1,4 +1,4 @@
-"""Rank and sample rows, in ways that do not depend on how the pool was cut into blocks."""
+"""Rank and sample rows and columns, in ways that neither blocks nor rounding can change."""
 
 import math
 from collections.abc import Sequence
@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from emcm_plugin._typing import Floats, Positions
+from emcm_plugin._typing import Floats, Matrix, Positions
 
 _DROPPED_BITS = 14  # leaves about 11 decimal digits
+_MOST_COLUMNS = 256  # that trees split on, which bounds their time
 
 
 def round_scores(scores: Floats) -> Floats:
@@ -77,3 +78,16 @@ def drawn_by_weight(weights: Floats, limit: int) -> tuple[Positions, Floats]:
     keys = priorities(weights[rows], rows, seed=0)
     order = np.argsort(-keys)
     return rows[order[:limit]], np.maximum(weights[rows[order[:limit]]], keys[order[limit]])
+
+
+def telling_columns(points: Matrix, targets: Floats) -> Positions:
+    """Return all columns or, of a wide table, those that vary most with the labels."""
+    if points.shape[1] <= _MOST_COLUMNS:
+        return np.arange(points.shape[1])
+    strength = snapped(abs(points.T @ (targets - targets.mean(axis=0))).sum(axis=1))
+    return np.sort(np.argsort(-strength, kind="stable")[:_MOST_COLUMNS])
+
+
+def snapped(values: Floats) -> Floats:
+    """Round, so that the last bits cannot decide between equally good splits."""
+    return np.round(values * 2**16) / 2**16

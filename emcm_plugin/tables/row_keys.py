@@ -297,3 +297,15 @@ def _boxed_number_bits(value: Any) -> np.uint64:
     if isinstance(value, int):  # too long for 64 bits
         return pd.util.hash_array(number.astype(str).astype(object))[0]
     return number_bits(number.astype(float))[0]
+
+
+def are_taught_again(keys: Hashes, labels: Floats) -> Mask:
+    """Mark the later copies of each experiment whose labels are all the same.
+
+    They are one measurement, and would pass for proof that there is no noise.
+    """
+    if len(np.unique(keys)) == len(keys):
+        return np.zeros(len(keys), dtype=bool)
+    copies = pd.DataFrame({"key": keys, "labels": row_hashes(labels)})
+    is_unanimous = copies.groupby("key")["labels"].transform("nunique") == 1
+    return np.asarray(is_unanimous & copies["key"].duplicated())
