@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from sklearn.utils import gen_batches
 
 from emcm_plugin._typing import Floats, Positions
@@ -64,6 +65,10 @@ class CrossValidation:
         marginals.variance[rows.is_unseen] += self.problem.encoder.unseen_variance(self.groups)
         known = _predicted(process, labelled, left_out, held_out)
         asked = _predicted(process, rows, marginals, rows.predictions[:, output])
+        # Where a row repeats a labelled one, its label bounds how far out the model can be.
+        repeated = pd.Series(labels).groupby(labelled.keys).mean().reindex(rows.keys).to_numpy()
+        bounds = np.hypot(repeated - asked.predictions, asked.deviations)
+        asked = asked._replace(gaps=np.fmin(asked.gaps, bounds))
         return weighted_error(known, labels - held_out, self.groups[measured], asked, power)
 
 

@@ -314,3 +314,13 @@ def test_a_few_rows_at_which_the_surrogate_runs_away_do_not_decide_the_error():
     model = RandomForestRegressor(20, random_state=0)
     found = estimate(model, rows[:100], y[:100], rows[100:])
     assert found.error < 2 * rmse(model, rows[100:], y[100:])
+
+
+def test_rows_that_repeat_an_odd_label_which_the_model_has_learnt_are_not_hard():
+    rng = np.random.default_rng(0)
+    rows = rng.random((600, 2))
+    rows[300:400] = rows[0]
+    y = rows.sum(axis=1) + rng.normal(0, 0.1, 600) + 1.0 * (rows == rows[0]).all(axis=1)
+    model = KNeighborsRegressor(5, weights="distance")
+    found = estimate(model, rows[:300], y[:300], rows[300:], metric="mae")
+    assert found.error < 1.5 * np.abs(model.predict(rows[300:]) - y[300:]).mean()
