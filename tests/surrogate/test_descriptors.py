@@ -148,8 +148,11 @@ def test_a_transformer_that_must_be_fitted_and_several_jobs(monkeypatch):
 
 @pytest.mark.slow
 def test_a_long_description_shows_its_progress(monkeypatch, capsys):
+    remembered = {}
+    monkeypatch.setattr("emcm_plugin.surrogate.descriptors._molecules", remembered)
     plan(LIBRARY, AS_SMILES)
     assert capsys.readouterr() == ("", "")
+    remembered.clear()
     monkeypatch.setattr("emcm_plugin.surrogate.descriptors._BLOCK", 50)
     monkeypatch.setattr("emcm_plugin.surrogate.descriptors._SECONDS_BEFORE_BAR", 0)
     plan(LIBRARY, AS_SMILES)
