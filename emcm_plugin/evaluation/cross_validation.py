@@ -108,9 +108,11 @@ def _predicted(
     widths = endless.inverse(mean + deviations) - endless.inverse(mean - deviations)
     # A trend can carry the surrogate anywhere, and a few far rows would then decide an RMSE.
     labels = process.observed.labels
-    ends = np.minimum(labels.min(), predictions), np.maximum(labels.max(), predictions)
-    gaps = abs(transform.inverse(mean).clip(*ends) - predictions)
-    deviations = np.minimum(widths, ends[1] - ends[0]) / 2
+    low = np.minimum(labels.min(), predictions)
+    high = np.maximum(labels.max(), predictions)
+    margin = labels.std()  # a smooth function's corners do lie somewhat past its labels
+    gaps = abs(transform.inverse(mean).clip(low - margin, high + margin) - predictions)
+    deviations = np.minimum(widths, high - low) / 2
     return Predicted(rows.coordinates, predictions, gaps, deviations)
 
 

@@ -20,7 +20,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
-from support import make_messy, make_rows, messy_pipeline
+from support import make_messy, make_rows, messy_pipeline, response
 from xgboost import XGBRegressor
 
 import emcm_plugin as emcm
@@ -324,3 +324,12 @@ def test_rows_that_repeat_an_odd_label_which_the_model_has_learnt_are_not_hard()
     model = KNeighborsRegressor(5, weights="distance")
     found = estimate(model, rows[:300], y[:300], rows[300:], metric="mae")
     assert found.error < 1.5 * np.abs(model.predict(rows[300:]) - y[300:]).mean()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_corners_where_a_smooth_function_passes_every_label_count(seed):
+    rows = np.random.default_rng(seed).random((2030, 3))
+    y = response(rows)
+    model = Ridge()
+    found = estimate(model, rows[:30], y[:30], rows[30:])
+    assert found.error == pytest.approx(rmse(model, rows[30:], y[30:]), rel=0.1)
