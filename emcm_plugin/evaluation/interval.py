@@ -18,6 +18,7 @@ ESTIMATED_ROWS = 3000  # a sample of this size adds about 2% to the estimate's s
 # The variance of the estimate's logarithm. docs/method/estimate.md says where these were fitted.
 _INFLATION = 2  # of the sampling variance, which leaves out that the trees were fitted too
 _LEAST_SPREAD = 0.02  # from that sample
+_FEW_LABELS = 0.02  # over their number, since a few may all agree with the surrogate by chance
 _TAILS = 6  # degrees of freedom
 _DOUBLING_SPREAD = 0.07  # of a forecast, for each doubling of the labels
 _FALL_SPREAD = 0.35  # and for each unit of the fall that it foretells
@@ -38,17 +39,17 @@ def error_interval(
     errors = [validation.error(output, rows, power) for output in outputs]
     estimates, sampling_variances = np.array(errors).T
     measured, labels = zip(*map(validation.measured, outputs), strict=True)
+    n_groups = np.array([len(np.unique(validation.groups[each])) for each in measured])
 
     # The interval is symmetric in the logarithm.
     unseen_share = _unseen_share(validation, rows)
-    variances = _INFLATION * sampling_variances + _LEAST_SPREAD**2
+    variances = _INFLATION * sampling_variances + _FEW_LABELS / n_groups + _LEAST_SPREAD**2
     variances += _extrapolation(validation, rows, unseen_share)
     if n_more:
         n_doublings = doublings(len(validation.groups), n_more)
         falls = fall_at_double(validation, table, rows, power)
         estimates = estimates * np.exp(-n_doublings * falls)
         variances += (n_doublings * np.hypot(_DOUBLING_SPREAD, _FALL_SPREAD * falls)) ** 2
-    n_groups = np.array([len(np.unique(validation.groups[each])) for each in measured])
     deviations = stats.t.ppf((1 + level) / 2, np.clip(n_groups - 1, 1, _TAILS))
     factors = np.exp(deviations * np.sqrt(variances))
     low = estimates / factors
