@@ -428,9 +428,9 @@ class ForestLoop(Loop):
             return features
         frame = to_pandas(features).copy(deep=False)
         for column, levels in self.levels.items():
-            cells = frame.iloc[:, column].array
-            if isinstance(cells, pd.Categorical):
-                places, values = cells.codes, cells.categories
+            cells = frame.iloc[:, column]
+            if isinstance(cells.dtype, pd.CategoricalDtype):
+                places, values = cells.array.codes, cells.array.categories
             else:
                 places, values = pd.factorize(cells)
             codes = np.append(levels.get_indexer(values), -1)  # a blank's place is -1

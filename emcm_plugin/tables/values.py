@@ -34,7 +34,8 @@ def distinct(column: pd.Series) -> tuple[Positions, list[Any]]:
     """Return each cell's place in a list of the column's values, or -1 if it is missing."""
     try:
         codes, values = pd.factorize(column)
-    except (TypeError, NotImplementedError):  # cells that hold arrays have no hash
+    # Cells that hold arrays have no hash, and pandas 2 cannot index a number beyond any float.
+    except (TypeError, NotImplementedError, OverflowError):
         return np.where(column.isna(), -1, np.arange(len(column))), column.tolist()
     return codes, list(values)
 
