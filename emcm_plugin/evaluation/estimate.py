@@ -115,7 +115,7 @@ def estimate_error(
     _check_enough(problem.experiments, codes)
     if (~np.isnan(problem.labels)).sum(axis=0).min() < MIN_LABELS:
         raise ValueError(
-            _too_few("Fewer than that are no copies, and have a sample_weight above 0")
+            _too_few("Only rows with a sample_weight above 0 count, and exact copies count once")
         )
     validation = CrossValidation(Surrogates(problem), codes)
     return as_estimate(*error_interval(validation, rows, problem.sample.rows, power, level, n_more))

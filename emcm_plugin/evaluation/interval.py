@@ -18,7 +18,7 @@ ESTIMATED_ROWS = 3000  # a sample of this size adds about 2% to the estimate's s
 # The variance of the estimate's logarithm. docs/method/estimate.md says where these were fitted.
 _INFLATION = 2  # of the sampling variance, which leaves out that the trees were fitted too
 _LEAST_SPREAD = 0.02  # from that sample
-_FEW_LABELS = 0.02  # over their number, since a few may all agree with the surrogate by chance
+_FEW_LABELS = 0.02  # divided by the label count; few may all match the surrogate by chance
 _TAILS = 6  # degrees of freedom
 _DOUBLING_SPREAD = 0.07  # of a forecast, for each doubling of the labels
 _FALL_SPREAD = 0.35  # and for each unit of the fall that it foretells

@@ -44,9 +44,9 @@ class Predicted(NamedTuple):
         return np.hypot(self.gaps, self.deviations)
 
     def cells(self, columns: Positions, centre: float, unit: float) -> Floats:
-        """Return what the trees split on, within the range of their float32."""
-        opinions = np.column_stack([self.predictions - centre, self.gaps, self.deviations]) / unit
-        return np.hstack([to_dense(self.coordinates[:, columns]), opinions]).clip(-1e30, 1e30)
+        """Return the extra-trees' input matrix, clipped to the range of float32."""
+        outputs = np.column_stack([self.predictions - centre, self.gaps, self.deviations]) / unit
+        return np.hstack([to_dense(self.coordinates[:, columns]), outputs]).clip(-1e30, 1e30)
 
 
 def weighted_error(

@@ -136,7 +136,7 @@ def with_answers(
     table: Table,
     n_skipped: int = 0,
 ) -> Rows:
-    """Add what the models say of some rows. The predictions of the first `n_skipped` are NaN."""
+    """Add features, predictions and guesses as needed. The first `n_skipped` rows predict NaN."""
 
     def predict(some: Sequence[Model]) -> Floats:
         starts = range(n_skipped, len(rows), rows_at_once)
