@@ -17,8 +17,7 @@ from emcm_plugin.tables.ranking import sample_of
 ESTIMATED_ROWS = 3000  # a sample of this size adds about 2% to the estimate's scatter
 # The variance of the estimate's logarithm. docs/method/estimate.md says where these were fitted.
 _INFLATION = 2  # of the sampling variance, which leaves out that the trees were fitted too
-_LEAST_SPREAD = 0.02  # from that sample
-_FEW_LABELS = 0.02  # divided by the label count; few may all match the surrogate by chance
+_LEAST_SPREAD = 0.04  # from that sample, and from bias that no residual shows
 _TAILS = 6  # degrees of freedom
 _DOUBLING_SPREAD = 0.07  # of a forecast, for each doubling of the labels
 _FALL_SPREAD = 0.35  # and for each unit of the fall that it foretells
@@ -43,7 +42,7 @@ def error_interval(
 
     # The interval is symmetric in the logarithm.
     unseen_share = _unseen_share(validation, rows)
-    variances = _INFLATION * sampling_variances + _FEW_LABELS / n_groups + _LEAST_SPREAD**2
+    variances = _INFLATION * sampling_variances + _LEAST_SPREAD**2
     variances += _extrapolation(validation, rows, unseen_share)
     if n_more:
         n_doublings = doublings(len(validation.groups), n_more)
